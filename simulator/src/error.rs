@@ -1,0 +1,64 @@
+//! CUDA's error codes, and the explanation that the simulator adds to them.
+
+use std::ffi::CStr;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+}
+
+/// Returns an [`Error`] with the given code and formatted message.
+macro_rules! fail {
+    ($code:ident, $($message:tt)+) => {
+        return Err($crate::Error { code: $crate::Code::$code, message: format!($($message)+) })
+    };
+}
+pub(crate) use fail;
+
+macro_rules! codes {
+    ($($variant:ident = $number:literal, $name:literal, $text:literal;)+) => {
+        /// The values of `CUresult` that the simulator returns.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u32)]
+        pub enum Code {
+            $($variant = $number,)+
+        }
+
+        impl Code {
+            /// The name and the description of a code.
+            pub(crate) fn describe(number: u32) -> Option<(&'static CStr, &'static CStr)> {
+                match number {
+                    $($number => Some(($name, $text)),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    Success = 0, c"CUDA_SUCCESS", c"no error";
+    InvalidValue = 1, c"CUDA_ERROR_INVALID_VALUE", c"invalid argument";
+    OutOfMemory = 2, c"CUDA_ERROR_OUT_OF_MEMORY", c"out of memory";
+    NotInitialized = 3, c"CUDA_ERROR_NOT_INITIALIZED", c"initialization error";
+    NoDevice = 100, c"CUDA_ERROR_NO_DEVICE", c"no CUDA-capable device is detected";
+    InvalidDevice = 101, c"CUDA_ERROR_INVALID_DEVICE", c"invalid device ordinal";
+    InvalidImage = 200, c"CUDA_ERROR_INVALID_IMAGE", c"device kernel image is invalid";
+    InvalidContext = 201, c"CUDA_ERROR_INVALID_CONTEXT", c"invalid device context";
+    NoBinaryForGpu = 209, c"CUDA_ERROR_NO_BINARY_FOR_GPU", c"no kernel image suits the device";
+    InvalidPtx = 218, c"CUDA_ERROR_INVALID_PTX", c"a PTX JIT compilation failed";
+    InvalidHandle = 400, c"CUDA_ERROR_INVALID_HANDLE", c"invalid resource handle";
+    NotFound = 500, c"CUDA_ERROR_NOT_FOUND", c"named symbol not found";
+    NotReady = 600, c"CUDA_ERROR_NOT_READY", c"device not ready";
+    IllegalAddress = 700, c"CUDA_ERROR_ILLEGAL_ADDRESS", c"an illegal memory access was encountered";
+    LaunchOutOfResources = 701, c"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES", c"too many resources requested for launch";
+    LaunchTimeout = 702, c"CUDA_ERROR_LAUNCH_TIMEOUT", c"the launch timed out and was terminated";
+    IllegalInstruction = 715, c"CUDA_ERROR_ILLEGAL_INSTRUCTION", c"an illegal instruction was encountered";
+    MisalignedAddress = 716, c"CUDA_ERROR_MISALIGNED_ADDRESS", c"misaligned address";
+    LaunchFailed = 719, c"CUDA_ERROR_LAUNCH_FAILED", c"unspecified launch failure";
+    NotSupported = 801, c"CUDA_ERROR_NOT_SUPPORTED", c"operation not supported";
+    Unknown = 999, c"CUDA_ERROR_UNKNOWN", c"unknown error";
+}

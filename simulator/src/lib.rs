@@ -1,0 +1,29 @@
+//! A stand-in CUDA driver that reports an H100 and executes PTX. See `docs/simulator.md`.
+//!
+//! ```text
+//! driver   the exported C calls, over one Device behind a lock
+//! device   memory, modules and streams; work waits in its stream until something needs it
+//! ptx      text -> syntax -> a flat, pre-decoded Kernel
+//! run      one launch: blocks, warps and diverged lanes, in a seeded order
+//! ```
+
+mod counters;
+mod cubin;
+mod device;
+pub mod driver;
+mod error;
+mod handles;
+mod kernel;
+mod memory;
+mod pinned;
+mod ptx;
+mod run;
+mod settings;
+mod stream;
+
+pub use counters::{KernelCounters, ProcessCounters};
+pub use device::{DEFAULT_STREAM, Device};
+pub use error::{Code, Error, Result};
+pub use handles::Handle;
+pub use run::Shape;
+pub use settings::Settings;

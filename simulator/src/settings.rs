@@ -1,0 +1,97 @@
+//! The `CUDA_SIM_*` environment variables.
+
+use std::env;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::error::{Result, fail};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Decides every schedule and all garbage. Zero never splits a converged warp.
+    pub seed: u64,
+    /// Bytes of device memory.
+    pub memory: usize,
+    /// Which allocation, copy and launch fail, counting from 1.
+    pub fail_alloc: Option<u64>,
+    pub fail_copy: Option<u64>,
+    pub fail_launch: Option<u64>,
+    pub resident_blocks: usize,
+    /// Instructions that one warp may execute in one launch.
+    pub step_limit: u64,
+    pub driver_version: i32,
+    /// Ten times the compute capability.
+    pub capability: u32,
+    pub devices: usize,
+    /// Where the counters go. The costly ones are kept only when this is set.
+    pub report: Option<PathBuf>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            seed: 1,
+            // Device memory is host memory, so an H100's 80 GB would be a false promise.
+            memory: 4 << 30,
+            fail_alloc: None,
+            fail_copy: None,
+            fail_launch: None,
+            resident_blocks: 4,
+            step_limit: 50_000_000,
+            driver_version: 13000,
+            capability: 90,
+            devices: 1,
+            report: None,
+        }
+    }
+}
+
+impl Settings {
+    pub fn from_environment() -> Result<Self> {
+        let mut settings = Self::default();
+        if let Some(path) = variable("CUDA_SIM_REPORT") {
+            settings.report = Some(path.into());
+            // Warps that were split on purpose would spoil the lane and sector counts.
+            settings.seed = 0;
+        }
+        read("CUDA_SIM_SEED", &mut settings.seed)?;
+        read("CUDA_SIM_MEMORY", &mut settings.memory)?;
+        read("CUDA_SIM_RESIDENT_BLOCKS", &mut settings.resident_blocks)?;
+        read("CUDA_SIM_STEP_LIMIT", &mut settings.step_limit)?;
+        read("CUDA_SIM_DRIVER_VERSION", &mut settings.driver_version)?;
+        read("CUDA_SIM_CAPABILITY", &mut settings.capability)?;
+        read("CUDA_SIM_DEVICES", &mut settings.devices)?;
+        if settings.resident_blocks == 0 {
+            fail!(InvalidValue, "CUDA_SIM_RESIDENT_BLOCKS must be at least 1");
+        }
+        for failure in variable("CUDA_SIM_FAIL")
+            .iter()
+            .flat_map(|all| all.split(','))
+        {
+            match failure.split_once(':').map(|(what, n)| (what, n.parse())) {
+                Some(("alloc", Ok(n @ 1..))) => settings.fail_alloc = Some(n),
+                Some(("copy", Ok(n @ 1..))) => settings.fail_copy = Some(n),
+                Some(("launch", Ok(n @ 1..))) => settings.fail_launch = Some(n),
+                _ => fail!(
+                    InvalidValue,
+                    "CUDA_SIM_FAIL takes alloc:N, copy:N or launch:N, not `{failure}`"
+                ),
+            }
+        }
+        Ok(settings)
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|text| !text.is_empty())
+}
+
+fn read<T: FromStr>(name: &str, setting: &mut T) -> Result<()> {
+    if let Some(text) = variable(name) {
+        let Ok(value) = text.parse() else {
+            fail!(InvalidValue, "{name} takes a whole number, not `{text}`");
+        };
+        *setting = value;
+    }
+    Ok(())
+}

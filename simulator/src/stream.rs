@@ -1,0 +1,160 @@
+//! Streams: queues of work that runs only when something waits for it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::device::Device;
+use crate::error::Result;
+use crate::handles::Handle;
+use crate::kernel::Kernel;
+use crate::pinned::Pinned;
+use crate::run::{Launch, Shape};
+
+/// A driver's queue is finite too. This bounds the memory that waiting work holds.
+const QUEUE_LIMIT: usize = 1024;
+
+#[derive(Default)]
+pub struct Stream {
+    queue: VecDeque<Work>,
+    done: usize,
+}
+
+/// A place in a stream, which is what an event records.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    stream: Handle,
+    position: usize,
+}
+
+pub enum Work {
+    Allocate(u64),
+    Free(u64),
+    Fill {
+        to: u64,
+        size: usize,
+        byte: u8,
+    },
+    /// From pageable memory, which was read during the call.
+    UploadStaged {
+        to: u64,
+        bytes: Vec<u8>,
+    },
+    Upload {
+        to: u64,
+        from: Pinned,
+    },
+    Download {
+        to: Pinned,
+        from: u64,
+    },
+    Copy {
+        to: u64,
+        from: u64,
+        size: usize,
+    },
+    Launch {
+        kernel: Arc<Kernel>,
+        shape: Shape,
+        parameters: Vec<u8>,
+    },
+    Wait(Mark),
+}
+
+impl Device {
+    pub(crate) fn enqueue(&mut self, stream: Handle, work: Work) -> Result<()> {
+        let Stream { queue, done } = self.streams.get_mut(stream)?;
+        queue.push_back(work);
+        if queue.len() > QUEUE_LIMIT {
+            let position = *done + 1;
+            self.run_to(Mark { stream, position })?;
+        }
+        Ok(())
+    }
+
+    /// The place after all the work that a stream has been given so far.
+    pub(crate) fn end_of(&mut self, stream: Handle) -> Result<Mark> {
+        let Stream { queue, done } = self.streams.get_mut(stream)?;
+        Ok(Mark {
+            stream,
+            position: *done + queue.len(),
+        })
+    }
+
+    pub(crate) fn reached(&mut self, mark: Mark) -> bool {
+        // A stream finishes its work when it is destroyed.
+        !self
+            .streams
+            .get_mut(mark.stream)
+            .is_ok_and(|stream| stream.done < mark.position)
+    }
+
+    pub(crate) fn run_to(&mut self, mark: Mark) -> Result<()> {
+        while !self.reached(mark) {
+            self.health()?;
+            let stream = self.streams.get_mut(mark.stream)?;
+            let work = stream
+                .queue
+                .pop_front()
+                .expect("marks lie within their stream");
+            stream.done += 1;
+            if let Err(fault) = self.perform(work) {
+                self.fault = Some(fault);
+            }
+        }
+        self.health()
+    }
+
+    pub(crate) fn run_stream(&mut self, stream: Handle) -> Result<()> {
+        let end = self.end_of(stream)?;
+        self.run_to(end)
+    }
+
+    pub(crate) fn run_everything(&mut self) -> Result<()> {
+        let mut streams = self.streams.handles();
+        self.rng.shuffle(&mut streams);
+        streams
+            .into_iter()
+            .try_for_each(|stream| self.run_stream(stream))
+    }
+
+    fn perform(&mut self, work: Work) -> Result<()> {
+        let memory = &mut self.memory;
+        match work {
+            Work::Allocate(address) => memory.commit(address)?,
+            Work::Free(address) => memory.free(address)?,
+            Work::Fill { to, size, byte } => memory.bytes(to, size)?.fill(byte),
+            Work::UploadStaged { to, bytes } => {
+                memory.bytes(to, bytes.len())?.copy_from_slice(&bytes)
+            }
+            Work::Upload { to, from } => {
+                let from = self.pinned.bytes(from);
+                memory.bytes(to, from.len())?.copy_from_slice(from);
+            }
+            Work::Download { to, from } => {
+                let to = self.pinned.bytes(to);
+                to.copy_from_slice(memory.bytes(from, to.len())?);
+            }
+            Work::Copy { to, from, size } => {
+                let bytes = memory.bytes(from, size)?.to_vec();
+                memory.bytes(to, size)?.copy_from_slice(&bytes);
+            }
+            Work::Launch {
+                kernel,
+                shape,
+                mut parameters,
+            } => Launch {
+                kernel: &kernel,
+                shape,
+                parameters: &mut parameters,
+                memory,
+                settings: &self.settings,
+                counters: self.kernel_counters.entry(kernel.name.clone()).or_default(),
+                rng: &mut self.rng,
+                upsets: Default::default(),
+            }
+            .run(&mut self.resident)?,
+            Work::Wait(mark) => self.run_to(mark)?,
+        }
+        Ok(())
+    }
+}
