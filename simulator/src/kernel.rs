@@ -247,11 +247,18 @@ impl Type {
             _ => return None,
         };
         Some(Self {
-            bits,
             float: class == "f",
-            mask: u64::MAX >> (64 - bits),
-            sign: u64::from(class == "s") << (bits - 1),
+            ..Self::integer(bits, class == "s")
         })
+    }
+
+    pub fn integer(bits: u32, signed: bool) -> Self {
+        Self {
+            bits,
+            float: false,
+            mask: u64::MAX >> (64 - bits),
+            sign: u64::from(signed) << (bits - 1),
+        }
     }
 
     pub fn bytes(self) -> usize {

@@ -23,6 +23,29 @@ pub fn decode(opcode: &mut Opcode) -> Option<Compute> {
             }
             _ => return None,
         },
+        // NVRTC finds these dot products in ordinary sums of narrow products.
+        "dp4a" | "dp2a" => {
+            let terms = if opcode.name == "dp4a" { 4 } else { 2 };
+            let skipped = if opcode.take_any(&["lo", "hi"]) == Some("hi") {
+                16
+            } else {
+                0
+            };
+            let left = Type::integer(32 / terms, ty.signed());
+            let right = Type::integer(8, opcode.types.get(1)?.signed());
+            ternary(move |a, b, c| {
+                let product = |i| {
+                    left.extend(a >> (i * left.bits))
+                        .wrapping_mul(right.extend(b >> (skipped + 8 * i)))
+                };
+                (0..terms).map(product).fold(c, u64::wrapping_add)
+            })
+        }
+        "mul24" | "mad24" => {
+            opcode.take_any(&["lo"])?;
+            let ty = Type::integer(24, ty.signed());
+            ternary(move |a, b, c| ty.extend(a).wrapping_mul(ty.extend(b)).wrapping_add(c))
+        }
         // Dividing by zero does not trap; PTX leaves the result unspecified.
         "div" => binary(move |a, b| ty.value(a).checked_div(ty.value(b)).unwrap_or(-1) as u64),
         "rem" => binary(move |a, b| ty.value(a).checked_rem(ty.value(b)).unwrap_or(-1) as u64),
@@ -98,9 +121,10 @@ pub fn decode(opcode: &mut Opcode) -> Option<Compute> {
 /// The `add.cc` family. The carry is the fourth source and the second result.
 pub fn decode_with_carry(opcode: &mut Opcode) -> Option<Compute> {
     let ty = opcode.ty()?;
+    let top = ty.bits - 1;
     let add = move |a: u64, b: u64, carry: u64| {
-        let sum = u128::from(a & ty.mask) + u128::from(b & ty.mask) + u128::from(carry & 1);
-        (sum as u64, u64::from(sum > ty.mask.into()))
+        let sum = a.wrapping_add(b).wrapping_add(carry & 1);
+        (sum, (a & b | (a | b) & !sum).wrapping_shr(top) & 1)
     };
     Some(match opcode.name {
         "add" | "addc" => pair(move |a, b, _, carry| add(a, b, carry)),

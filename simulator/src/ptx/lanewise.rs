@@ -1,6 +1,8 @@
 //! Makes a loop over a warp out of a function of one lane.
+//!
+//! The function may be called on the garbage in idle lanes, so it must not panic.
 
-use crate::kernel::{Compute, Mask, Row, lanes};
+use crate::kernel::{Compute, Mask, lanes};
 
 /// With this many lanes active, a vectorised loop over all 32 beats picking them out.
 const DENSE: u32 = 12;
@@ -8,37 +10,18 @@ const DENSE: u32 = 12;
 /// For the instructions with two results.
 pub fn pair(f: impl Fn(u64, u64, u64, u64) -> (u64, u64) + Send + Sync + 'static) -> Compute {
     Box::new(move |[first, second], [a, b, c, d], mask| {
-        for lane in lanes(mask) {
-            (first[lane], second[lane]) = f(a[lane], b[lane], c[lane], d[lane]);
-        }
+        each(mask, |lane| {
+            (first[lane], second[lane]) = f(a[lane], b[lane], c[lane], d[lane])
+        });
     })
 }
 
-/// `f` may be called on the garbage in idle lanes, so it must not panic.
 pub fn quaternary(f: impl Fn(u64, u64, u64, u64) -> u64 + Send + Sync + 'static) -> Compute {
-    Box::new(move |[result, _], [a, b, c, d], mask| each(&f, result, a, b, c, d, mask))
-}
-
-// References that are arguments are known not to overlap, which lets the loop vectorise.
-#[inline(never)]
-fn each(
-    f: &impl Fn(u64, u64, u64, u64) -> u64,
-    result: &mut Row,
-    a: &Row,
-    b: &Row,
-    c: &Row,
-    d: &Row,
-    mask: Mask,
-) {
-    if mask == Mask::MAX || mask.count_ones() >= DENSE {
-        for lane in 0..32 {
-            result[lane] = f(a[lane], b[lane], c[lane], d[lane]);
-        }
-    } else {
-        for lane in lanes(mask) {
-            result[lane] = f(a[lane], b[lane], c[lane], d[lane]);
-        }
-    }
+    Box::new(move |[result, _], [a, b, c, d], mask| {
+        each(mask, |lane| {
+            result[lane] = f(a[lane], b[lane], c[lane], d[lane])
+        });
+    })
 }
 
 pub fn ternary(f: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Compute {
@@ -51,4 +34,17 @@ pub fn binary(f: impl Fn(u64, u64) -> u64 + Send + Sync + 'static) -> Compute {
 
 pub fn unary(f: impl Fn(u64) -> u64 + Send + Sync + 'static) -> Compute {
     quaternary(move |a, _, _, _| f(a))
+}
+
+#[inline(always)]
+fn each(mask: Mask, mut visit: impl FnMut(usize)) {
+    if mask == Mask::MAX || mask.count_ones() >= DENSE {
+        for lane in 0..32 {
+            visit(lane);
+        }
+    } else {
+        for lane in lanes(mask) {
+            visit(lane);
+        }
+    }
 }

@@ -68,6 +68,16 @@ pub fn write(registers: &mut [Row], register: Register, values: &Row, mask: Mask
     if mask == Mask::MAX {
         *row = *values;
     } else {
+        blend(row, values, mask);
+    }
+}
+
+/// Copies the lanes in `mask`, visiting whichever are fewer of those and the rest.
+fn blend(row: &mut Row, values: &Row, mask: Mask) {
+    if mask.count_ones() > 20 {
+        let old = std::mem::replace(row, *values);
+        lanes(!mask).for_each(|lane| row[lane] = old[lane]);
+    } else {
         lanes(mask).for_each(|lane| row[lane] = values[lane]);
     }
 }
@@ -124,7 +134,8 @@ impl Warp {
                 return Err(self.blame(launch.kernel, path.pc, path.mask, error));
             }
             let steps = self.run(launch, shared, path, next)?;
-            self.steps += steps;
+            // Even a loop of jumps that are free must reach the step limit.
+            self.steps += steps.max(1);
             if launch.measuring() {
                 self.count(launch, steps, path.mask);
             }
@@ -191,8 +202,7 @@ impl Warp {
                 }
                 Op::Access(access) => {
                     let private = matches!(access.space, Some(Space::Local | Space::Param));
-                    // Never on a run's first step, so that an upset warp still gets on.
-                    if !private && steps > 1 && launch.upsets.due(launch.rng) {
+                    if !private && launch.upsets.due(launch.rng) {
                         self.upset(launch, pc, mask, steps);
                         return Ok(steps - 1);
                     }
@@ -228,8 +238,7 @@ impl Warp {
                     steps -= u64::from(free);
                     if target <= pc {
                         self.go_round(target, mask);
-                        // Even an empty loop must reach the step limit.
-                        return Ok(steps.max(1));
+                        return Ok(steps);
                     }
                     pc = target;
                     continue;
