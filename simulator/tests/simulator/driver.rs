@@ -1,0 +1,197 @@
+//! The exported C calls. Their state belongs to the process, so each test runs in a child.
+
+use std::ffi::{CStr, CString};
+use std::mem::MaybeUninit;
+use std::process::Command;
+use std::ptr::null;
+
+use cuda_simulator::driver::*;
+use cuda_simulator::{Code, Handle};
+
+use crate::gpu::kernel;
+
+/// In the parent, reruns the current test with these variables and returns its stderr. In that
+/// child, runs `body` and exits.
+fn in_child(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
+    const MARK: &str = "SIMULATOR_TEST_CHILD";
+    if std::env::var_os(MARK).is_some() {
+        body();
+        std::process::exit(0);
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([
+        "--exact",
+        "--nocapture",
+        std::thread::current().name().unwrap(),
+    ]);
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("CUDA_SIM_")) {
+        command.env_remove(name);
+    }
+    let output = command
+        .env(MARK, "1")
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success(), "{stderr}");
+    assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"));
+    stderr
+}
+
+#[track_caller]
+fn get<T>(call: impl FnOnce(Out<T>) -> Code) -> T {
+    let mut value = MaybeUninit::uninit();
+    assert_eq!(call(Some(&mut value)), Code::Success);
+    // SAFETY: a call that succeeds writes its result.
+    unsafe { value.assume_init() }
+}
+
+fn open_context() -> Handle {
+    assert_eq!(cuInit(0), Code::Success);
+    let context = get(|out| cuDevicePrimaryCtxRetain(out, 0));
+    assert_eq!(cuCtxSetCurrent(context), Code::Success);
+    context
+}
+
+/// Launches two blocks of 32 threads on 32 words, and waits for them.
+fn launch(body: &str) -> Code {
+    let image = CString::new(kernel(body)).unwrap();
+    let stream = get(|out| cuStreamCreate(out, 1));
+    let words = get(|out| cuMemAllocAsync(out, 128, stream));
+    let arguments = [(&raw const words).cast()];
+    // SAFETY: the strings end with a NUL, and the kernel takes one address.
+    let launched = unsafe {
+        let module = get(|out| cuModuleLoadData(out, image.as_ptr()));
+        let function = get(|out| cuModuleGetFunction(out, module, c"k".as_ptr()));
+        assert_eq!(
+            get(|out| cuOccupancyMaxActiveBlocksPerMultiprocessor(out, function, 256, 0)),
+            8
+        );
+        cuLaunchKernel(
+            function,
+            2,
+            1,
+            1,
+            32,
+            1,
+            1,
+            0,
+            stream,
+            arguments.as_ptr(),
+            null(),
+        )
+    };
+    if launched == Code::Success {
+        cuStreamSynchronize(stream)
+    } else {
+        launched
+    }
+}
+
+#[test]
+fn the_device_is_as_the_settings_say() {
+    let variables = [
+        ("CUDA_SIM_DRIVER_VERSION", "12020"),
+        ("CUDA_SIM_CAPABILITY", "61"),
+        ("CUDA_SIM_MEMORY", "4096"),
+        ("CUDA_SIM_DEVICES", "2"),
+    ];
+    in_child(&variables, || {
+        assert_eq!(get(|out| cuDriverGetVersion(out)), 12020);
+        assert_eq!(cuDeviceGetCount(None), Code::NotInitialized);
+        open_context();
+        assert_eq!(get(|out| cuDeviceGetCount(out)), 2);
+        assert_eq!(cuDeviceGet(None, 2), Code::InvalidDevice);
+        assert_eq!(get(|out| cuDeviceTotalMem_v2(out, 1)), 4096);
+        let attribute = |number| get(|out| cuDeviceGetAttribute(out, number, 0));
+        assert_eq!([75, 76, 16].map(attribute), [6, 1, 132]);
+        let mut name = [0; 64];
+        // SAFETY: the buffer has the size given, and both calls make C strings.
+        unsafe {
+            assert_eq!(cuDeviceGetName(name.as_mut_ptr(), 64, 0), Code::Success);
+            assert_eq!(CStr::from_ptr(name.as_ptr()), c"NVIDIA H100 (simulated)");
+            assert_eq!(
+                CStr::from_ptr(get(|out| cuGetErrorName(2, out))),
+                c"CUDA_ERROR_OUT_OF_MEMORY"
+            );
+        }
+    });
+}
+
+#[test]
+fn there_may_be_no_device() {
+    let stderr = in_child(&[("CUDA_SIM_DEVICES", "0")], || {
+        assert_eq!(cuInit(0), Code::NoDevice)
+    });
+    assert_eq!(stderr, "");
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    let stderr = in_child(&[("CUDA_SIM_FAIL", "alloc")], || {
+        assert_eq!(cuInit(0), Code::InvalidValue)
+    });
+    assert!(stderr.contains("CUDA_SIM_FAIL takes alloc:N"), "{stderr}");
+}
+
+#[test]
+fn each_thread_needs_the_context() {
+    let stderr = in_child(&[], || {
+        let context = open_context();
+        let other = std::thread::spawn(move || {
+            [
+                cuCtxSynchronize(),
+                cuCtxSetCurrent(context),
+                cuCtxSynchronize(),
+            ]
+        });
+        assert_eq!(
+            other.join().unwrap(),
+            [Code::InvalidContext, Code::Success, Code::Success]
+        );
+    });
+    assert!(stderr.contains("cuCtxSynchronize: no context"), "{stderr}");
+}
+
+#[test]
+fn a_fault_is_printed_once_and_lasts_as_long_as_the_context() {
+    let stderr = in_child(&[], || {
+        open_context();
+        assert_eq!(launch("st.global.u32 [mine+4], t;"), Code::IllegalAddress);
+        assert_eq!(cuMemAlloc_v2(None, 4), Code::IllegalAddress);
+        assert_eq!(cuDevicePrimaryCtxRelease_v2(0), Code::Success);
+        open_context();
+        assert_eq!(launch(""), Code::Success);
+    });
+    assert!(
+        stderr.lines().count() == 1 && stderr.contains("thread 31"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn the_report_is_written_at_exit() {
+    let report = tempfile::NamedTempFile::new().unwrap();
+    let variables = [
+        ("CUDA_SIM_REPORT", report.path().to_str().unwrap()),
+        ("CUDA_SIM_FAIL", "copy:9,launch:2"),
+    ];
+    in_child(&variables, || {
+        // The child never drops its own temporary file.
+        std::fs::remove_file(report.path()).unwrap();
+        open_context();
+        assert_eq!(launch("st.global.u32 [mine], t;"), Code::Success);
+        assert_eq!(launch(""), Code::LaunchOutOfResources);
+    });
+    let text = std::fs::read_to_string(report.path()).unwrap();
+    let rows: Vec<Vec<_>> = text
+        .lines()
+        .map(|line| line.split('\t').collect())
+        .collect();
+    let cell = |name| rows[1][rows[0].iter().position(|&column| column == name).unwrap()];
+    assert_eq!(
+        ["kernel", "blocks", "sectors", "sector_percent"].map(cell),
+        ["k", "2", "8", "100.0"]
+    );
+    assert!(rows.contains(&vec!["launches", "2"]), "{text}");
+}

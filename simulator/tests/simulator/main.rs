@@ -1,0 +1,12 @@
+//! The simulator's tests. Those that need NVRTC run on each version that is installed.
+
+mod arithmetic;
+mod counters;
+mod driver;
+mod faults;
+mod gpu;
+mod instructions;
+mod kernels;
+mod nvrtc;
+mod scheduling;
+mod streams;
