@@ -1,0 +1,107 @@
+// Accumulators. Each is a partial result that can `merge` another, and `publish` itself into
+// the words of a group's record from `AT` on. All zeros is the empty state, here and there.
+#include "key.cuh"
+
+// One wrapping word. `T` is as narrow as one launch's total allows.
+template <u32 AT, class T> struct Sum {
+    T total;
+    DEVICE void merge(Sum other) { total += other.total; }
+    DEVICE void publish(u64* record) const {
+        if (total) atomic_add(record + AT, (u64)total);
+    }
+};
+
+template <u32 AT> struct FloatSum {
+    f64 total;
+    DEVICE void merge(FloatSum other) { total += other.total; }
+    DEVICE void publish(u64* record) const {
+        if (total != 0) atomic_add((f64*)record + AT, total);
+    }
+};
+
+// Two wrapping words. No atomic is that wide, so each addition passes on its own carry.
+template <u32 AT> DEVICE void publish_wide(u64* record, i128 total) {
+    u64 low = (u64)total, high = (u64)(total >> 64);
+    if (low) high += atomic_add(record + AT, low) + low < low;
+    if (high) atomic_add(record + AT + 1, high);
+}
+
+// For a launch whose total fits in 64 bits.
+template <u32 AT> struct SmallWideSum {
+    i64 total;
+    DEVICE void merge(SmallWideSum other) { total += other.total; }
+    DEVICE void publish(u64* record) const { publish_wide<AT>(record, total); }
+};
+
+template <u32 AT> struct WideSum {
+    u64 low, high;
+    DEVICE void merge(WideSum other) {
+        low += other.low;
+        high += other.high + (low < other.low);
+    }
+    DEVICE void publish(u64* record) const { publish_wide<AT>(record, join_words(low, high)); }
+};
+
+template <u32 AT> DEVICE WideSum<AT> wide_sum(i128 x) { return {(u64)x, (u64)(x >> 64)}; }
+
+// The greatest ordinal. A minimum is the greatest complement.
+template <u32 AT> struct Greatest {
+    u64 best;
+    DEVICE void merge(Greatest other) { best = greatest(best, other.best); }
+    DEVICE void publish(u64* record) const {
+        if (best && best > load_relaxed(record + AT)) atomic_max(record + AT, best);
+    }
+};
+
+// The least or greatest 16-byte value: two words, then a word that locks them.
+template <u32 AT, class T, bool LEAST> struct WideExtreme {
+    static constexpr u64 EMPTY = 0, FULL = 1, LOCKED = 2;
+    u64 words[2];
+    bool present;
+
+    DEVICE bool beats(const u64* other) const {
+        T own = load_field((const T*)words), theirs = load_field((const T*)other);
+        return LEAST ? own < theirs : theirs < own;
+    }
+
+    DEVICE void merge(WideExtreme other) {
+        if (other.present && (!present || other.beats(words))) *this = other;
+    }
+
+    DEVICE void publish(u64* record) const {
+        if (!present) return;
+        u64 *field = record + AT, *lock = field + 2, state;
+        while ((state = load_relaxed(lock)) == LOCKED || atomic_swap_if(lock, state, LOCKED) != state) backoff();
+        load_acquire(lock);
+        if (state == EMPTY || beats(field)) field[0] = words[0], field[1] = words[1];
+        store_release(lock, FULL);
+    }
+};
+
+template <u32 AT, bool LEAST, class T> DEVICE WideExtreme<AT, T, LEAST> wide_extreme(T x, bool present) {
+    WideExtreme<AT, T, LEAST> extreme = {{}, present};
+    store_field(extreme.words, x);
+    return extreme;
+}
+
+// All the accumulators of one kernel.
+template <class... Accumulators> struct Totals {
+    DEVICE void merge(const Totals&) {}
+    DEVICE void publish(u64*) const {}
+};
+
+template <class Only> struct Totals<Only> : Only {};
+
+template <class First, class... Rest> struct Totals<First, Rest...> {
+    First first;
+    Totals<Rest...> rest;
+    DEVICE void merge(const Totals& other) { first.merge(other.first), rest.merge(other.rest); }
+    DEVICE void publish(u64* record) const { first.publish(record), rest.publish(record); }
+};
+
+DEVICE Totals<> make_totals() { return {}; }
+template <class Only> DEVICE Totals<Only> make_totals(Only only) { return {only}; }
+template <class First, class Second, class... Rest>
+DEVICE Totals<First, Second, Rest...> make_totals(First first, Second second, Rest... rest) {
+    return {first, make_totals(second, rest...)};
+}

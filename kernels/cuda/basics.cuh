@@ -1,0 +1,67 @@
+// Small tools that every kernel uses.
+#include "port.cuh"
+
+// No row, no group.
+constexpr u32 NONE = ~0u;
+constexpr u32 WARPS = BLOCK / WARP;
+
+DEVICE u32 lane() { return thread() % WARP; }
+DEVICE u32 warp() { return thread() / WARP; }
+DEVICE u32 lanes_below() { return (1u << lane()) - 1; }
+
+template <class T> DEVICE T least(T a, T b) { return b < a ? b : a; }
+template <class T> DEVICE T greatest(T a, T b) { return a < b ? b : a; }
+
+template <class To, class From> DEVICE To bit_cast(From from) {
+    To to;
+    copy_bytes(&to, &from, sizeof(To));
+    return to;
+}
+
+DEVICE u64 swap_bytes(u64 x) { return (u64)swap_bytes((u32)x) << 32 | swap_bytes((u32)(x >> 32)); }
+DEVICE i128 join_words(u64 low, u64 high) { return (i128)((u128)high << 64 | low); }
+
+// Calls `visit` for each index below `count`. A block takes `TILE` neighbours at a time.
+template <u32 TILE = 1024, class Visit> DEVICE void for_each(u64 count, Visit visit) {
+    for (u64 first = (u64)block() * TILE; first < count; first += (u64)blocks() * TILE) {
+        u64 end = least(first + TILE, count);
+        for (u64 i = first + thread(); i < end; i += BLOCK) visit(i);
+    }
+}
+
+// The sum of `x` over this lane and those below it.
+template <class T> DEVICE T warp_running_sum(T x) {
+    UNROLL for (u32 distance = 1; distance < WARP; distance *= 2) {
+        T below = shuffle(x, lane() - distance);
+        if (lane() >= distance) x += below;
+    }
+    return x;
+}
+
+// Every lane gets the combination of all lanes' `x`.
+template <class T, class Combine> DEVICE T warp_reduce(T x, Combine combine) {
+    ROLLED for (u32 distance = 1; distance < WARP; distance *= 2) x = combine(x, shuffle(x, lane() ^ distance));
+    return x;
+}
+
+template <class T> DEVICE T warp_sum(T x) {
+    return warp_reduce(x, [](T a, T b) { return a + b; });
+}
+
+// The first index in [low, high] at which `reached` holds. It must hold from there on, and is
+// taken to hold at `high`.
+template <class Test> DEVICE u32 first_reached(u32 low, u32 high, Test reached) {
+    while (low < high) {
+        u32 middle = low + (high - low) / 2;
+        if (reached(middle)) high = middle;
+        else low = middle + 1;
+    }
+    return low;
+}
+
+// The same, in time that grows with the distance from `low` only.
+template <class Test> DEVICE u32 gallop(u32 low, u32 high, Test reached) {
+    u32 step = 1;
+    for (; step <= high - low && !reached(low + step - 1); step *= 2) low += step;
+    return first_reached(low, low + least(step - 1, high - low), reached);
+}

@@ -1,0 +1,46 @@
+// Running totals across the tiles of one launch, by decoupled look-back.
+//
+// Each tile has a word that starts at zero. It first holds the tile's own total, then the total
+// of all tiles up to it. Tiles are taken by ticket, so a block only waits for blocks that run.
+#include "basics.cuh"
+
+constexpr u64 OWN_TOTAL = 1ull << 62, RUNNING_TOTAL = 1ull << 63;
+
+// The whole block calls this.
+DEVICE u32 take_tile(u64* tickets) {
+    SHARED u32 tile;
+    sync_block();
+    if (thread() == 0) tile = (u32)atomic_add(tickets, 1ull);
+    sync_block();
+    return tile;
+}
+
+// One warp calls this, and looks at one earlier tile per lane.
+DEVICE u64 total_before_tile(u64* chain, u32 tile, u64 own) {
+    if (lane() == 0) store_relaxed(chain + tile, OWN_TOTAL | own);
+    u64 before = 0;
+    for (i32 other = (i32)tile - 1 - (i32)lane();; other -= WARP) {
+        u64 word = RUNNING_TOTAL;
+        while (other >= 0 && (word = load_relaxed(chain + other)) == 0) backoff();
+        u32 complete = ballot(word & RUNNING_TOTAL);
+        before += warp_sum(complete & lanes_below() ? 0 : word & (OWN_TOTAL - 1));
+        if (complete) break;
+    }
+    if (lane() == 0) store_relaxed(chain + tile, RUNNING_TOTAL | (before + own));
+    return before;
+}
+
+// The whole block calls this, once a tile, with each warp's total. A warp gets the total of all
+// warps and tiles before it.
+DEVICE u64 total_before_warp(u64* chain, u32 tile, u64 own) {
+    SHARED u64 totals[WARPS];
+    if (lane() == 0) totals[warp()] = own;
+    sync_block();
+    if (warp() == 0) {
+        u64 total = lane() < WARPS ? totals[lane()] : 0, running = warp_running_sum(total);
+        u64 before = total_before_tile(chain, tile, shuffle(running, WARP - 1));
+        if (lane() < WARPS) totals[lane()] = before + running - total;
+    }
+    sync_block();
+    return totals[warp()];
+}

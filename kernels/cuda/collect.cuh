@@ -1,0 +1,15 @@
+// The sink that writes the chosen rows, packed and in order, through `p.write`.
+#include "chain.cuh"
+#include "pipeline.cuh"
+
+template <class P> DEVICE void collect(const P& p) {
+    SHARED typename Selection<P>::List lists[WARPS];
+    Selection<P> rows(p, lists);
+    for (u32 tile; (tile = take_tile(&p.status->tickets)) < rows.tiles();) {
+        rows.choose(tile);
+        u32 before = (u32)total_before_warp(p.chain, tile, rows.count);
+        for (u32 i = lane(); i < rows.count; i += WARP) p.write(rows[i], before + i);
+        if (tile == rows.tiles() - 1 && thread() == BLOCK - 1) p.status->produced = before + rows.count;
+    }
+    rows.report();
+}

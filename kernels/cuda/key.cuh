@@ -1,0 +1,78 @@
+// Group and join keys, and the lookup of a key in a join's table.
+//
+// A key is a list of parts, each a `u64`, an `i128` or a `Text`. In a record they lie one after
+// another, in whole words.
+#include "column.cuh"
+
+// The golden ratio's bits: consecutive integers land far apart in the product's top bits.
+constexpr u64 SCATTER = 0x9E3779B97F4A7C15;
+
+DEVICE u64 mix(u64 hash, u64 part) { return ((hash << 29 | hash >> 35) ^ part) * SCATTER; }
+DEVICE u64 mix(u64 hash, i128 part) { return mix(mix(hash, (u64)part), (u64)(part >> 64)); }
+
+DEVICE u64 mix(u64 hash, Text part) {
+    hash = mix(hash, part.head);
+    if (part.is_inline()) return mix(hash, part.tail);
+    ROLLED for (u32 at = 4; at < part.size(); at += 8) hash = mix(hash, part.word(at));
+    return hash;
+}
+
+template <class T> DEVICE u64 key_part(T x) { return (u64)x; }
+DEVICE u64 key_part(f32 x) { return bit_cast<u32>(plain_zero(x)); }
+DEVICE u64 key_part(f64 x) { return bit_cast<u64>(plain_zero(x)); }
+DEVICE i128 key_part(i128 x) { return x; }
+DEVICE Text key_part(Text x) { return x; }
+
+DEVICE void store_field(u64* field, u64 x) { field[0] = x; }
+DEVICE void store_field(u64* field, i128 x) { field[0] = (u64)x, field[1] = (u64)(x >> 64); }
+DEVICE void store_field(u64* field, Text x) { field[0] = x.head, field[1] = x.tail; }
+
+template <class... Parts> struct Key {
+    static constexpr u32 WORDS = 0;
+    DEVICE u64 mixed(u64 hash) const { return hash; }
+    DEVICE bool operator==(const Key&) const { return true; }
+    DEVICE bool is_in(const u64*) const { return true; }
+    DEVICE void store(u64*) const {}
+};
+
+template <class First, class... Rest> struct Key<First, Rest...> {
+    static constexpr u32 STEP = sizeof(First) / 8, WORDS = STEP + Key<Rest...>::WORDS;
+    First first;
+    Key<Rest...> rest;
+
+    DEVICE u64 mixed(u64 hash) const { return rest.mixed(mix(hash, first)); }
+    DEVICE bool operator==(const Key& other) const { return first == other.first && rest == other.rest; }
+    DEVICE bool is_in(const u64* record) const { return first == load_field((const First*)record) && rest.is_in(record + STEP); }
+    DEVICE void store(u64* record) const { store_field(record, first), rest.store(record + STEP); }
+};
+
+DEVICE Key<> make_key() { return {}; }
+template <class First, class... Rest> DEVICE Key<First, Rest...> make_key(First first, Rest... rest) {
+    return {first, make_key(rest...)};
+}
+
+// Hash tables probe linearly. A slot is zero when empty. Otherwise its high half is the key's
+// tag, whose top bits are the slot where probing starts, and its low half says whose key it is.
+template <class K> DEVICE u32 tag_of(const K& key) {
+    u64 hash = key.mixed(0);
+    return (u32)((hash ^ hash >> 32) * SCATTER >> 32);
+}
+
+DEVICE u32 home_slot(u32 tag, u32 slot_bits) { return tag >> (32 - slot_bits); }
+DEVICE u32 next_slot(u32 slot, u32 slot_bits) { return (slot + 1) & (~0u >> (32 - slot_bits)); }
+
+// The build row that stands for `key`, or NONE. Slots hold 1 + the row.
+template <class K, class KeyAt> DEVICE u32 find_hashed(const u64* slots, u32 slot_bits, const K& key, KeyAt key_at) {
+    u32 tag = tag_of(key);
+    for (u32 slot = home_slot(tag, slot_bits);; slot = next_slot(slot, slot_bits)) {
+        u64 entry = slots[slot];
+        if (entry == 0 || (entry >> 32 == tag && key == key_at((u32)entry - 1))) return (u32)entry - 1;
+    }
+}
+
+// The same for a table with one slot for each integer from `lowest` on.
+DEVICE u32 find_direct(const u32* slots, i64 lowest, u32 span, i64 key) {
+    u64 slot = (u64)key - (u64)lowest;
+    bool inside = slot < span;
+    return (slots[inside ? slot : 0] & -(u32)inside) - 1;
+}

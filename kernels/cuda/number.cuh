@@ -1,0 +1,131 @@
+// Arithmetic and casts with Arrow's rules. A function that can fail returns false.
+#include "basics.cuh"
+
+template <class T> constexpr bool IS_SIGNED = T(-1) < T(0);
+template <class T> constexpr T HIGHEST = T(~(u128)0 >> (128 - 8 * sizeof(T) + IS_SIGNED<T>));
+template <class T> constexpr T LOWEST = T(~HIGHEST<T>);
+
+template <class T> DEVICE T wrapping_add(T a, T b) { return (T)((u64)a + (u64)b); }
+template <class T> DEVICE T wrapping_subtract(T a, T b) { return (T)((u64)a - (u64)b); }
+template <class T> DEVICE T wrapping_multiply(T a, T b) { return (T)((u64)a * (u64)b); }
+
+DEVICE u128 magnitude(i128 x) { return x < 0 ? -(u128)x : (u128)x; }
+
+DEVICE bool checked_add(i128 a, i128 b, i128& out) {
+    out = (i128)((u128)a + (u128)b);
+    return ((a ^ out) & (b ^ out)) >= 0;
+}
+
+DEVICE bool checked_subtract(i128 a, i128 b, i128& out) {
+    out = (i128)((u128)a - (u128)b);
+    return ((a ^ b) & (a ^ out)) >= 0;
+}
+
+DEVICE bool checked_multiply(i128 a, i128 b, i128& out) {
+    out = (i128)((u128)a * (u128)b);
+    u128 large = greatest(magnitude(a), magnitude(b)), small = least(magnitude(a), magnitude(b));
+    u128 low = (u128)(u64)large * (u64)small;
+    u128 high = (u128)(u64)(large >> 64) * (u64)small + (low >> 64);
+    u128 product = high << 64 | (u64)low;
+    return (small >> 64 == 0) & (high >> 64 == 0) & (product <= (u128)HIGHEST<i128> + ((a < 0) != (b < 0)));
+}
+
+// A 128-bit division is a long loop, so kernels share one copy and avoid it where they can.
+OUTLINED u128 long_quotient(u128 a, u128 b) { return a / b; }
+DEVICE u128 quotient(u128 a, u128 b) { return (a | b) >> 64 == 0 ? (u64)a / (u64)b : long_quotient(a, b); }
+
+template <class T> DEVICE T quotient(T a, T b) { return a / b; }
+DEVICE i128 quotient(i128 a, i128 b) {
+    u128 size = quotient(magnitude(a), magnitude(b));
+    return (i128)((a < 0) != (b < 0) ? -size : size);
+}
+
+template <class T> DEVICE bool checked_divide(T a, T b, T& out) {
+    if (b == 0 || (IS_SIGNED<T> && a == LOWEST<T> && b == T(-1))) return false;
+    out = quotient(a, b);
+    return true;
+}
+
+template <class T> DEVICE bool checked_remainder(T a, T b, T& out) {
+    if (b == 0) return false;
+    out = IS_SIGNED<T> && b == T(-1) ? 0 : a % b;
+    return true;
+}
+
+DEVICE bool checked_remainder(i128 a, i128 b, i128& out) {
+    i128 whole;
+    if (!checked_divide(a, b, whole)) return false;
+    out = a - whole * b;
+    return true;
+}
+
+// Halves round away from zero. `unit` is a power of ten above 1.
+template <class T> DEVICE T rounded_quotient(T a, T unit) {
+    T whole = quotient(a, unit), rest = a - whole * unit;
+    return whole + (rest >= unit / 2) - (rest <= -(unit / 2));
+}
+
+// By bits, because hardware negation need not flip the sign of a NaN.
+DEVICE f32 negated(f32 x) { return bit_cast<f32>(bit_cast<u32>(x) ^ 1u << 31); }
+DEVICE f64 negated(f64 x) { return bit_cast<f64>(bit_cast<u64>(x) ^ 1ull << 63); }
+
+template <class T> DEVICE T plain_zero(T x) { return x == 0 ? T(0) : x; }
+
+// An unsigned integer that sorts as the value does. Floats follow IEEE 754's total order.
+template <class T> DEVICE u64 ordinal(T x) { return (u64)x ^ (u64)IS_SIGNED<T> << 63; }
+DEVICE u64 ordinal(f32 x) { return bit_cast<u32>(x) ^ ((u32)(bit_cast<i32>(x) >> 31) | 1u << 31); }
+DEVICE u64 ordinal(f64 x) { return bit_cast<u64>(x) ^ ((u64)(bit_cast<i64>(x) >> 63) | 1ull << 63); }
+
+template <class T> DEVICE T from_ordinal(u64 x) { return (T)(x ^ (u64)IS_SIGNED<T> << 63); }
+template <> DEVICE f32 from_ordinal(u64 x) { return bit_cast<f32>((u32)(x >> 31 & 1 ? x ^ 1u << 31 : ~x)); }
+template <> DEVICE f64 from_ordinal(u64 x) { return bit_cast<f64>(x >> 63 ? x ^ 1ull << 63 : ~x); }
+template <class T> DEVICE T from_complement(u64 x) { return from_ordinal<T>(~x); }
+
+// One word of an integer whose magnitude has `bits` bits, raised to make it positive.
+DEVICE u64 raised_word(i128 x, u32 bits, u32 word) { return (u64)(((u128)x + ((u128)1 << bits)) >> 64 * word); }
+
+template <class T> DEVICE bool narrow(i128 x, T& out) {
+    out = (T)x;
+    return (x >= (i128)LOWEST<T>) & (x <= (i128)HIGHEST<T>);
+}
+
+// Drops the fraction. NaN is out of every range.
+template <class T> DEVICE bool float_to_integer(f64 x, T& out) {
+    f64 whole = round_to_zero(x);
+    constexpr f64 START = (f64)LOWEST<T>, END = 2 * (f64)(HIGHEST<T> / 2 + 1);
+    if (!(whole >= START && whole < END)) return false;
+    out = (T)whole;
+    return true;
+}
+
+DEVICE f64 to_float(i64 x) { return (f64)x; }
+
+// Rounds once: the bits below the top 64 only tell a tie from more than a tie.
+DEVICE f64 to_float(i128 x) {
+    u128 size = magnitude(x);
+    f64 scale = x < 0 ? -1.0 : 1.0;
+    for (; size >> 64; scale *= 256) size = size >> 8 | ((u8)size != 0);
+    return (f64)(u64)size * scale;
+}
+
+DEVICE i128 high_half(i128 x) { return x >> 64; }
+DEVICE i128 low_half(i128 x) { return (u64)x; }
+
+// The mean of decimals whose sum is `high` * 2^64 + `low`, with `unit` times finer digits.
+DEVICE bool decimal_mean(i128 high, i128 low, u64 count, i64 unit, i128 limit, i128& out) {
+    high += low >> 64;
+    u64 bottom = (u64)low;
+    bool negative = high < 0;
+    if (negative) {
+        high = ~high + (bottom == 0);
+        bottom = -bottom;
+    }
+    u128 divisor = count, upper = quotient((u128)high, divisor);
+    u128 rest = ((u128)high - upper * count) << 64 | bottom;
+    u128 lower = quotient(rest, divisor);
+    i128 fraction = (i128)quotient((rest - lower * count) * (u64)unit, divisor);
+    if (upper >> 63 || !checked_multiply((i128)(upper << 64 | lower), unit, out)) return false;
+    if (out > limit - fraction) return false;
+    out = negative ? -(out + fraction) : out + fraction;
+    return true;
+}

@@ -1,0 +1,38 @@
+// Joins whose build keys repeat. The build rows are listed key by key, and the pairs that a probe
+// batch makes are numbered, so any range of them can be made with even work per thread.
+#include "basics.cuh"
+
+// Counts each leader's rows, and gives every row a rank among them. A warp adds once per key.
+template <class P> DEVICE void rank_members(const P& p) {
+    for_each((p.rows + WARP - 1) / WARP * WARP, [&](u32 row) {
+        u32 leader = row < p.rows ? p.leaders[row] : NONE;
+        u32 peers = lanes_with_same(leader), rank = count_ones(peers & lanes_below()), before = 0;
+        if (rank == 0 && leader != NONE) before = atomic_add(p.sizes + leader, count_ones(peers));
+        before = shuffle(before, lowest_one(peers));
+        if (leader != NONE) p.ranks[row] = before + rank;
+    });
+}
+
+template <class P> DEVICE void list_members(const P& p) {
+    for_each(p.rows, [&](u32 row) {
+        u32 leader = p.leaders[row];
+        if (leader != NONE) p.members[p.starts[leader] + p.ranks[row]] = row;
+    });
+}
+
+// Writes `p.count` pairs from number `p.first` on. Probe row `r` has the pairs from
+// `p.pair_starts[r]`; one beyond its key's rows pairs it with NONE.
+template <class P> DEVICE void expand_pairs(const P& p) {
+    u32 probe = 0;
+    for_each(p.count, [&](u32 i) {
+        u64 pair = p.first + i;
+        probe = gallop(probe, p.probe_rows - 1, [&](u32 row) { return p.pair_starts[row + 1] > pair; });
+        u32 leader = p.leaders[probe], build = NONE;
+        if (leader != NONE) {
+            u64 member = p.starts[leader] + (pair - p.pair_starts[probe]);
+            if (member < p.starts[leader + 1]) build = p.members[member];
+        }
+        p.probe_of[i] = probe;
+        p.build_of[i] = build;
+    });
+}

@@ -1,0 +1,100 @@
+// What every fused kernel shares: choosing a tile's rows, counting them and reporting failures.
+//
+// The generated `P` gives the range of rows (`start`, `rows`), `status`, and `select`, which runs
+// the filters and join probes for one row. The sink adds what it needs of each chosen row.
+#include "calendar.cuh"
+#include "column.cuh"
+#include "key.cuh"
+
+// Read by `pipeline/program.rs`.
+struct Status {
+    u64 failure;       // 1 + the number of the expression that failed first
+    u64 operands[6];   // what it was given, 128 bits each
+    u64 tickets;       // tiles handed out
+    u64 produced;      // rows or groups, as the sink counts them
+    u64 tallies[16];   // rows that passed each counted point
+};
+
+DEVICE void fail(Status* status, u32 expression, i128 a = 0, i128 b = 0, i128 c = 0) {
+    if (load_relaxed(&status->failure) || atomic_swap_if(&status->failure, 0ull, expression + 1ull)) return;
+    i128 operands[] = {a, b, c};
+    UNROLL for (u32 i = 0; i < 6; i++) status->operands[i] = (u64)(operands[i / 2] >> i % 2 * 64);
+}
+
+// Many rows may set one flag, and all but the first few only read it.
+DEVICE void set_flag(u8* flags, u32 index) {
+    if (!load_relaxed(flags + index)) store_relaxed(flags + index, (u8)1);
+}
+
+// A row in flight: `index[0]` is its place in the source, and the rest are the rows it joined.
+template <u32 WIDTH> struct Cursor { u32 index[WIDTH]; };
+
+// One warp's chosen rows from its share of a tile, packed in order so that the sink runs with
+// full warps however few rows pass.
+template <class P> struct Selection {
+    static constexpr u32 WARP_ROWS = P::TILE / WARPS;
+    typedef u32 List[P::WIDTH][P::SELECTS ? WARP_ROWS : 1];
+
+    const P& p;
+    List& list;
+    u32 first = 0, count = 0;
+    u32 tallies[P::TALLIES + 1] = {};
+
+    DEVICE Selection(const P& p, List (&lists)[WARPS]) : p(p), list(lists[warp()]) {}
+
+    DEVICE u32 tiles() const { return (p.rows + P::TILE - 1) / P::TILE; }
+
+    DEVICE void choose(u32 tile) {
+        u32 skipped = least(tile * P::TILE + warp() * WARP_ROWS, p.rows);
+        u32 rows = least(WARP_ROWS, p.rows - skipped);
+        first = p.start + skipped;
+        count = P::SELECTS ? 0 : rows;
+        if (!P::SELECTS) return;
+        sync_warp();
+        for (u32 step = 0; step < rows; step += WARP) {
+            typename P::At at = {{first + step + lane()}};
+            bool chosen = step + lane() < rows && p.select(at, tallies);
+            u32 votes = ballot(chosen), slot = count + count_ones(votes & lanes_below());
+            if (SPARE_STORES || chosen) {
+                UNROLL for (u32 i = 0; i < P::WIDTH; i++) list[i][slot] = at.index[i];
+            }
+            count += count_ones(votes);
+        }
+        sync_warp();
+    }
+
+    DEVICE typename P::At operator[](u32 slot) const {
+        typename P::At at = {{first + slot}};
+        if (P::SELECTS) {
+            UNROLL for (u32 i = 0; i < P::WIDTH; i++) at.index[i] = list[i][slot];
+        }
+        return at;
+    }
+
+    // The whole block calls this once, at its end.
+    DEVICE void report() const {
+        if (P::TALLIES == 0) return;
+        SHARED u32 sums[P::TALLIES + 1][WARPS];
+        UNROLL for (u32 i = 0; i != P::TALLIES; i++) {
+            u32 sum = warp_sum(tallies[i]);
+            if (lane() == 0) sums[i][warp()] = sum;
+        }
+        sync_block();
+        for (i32 i = thread(); i < (i32)P::TALLIES; i += BLOCK) {
+            u64 sum = 0;
+            for (u32 w = 0; w < WARPS; w++) sum += sums[i][w];
+            if (sum) atomic_add(&p.status->tallies[i], sum);
+        }
+    }
+};
+
+// A sink that calls `p.visit` for each chosen row, in any order.
+template <class P> DEVICE void visit(const P& p) {
+    SHARED typename Selection<P>::List lists[WARPS];
+    Selection<P> rows(p, lists);
+    for (u32 tile = block(); tile < rows.tiles(); tile += blocks()) {
+        rows.choose(tile);
+        for (u32 i = lane(); i < rows.count; i += WARP) p.visit(rows[i]);
+    }
+    rows.report();
+}

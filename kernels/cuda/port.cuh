@@ -1,0 +1,174 @@
+// The only header that knows its target: NVRTC for a GPU, or the system compiler for the host
+// device, where a block is one thread and a warp is one lane.
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef __int128 i128;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef unsigned __int128 u128;
+typedef float f32;
+typedef double f64;
+
+#ifdef __CUDACC_RTC__
+
+#define DEVICE __device__ __forceinline__
+#define OUTLINED __device__ __noinline__
+#define SHARED __shared__
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+#define KERNEL(name, Argument, call) \
+    extern "C" __global__ __launch_bounds__(BLOCK) void name(const __grid_constant__ Argument p) { call; }
+
+constexpr u32 WARP = 32;
+constexpr u32 BLOCK = 256;
+
+DEVICE u32 thread() { return threadIdx.x; }
+DEVICE u32 block() { return blockIdx.x; }
+DEVICE u32 blocks() { return gridDim.x; }
+DEVICE void sync_block() { __syncthreads(); }
+DEVICE void sync_warp() { __syncwarp(); }
+DEVICE void backoff() { __nanosleep(32); }
+
+// Every lane of the warp must reach these together.
+DEVICE u32 ballot(bool vote) { return __ballot_sync(~0u, vote); }
+DEVICE u32 lanes_with_same(u32 value) { return __match_any_sync(~0u, value); }
+
+template <class T> DEVICE T shuffle(T value, u32 from) {
+    constexpr u32 WORDS = (sizeof(T) + 3) / 4;
+    u32 words[WORDS] = {};
+    memcpy(words, &value, sizeof(T));
+    UNROLL for (u32 i = 0; i < WORDS; i++) words[i] = __shfl_sync(~0u, words[i], from);
+    memcpy(&value, words, sizeof(T));
+    return value;
+}
+
+// Whether a lane may store to a list slot that it does not own. Lanes would collide here.
+constexpr bool SPARE_STORES = false;
+
+DEVICE u32 count_ones(u32 x) { return __popc(x); }
+DEVICE u32 lowest_one(u32 x) { return __ffs(x) - 1; }
+DEVICE u32 lowest_one(u64 x) { return __ffsll(x) - 1; }
+DEVICE u32 swap_bytes(u32 x) { return __byte_perm(x, 0, 0x0123); }
+DEVICE void copy_bytes(void* to, const void* from, u32 size) { memcpy(to, from, size); }
+DEVICE f32 float_remainder(f32 a, f32 b) { return fmodf(a, b); }
+DEVICE f64 float_remainder(f64 a, f64 b) { return fmod(a, b); }
+DEVICE f64 round_half_away(f64 x) { return round(x); }
+DEVICE f64 round_to_zero(f64 x) { return trunc(x); }
+
+// Eight bytes at any address. Only the aligned words that hold them are touched.
+DEVICE u64 load_unaligned(const u8* at) {
+    u32 skew = (u64)at & 7;
+    const u64* words = (const u64*)(at - skew);
+    return skew == 0 ? words[0] : words[0] >> (8 * skew) | words[1] << (64 - 8 * skew);
+}
+
+DEVICE u32 shared_add(u32* at, u32 x) { return atomicAdd(at, x); }
+template <class T> DEVICE T atomic_add(T* at, T x) { return atomicAdd(at, x); }
+template <class T> DEVICE void atomic_max(T* at, T x) { atomicMax(at, x); }
+template <class T> DEVICE void atomic_or(T* at, T x) { atomicOr(at, x); }
+// Returns what was there. It orders nothing else.
+template <class T> DEVICE T atomic_swap_if(T* at, T expected, T x) { return atomicCAS(at, expected, x); }
+template <class T> DEVICE T load_relaxed(const T* at) { return *(const volatile T*)at; }
+template <class T> DEVICE void store_relaxed(T* at, T x) { *(volatile T*)at = x; }
+
+// May be served from this multiprocessor's cache, and so miss what other blocks stored.
+DEVICE u64 load_cached(const u64* at) {
+    u64 x;
+    asm volatile("ld.relaxed.cta.u64 %0, [%1];" : "=l"(x) : "l"(at));
+    return x;
+}
+
+DEVICE u64 load_acquire(const u64* at) {
+    u64 x;
+    asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(x) : "l"(at) : "memory");
+    return x;
+}
+
+DEVICE void store_release(u64* at, u64 x) {
+    asm volatile("st.release.gpu.u64 [%0], %1;" : : "l"(at), "l"(x) : "memory");
+}
+
+#else
+
+#define DEVICE inline __attribute__((always_inline))
+#define OUTLINED static __attribute__((noinline))
+#define SHARED
+#define UNROLL
+#define ROLLED
+// The private copy tells the compiler that no store changes the arguments.
+#define KERNEL(name, Argument, call)                                          \
+    extern "C" void name(const Argument* argument, u32 index, u32 count) {    \
+        const Argument p = *argument;                                         \
+        grid = {index, count};                                                \
+        call;                                                                 \
+    }
+
+constexpr u32 WARP = 1;
+constexpr u32 BLOCK = 1;
+
+extern "C" int sched_yield() noexcept;
+static thread_local struct { u32 index, count; } grid;
+
+DEVICE u32 thread() { return 0; }
+DEVICE u32 block() { return grid.index; }
+DEVICE u32 blocks() { return grid.count; }
+DEVICE void sync_block() {}
+DEVICE void sync_warp() {}
+DEVICE void backoff() { sched_yield(); }
+
+DEVICE u32 ballot(bool vote) { return vote; }
+DEVICE u32 lanes_with_same(u32) { return 1; }
+template <class T> DEVICE T shuffle(T value, u32) { return value; }
+
+// A lone lane may store first and decide afterwards, which saves an unpredictable branch.
+constexpr bool SPARE_STORES = true;
+
+// Masks have one lane.
+DEVICE u32 count_ones(u32 x) { return x; }
+DEVICE u32 lowest_one(u32 x) { return __builtin_ctz(x); }
+DEVICE u32 lowest_one(u64 x) { return __builtin_ctzll(x); }
+DEVICE u32 swap_bytes(u32 x) { return __builtin_bswap32(x); }
+DEVICE void copy_bytes(void* to, const void* from, u32 size) { __builtin_memcpy(to, from, size); }
+DEVICE f32 float_remainder(f32 a, f32 b) { return __builtin_fmodf(a, b); }
+DEVICE f64 float_remainder(f64 a, f64 b) { return __builtin_fmod(a, b); }
+DEVICE f64 round_half_away(f64 x) { return __builtin_round(x); }
+DEVICE f64 round_to_zero(f64 x) { return __builtin_trunc(x); }
+
+DEVICE u64 load_unaligned(const u8* at) {
+    u64 x;
+    copy_bytes(&x, at, 8);
+    return x;
+}
+
+DEVICE u32 shared_add(u32* at, u32 x) { return (*at += x) - x; }
+template <class T> DEVICE T atomic_add(T* at, T x) { return __atomic_fetch_add(at, x, __ATOMIC_RELAXED); }
+template <class T> DEVICE void atomic_or(T* at, T x) { __atomic_fetch_or(at, x, __ATOMIC_RELAXED); }
+template <class T> DEVICE T load_relaxed(const T* at) { return __atomic_load_n(at, __ATOMIC_RELAXED); }
+template <class T> DEVICE void store_relaxed(T* at, T x) { __atomic_store_n(at, x, __ATOMIC_RELAXED); }
+
+template <class T> DEVICE T atomic_swap_if(T* at, T expected, T x) {
+    __atomic_compare_exchange_n(at, &expected, x, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    return expected;
+}
+
+template <class T> DEVICE void atomic_max(T* at, T x) {
+    for (T old = load_relaxed(at); old < x; old = load_relaxed(at)) atomic_swap_if(at, old, x);
+}
+
+DEVICE void atomic_add(f64* at, f64 x) {
+    f64 old, sum;
+    __atomic_load(at, &old, __ATOMIC_RELAXED);
+    do sum = old + x;
+    while (!__atomic_compare_exchange(at, &old, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+}
+
+DEVICE u64 load_cached(const u64* at) { return load_relaxed(at); }
+DEVICE u64 load_acquire(const u64* at) { return __atomic_load_n(at, __ATOMIC_ACQUIRE); }
+DEVICE void store_release(u64* at, u64 x) { __atomic_store_n(at, x, __ATOMIC_RELEASE); }
+
+#endif

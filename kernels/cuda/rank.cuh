@@ -1,0 +1,46 @@
+// One round of ranking strings, most significant bytes first. A row's rank is the number of rows
+// known to sort before it. Rows that tie so far have one rank and lie together in the active list.
+#include "text.cuh"
+
+constexpr u32 WINDOW = 7;
+
+// The first place of the run of places up to `i` that are `same` as `i`.
+template <class Same> DEVICE u32 run_start(u32 i, Same same) {
+    return i - gallop(0, i, [&](u32 back) { return !same(i - back - 1); });
+}
+
+// The first place of the tie at place `i`.
+template <class P> DEVICE u32 tie_start(const P& p, u32 i) {
+    if (p.ranks[0] == p.ranks[i]) return 0;
+    return run_start(i, [&](u32 other) { return p.ranks[other] == p.ranks[i]; });
+}
+
+// Finds how far each tie agrees, so a common prefix costs one round however long it is. The
+// result is the least over neighbours, kept as the greatest complement at the tie's start.
+template <class P> DEVICE void measure_prefixes(const P& p) {
+    for_each(p.count - 1, [&](u32 i) {
+        if (p.ranks[i] != p.ranks[i + 1]) return;
+        u32* prefix = p.prefixes + tie_start(p, i);
+        u32 shared = ~first_difference(p.texts[p.rows[i]], p.texts[p.rows[i + 1]], p.depths[i]);
+        if (shared > load_relaxed(prefix)) atomic_max(prefix, shared);
+    });
+}
+
+template <class P> DEVICE void read_windows(const P& p) {
+    for_each(p.count, [&](u32 i) { p.windows[i] = text_window(p.texts[p.rows[i]], ~p.prefixes[tie_start(p, i)], WINDOW); });
+}
+
+// With the active rows sorted by rank and window, splits each tie where the windows differ.
+// Sorting moves rows within their ties only, so `p.ranks` still holds.
+template <class P> DEVICE void split_ties(const P& p) {
+    for_each(p.count, [&](u32 i) {
+        u32 rank = p.ranks[i];
+        u64 window = p.windows[i];
+        auto ties = [&](u32 other) { return p.ranks[other] == rank && p.windows[other] == window; };
+        u32 start = run_start(i, ties), old_start = tie_start(p, i), new_rank = rank + start - old_start;
+        bool tied = start < i || (i + 1 < p.count && ties(i + 1));
+        p.rank_of_row[p.rows[i]] = p.new_ranks[i] = new_rank;
+        p.new_depths[i] = ~p.prefixes[old_start] + WINDOW;
+        p.undecided[i] = tied && (u8)window > WINDOW;
+    });
+}

@@ -1,0 +1,11 @@
+// Moves a table's entries to a larger one. A tag holds all the hash that a slot number needs.
+#include "key.cuh"
+
+template <class P> DEVICE void rehash(const P& p) {
+    for_each(1ull << p.old_bits, [&](u64 i) {
+        u64 entry = p.old_slots[i];
+        if (entry == 0) return;
+        u32 slot = home_slot(entry >> 32, p.slot_bits);
+        while (load_relaxed(p.slots + slot) || atomic_swap_if(p.slots + slot, 0ull, entry)) slot = next_slot(slot, p.slot_bits);
+    });
+}

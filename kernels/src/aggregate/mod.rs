@@ -1,0 +1,196 @@
+//! Hash aggregation.
+//!
+//! A group's record is a row of 8-byte words: a validity byte per key, each key in one word or
+//! two, then each accumulator's words. The layout depends on types alone, so batches that are
+//! stored differently meet in one table.
+
+mod accumulator;
+mod plan;
+mod table;
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use itertools::Itertools;
+
+use crate::codegen::{Emitter, validity_words};
+use crate::column::{Column, INLINE_BYTES, Repr, merge_heaps, repack_texts};
+use crate::device::Buffer;
+use crate::pipeline::Program;
+use crate::{Comparison, Expr, Result, Rows, Stream};
+use accumulator::Accumulator;
+pub use plan::{Aggregate, AggregateFunction, AggregationPlan, Phase};
+use table::GroupTable;
+
+/// More would spill registers, so a wider aggregate takes several kernels.
+const ACCUMULATORS_PER_KERNEL: usize = 8;
+
+/// Input heaps smaller than this in all are not worth repacking.
+const SMALL_HEAPS: usize = 16 << 20;
+
+/// A key or an accumulator in the records, and what the batches so far have shown of its values.
+struct Field {
+    data_type: DataType,
+    word: usize,
+    bound: u128,
+    has_nulls: bool,
+}
+
+/// An aggregation in progress.
+pub struct Aggregation {
+    plan: Arc<AggregationPlan>,
+    table: GroupTable,
+    keys: Vec<Field>,
+    totals: Vec<Field>,
+    /// What the long strings in the records point into.
+    heaps: Vec<Buffer>,
+    packed_bytes: usize,
+}
+
+impl Aggregation {
+    /// With no rows yet.
+    pub fn new(stream: &Stream, plan: Arc<AggregationPlan>) -> Result<Self> {
+        let mut stride = validity_words(plan.keys.len());
+        let mut field = |data_type: DataType, words: usize| {
+            stride += words;
+            Field { data_type, word: stride - words, bound: 0, has_nulls: false }
+        };
+        let key_types = plan.keys.iter().map(Expr::data_type);
+        let keys =
+            key_types.map(|key| field(key.clone(), Repr::of(key).width().div_ceil(8))).collect();
+        let totals =
+            plan.accumulators.iter().map(|total| field(total.data_type(), total.words())).collect();
+        let table = GroupTable::new(stream, stride, !plan.keys.is_empty())?;
+        Ok(Self { plan, table, keys, totals, heaps: Vec::new(), packed_bytes: 0 })
+    }
+
+    /// Adds `rows` to their groups.
+    pub fn update(&mut self, stream: &Stream, mut rows: Rows) -> Result<()> {
+        if rows.max_len() == 0 {
+            return Ok(());
+        }
+        if !self.keys.is_empty() {
+            self.table.reserve(stream, rows.max_len())?;
+        }
+        let arguments = self.plan.accumulators.iter().filter_map(Accumulator::argument);
+        let inputs = self.plan.keys.iter().chain(arguments).cloned().collect_vec();
+        rows = rows.project(&inputs);
+        let mut inputs = rows.columns.clone().into_iter();
+        let keys = inputs.by_ref().take(self.keys.len()).collect_vec();
+        let arguments =
+            self.plan.accumulators.iter().map(|total| total.argument().and_then(|_| inputs.next()));
+        let arguments = arguments.collect_vec();
+
+        let mut done = self.run_kernel(stream, &rows, &keys, &arguments, 0)?;
+        while done < arguments.len() {
+            done = self.run_kernel(stream, &rows.without_effects(), &keys, &arguments, done)?;
+        }
+        self.release_input_heaps(stream)
+    }
+
+    /// Updates as many accumulators from `first` on as one kernel takes, and gives the next.
+    fn run_kernel(
+        &mut self,
+        stream: &Stream,
+        rows: &Rows,
+        keys: &[Expr],
+        arguments: &[Option<Expr>],
+        first: usize,
+    ) -> Result<usize> {
+        let entry = if keys.is_empty() { "aggregate_all" } else { "aggregate_groups" };
+        let mut program = Program::new(stream, rows, "aggregate.cuh", entry)?;
+        let first_word = self.totals.get(first).map_or(0, |total| total.word);
+        self.table.pass_to(program.kernel.count("first_total", first_word).holds(&self.heaps));
+        program.method("auto key(At at)", |emitter| self.key(emitter, keys))?;
+
+        let mut next = first;
+        program.method("auto totals(At at)", |emitter| {
+            let mut shares = Vec::new();
+            while next < arguments.len() && shares.len() < ACCUMULATORS_PER_KERNEL {
+                let (accumulator, field) = (&self.plan.accumulators[next], &mut self.totals[next]);
+                let value =
+                    arguments[next].as_ref().map(|argument| emitter.value(argument)).transpose()?;
+                shares.extend(accumulator.code(
+                    field.word - first_word,
+                    value.as_ref(),
+                    rows.max_len(),
+                ));
+                field.bound = accumulator.grown_bound(field.bound, value.as_ref(), rows.max_len());
+                if let (Accumulator::Fold { .. }, Some(value)) = (accumulator, value) {
+                    field.has_nulls |= value.valid.is_some();
+                    merge_heaps(&mut self.heaps, &value.heaps);
+                }
+                next += 1;
+            }
+            Ok(format!("make_totals({})", shares.join(", ")))
+        })?;
+        self.table.groups += program.run()?;
+        Ok(next)
+    }
+
+    fn key(&mut self, emitter: &mut Emitter, keys: &[Expr]) -> Result<String> {
+        let values = emitter.values(keys)?;
+        for (field, value) in self.keys.iter_mut().zip(&values) {
+            field.bound = field.bound.max(value.bound);
+            field.has_nulls |= value.valid.is_some();
+            merge_heaps(&mut self.heaps, &value.heaps);
+        }
+        Ok(emitter.key(keys.iter().map(Expr::data_type), &values, true))
+    }
+
+    /// Copies the strings that records point to once the heaps that they pin have doubled, so that
+    /// memory follows the groups and not the input, at a constant cost per input byte.
+    fn release_input_heaps(&mut self, stream: &Stream) -> Result<()> {
+        let bytes = |heaps: &[Buffer]| heaps.iter().map(Buffer::len).sum::<usize>();
+        let groups = self.table.groups;
+        if groups == 0 {
+            self.heaps.clear();
+        }
+        if bytes(&self.heaps) <= 2 * self.packed_bytes + groups * Repr::Text.width() + SMALL_HEAPS {
+            return Ok(());
+        }
+        let fields = self.keys.iter().chain(&self.totals);
+        let texts =
+            fields.filter(|field| field.data_type.is_string() && field.bound > INLINE_BYTES);
+        let heaps = texts.map(|field| {
+            let texts = self.table.field(field.word * 8, Repr::Text);
+            repack_texts(stream, &texts, &self.heaps, groups, &texts.buffer)
+        });
+        self.heaps = heaps.try_collect()?;
+        self.packed_bytes = bytes(&self.heaps);
+        Ok(())
+    }
+
+    /// The groups, in no particular order.
+    pub fn finish(self, batch_rows: usize) -> Vec<Rows> {
+        if self.table.groups == 0 {
+            return Vec::new();
+        }
+        let column = |field: &Field| Column {
+            data_type: field.data_type.clone(),
+            values: self.table.field(field.word * 8, Repr::of(&field.data_type)),
+            validity: None,
+            bound: field.bound,
+            heaps: if field.data_type.is_string() { self.heaps.clone() } else { Vec::new() },
+        };
+        let keys = self.keys.iter().enumerate().map(|(index, field)| {
+            let validity = field.has_nulls.then(|| self.table.field(index, Repr::Bool));
+            Expr::stored(Column { validity, ..column(field) })
+        });
+
+        let mut totals: Vec<Expr> = Vec::new();
+        for (accumulator, field) in self.plan.accumulators.iter().zip(&self.totals) {
+            let mut total = accumulator.read(column(field));
+            // Only the group of an aggregate without keys can have no row.
+            if let Accumulator::Fold { rows, nulls, .. } = *accumulator
+                && (field.has_nulls || self.keys.is_empty())
+            {
+                total = total
+                    .only_when(totals[rows].clone().is(Comparison::Greater, totals[nulls].clone()));
+            }
+            totals.push(total);
+        }
+        let columns = keys.chain(Expr::bind_all(&self.plan.results, &totals)).collect();
+        Rows::windows(self.table.groups, batch_rows, columns)
+    }
+}

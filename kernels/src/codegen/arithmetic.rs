@@ -1,0 +1,134 @@
+//! Arithmetic. A decimal operation is checked, or takes 128 bits, only if its operands' bounds
+//! say that it may need to.
+
+use arrow::datatypes::DataType;
+
+use super::{Emitter, Site, Value};
+use crate::column::Repr;
+use crate::expr::{Arithmetic, Expr, Failure};
+
+const WIDE: Repr = Repr::Int(16);
+
+/// A number that follows from types alone, and so may be part of the source.
+pub(super) fn constant(value: u128) -> Value {
+    let (code, repr) = match i64::try_from(value) {
+        Ok(value) => (format!("{value}ll"), Repr::Int(8)),
+        Err(_) => (format!("join_words({}ull, {}ull)", value as u64, value >> 64), WIDE),
+    };
+    Value { code, valid: None, repr, bound: value, heaps: Vec::new() }
+}
+
+/// The narrower of the two forms of a decimal that holds `bound`.
+pub(super) fn exact_repr(bound: u128) -> Repr {
+    Repr::in_register(&DataType::Decimal128(38, 0), bound)
+}
+
+pub(super) fn scale_of(data_type: &DataType) -> i8 {
+    match data_type {
+        DataType::Decimal128(_, scale) => *scale,
+        _ => 0,
+    }
+}
+
+pub(super) fn power_of_ten(digits: i8) -> u128 {
+    10u128.pow(digits.unsigned_abs().into())
+}
+
+impl Arithmetic {
+    /// The C++ operator, and the end of the names of the functions in `number.cuh`.
+    fn spelling(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Add => ("+", "add"),
+            Self::Subtract => ("-", "subtract"),
+            Self::Multiply => ("*", "multiply"),
+            Self::Divide => ("/", "divide"),
+            Self::Remainder => ("%", "remainder"),
+        }
+    }
+
+    fn divides(self) -> bool {
+        matches!(self, Self::Divide | Self::Remainder)
+    }
+
+    fn bound(self, left: u128, right: u128) -> u128 {
+        match self {
+            Self::Add | Self::Subtract => left.saturating_add(right),
+            Self::Multiply => left.saturating_mul(right),
+            Self::Divide => left,
+            Self::Remainder => left.min(right),
+        }
+    }
+}
+
+impl Emitter<'_, '_> {
+    pub(super) fn arithmetic(&mut self, expr: &Expr, op: Arithmetic, operands: &[Value]) -> Value {
+        let mut site = self.site(expr, operands, Failure::Error);
+        if !expr.data_type().is_decimal() {
+            return self.primitive(&mut site, op, &operands[0], &operands[1]);
+        }
+        let scale = scale_of(expr.data_type());
+        let [left, right] = [0, 1].map(|side| scale_of(expr.0.args[side].data_type()));
+        let (left_digits, right_digits) = match op {
+            Arithmetic::Multiply => (0, 0),
+            Arithmetic::Divide => (scale - left + right, 0),
+            _ => (scale - left, scale - right),
+        };
+        let left = self.times(&mut site, &operands[0], power_of_ten(left_digits));
+        let right = self.times(&mut site, &operands[1], power_of_ten(right_digits));
+        self.exact(&mut site, op, &left, &right)
+    }
+
+    pub(super) fn negate(&mut self, expr: &Expr, value: &Value) -> Value {
+        let mut site = self.site(expr, std::slice::from_ref(value), Failure::Error);
+        match Repr::of(expr.data_type()) {
+            Repr::Float(_) => {
+                self.number(value.repr, format_args!("negated({})", value.code), site.valid, 0)
+            }
+            WIDE => self.exact(&mut site, Arithmetic::Subtract, &constant(0), value),
+            repr => {
+                let zero = self.number(repr, 0, None, 0);
+                self.primitive(&mut site, Arithmetic::Subtract, &zero, value)
+            }
+        }
+    }
+
+    /// On two integers or floats of one type.
+    fn primitive(&mut self, site: &mut Site, op: Arithmetic, left: &Value, right: &Value) -> Value {
+        let (repr, (symbol, name)) = (left.repr, op.spelling());
+        let (a, b) = (&left.code, &right.code);
+        let code = match repr {
+            Repr::Float(_) if op == Arithmetic::Remainder => format!("float_remainder({a}, {b})"),
+            Repr::Float(_) => format!("{a} {symbol} {b}"),
+            _ if op.divides() => {
+                self.attempt(site, repr, &format!("checked_{name}"), &format!("{a}, {b}"))
+            }
+            _ => format!("wrapping_{name}<{repr}>({a}, {b})"),
+        };
+        let bound = match (repr, op) {
+            (Repr::UInt(_), Arithmetic::Subtract) => repr.loosest(),
+            _ => op.bound(left.bound, right.bound).min(repr.loosest()),
+        };
+        self.number(repr, code, site.valid.clone(), bound)
+    }
+
+    /// On any two integers, failing only past 128 bits or for a zero divisor.
+    fn exact(&mut self, site: &mut Site, op: Arithmetic, left: &Value, right: &Value) -> Value {
+        let (symbol, name) = op.spelling();
+        let bound = op.bound(left.bound, right.bound);
+        let working = exact_repr(bound.max(left.bound).max(right.bound));
+        let (a, b) = (format!("({working}){}", left.code), format!("({working}){}", right.code));
+        let code = if op.divides() || bound > WIDE.highest() {
+            self.attempt(site, working, &format!("checked_{name}"), &format!("{a}, {b}"))
+        } else {
+            format!("{a} {symbol} {b}")
+        };
+        self.number(exact_repr(bound), code, site.valid.clone(), bound.min(WIDE.loosest()))
+    }
+
+    pub(super) fn times(&mut self, site: &mut Site, value: &Value, factor: u128) -> Value {
+        match factor {
+            1 => value.clone(),
+            _ => self.exact(site, Arithmetic::Multiply, value, &constant(factor)),
+        }
+    }
+}

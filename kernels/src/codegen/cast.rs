@@ -1,0 +1,134 @@
+//! Casts among booleans, numbers, dates and timestamps, with Arrow's rounding and ranges.
+
+use arrow::datatypes::DataType::{self, *};
+
+use super::arithmetic::{constant, exact_repr, power_of_ten, scale_of};
+use super::{Emitter, Site, Value};
+use crate::column::Repr;
+use crate::expr::{Expr, Failure};
+
+enum Route {
+    ToBoolean,
+    ToFloat,
+    FromFloat,
+    /// From one whole number of some unit to another.
+    Exact {
+        multiply: u128,
+        divide: u128,
+    },
+    /// Rounds down, where other casts round towards zero.
+    ToDate {
+        ticks_per_day: i64,
+    },
+}
+
+fn route(from: &DataType, to: &DataType) -> Option<Route> {
+    if scale_of(from) < 0 || scale_of(to) < 0 {
+        return None;
+    }
+    let exact = |from: u128, to: u128| Route::Exact {
+        multiply: (to / from).max(1),
+        divide: (from / to).max(1),
+    };
+    let is_plain = |data_type: &DataType| data_type.is_numeric() && !data_type.is_decimal();
+    let ticks = |data_type: &DataType| Expr::ticks_per_day(data_type).map(|ticks| ticks as u128);
+    Some(match (from, to) {
+        (_, Boolean) if is_plain(from) => Route::ToBoolean,
+        (Boolean, _) if to.is_integer() => exact(1, 1),
+        (_, Float32 | Float64) if from.is_numeric() || *from == Boolean => Route::ToFloat,
+        (Float32 | Float64, _) if to.is_numeric() => Route::FromFloat,
+        _ if from.is_numeric() && to.is_numeric() => {
+            exact(power_of_ten(scale_of(from)), power_of_ten(scale_of(to)))
+        }
+        (Int32, Date32) | (Date32, Int32 | Int64) => exact(1, 1),
+        (Int64, Date64 | Timestamp(_, None)) | (Date64 | Timestamp(..), Int64) => exact(1, 1),
+        (Timestamp(..), Date32) => Route::ToDate { ticks_per_day: Expr::ticks_per_day(from)? },
+        (Date32, Date64 | Timestamp(..)) | (Date64, Date32) => exact(ticks(from)?, ticks(to)?),
+        // Only giving a zone to a timestamp that has none moves it.
+        (Timestamp(from, zone), Timestamp(to, new_zone))
+            if zone.is_some() || new_zone.is_none() =>
+        {
+            exact(ticks(&Timestamp(*from, None))?, ticks(&Timestamp(*to, None))?)
+        }
+        _ => return None,
+    })
+}
+
+pub(crate) fn can_cast(from: &DataType, to: &DataType) -> bool {
+    route(from, to).is_some()
+}
+
+impl Emitter<'_, '_> {
+    pub(super) fn cast(&mut self, expr: &Expr, value: &Value, failure: Failure) -> Value {
+        let (from, to) = (expr.0.args[0].data_type(), expr.data_type());
+        let (repr, code) = (Repr::of(to), &value.code);
+        // Arrow's own product, which for large scales is not the nearest float.
+        let unit = |data_type: &DataType| format!("{:e}", 10f64.powi(scale_of(data_type).into()));
+        let mut site = self.site(expr, std::slice::from_ref(value), failure);
+        let whole = match route(from, to).expect("casts are checked when they are built") {
+            Route::ToBoolean => return self.flag(format_args!("{code} != 0"), site.valid),
+            Route::ToFloat if from.is_decimal() => {
+                return self.number(
+                    repr,
+                    format_args!("to_float({code}) / {}", unit(from)),
+                    site.valid,
+                    0,
+                );
+            }
+            Route::ToFloat => return self.number(repr, code, site.valid, 0),
+            Route::FromFloat => {
+                let scaled = match to.is_decimal() {
+                    true => format!("round_half_away({} * {code})", unit(to)),
+                    false => code.clone(),
+                };
+                let code = self.attempt(&mut site, repr, "float_to_integer", &scaled);
+                self.number(repr, code, None, repr.loosest())
+            }
+            Route::ToDate { ticks_per_day } => {
+                // Arrow fails here even in a TRY_CAST.
+                site.failure = Failure::Error;
+                let code =
+                    self.attempt(&mut site, repr, &format!("date_of_ticks<{ticks_per_day}>"), code);
+                self.number(repr, code, None, repr.highest())
+            }
+            Route::Exact { multiply, divide: 1 } => self.times(&mut site, value, multiply),
+            Route::Exact { divide, .. } => {
+                let function = if to.is_decimal() { "rounded_quotient" } else { "quotient" };
+                let (working, bound) =
+                    (exact_repr(value.bound.max(divide)), value.bound / divide + 1);
+                let code =
+                    format!("{function}(({working}){code}, ({working}){})", constant(divide).code);
+                self.number(exact_repr(bound), code, None, bound)
+            }
+        };
+        self.fit(site, &whole, from, to)
+    }
+
+    /// Checks a whole number against the range of `to`, unless its bound has done so.
+    fn fit(&mut self, mut site: Site, whole: &Value, from: &DataType, to: &DataType) -> Value {
+        let (repr, mut code, mut bound) = (Repr::of(to), whole.code.clone(), whole.bound);
+        match (from, to) {
+            // Arrow trusts the precision of its input, which arithmetic may have passed.
+            (Decimal128(from, from_scale), Decimal128(to, scale))
+                if from_scale == scale && from <= to => {}
+            (_, Decimal128(precision, _)) => {
+                let limit = constant(power_of_ten(*precision as i8) - 1);
+                if bound > limit.bound {
+                    self.require(
+                        &mut site,
+                        format_args!("magnitude({code}) <= (u128){}", limit.code),
+                    );
+                    bound = limit.bound;
+                }
+            }
+            _ => {
+                let loses_sign = matches!((whole.repr, repr), (Repr::Int(_), Repr::UInt(_)));
+                if whole.repr != repr && (bound > repr.highest() || loses_sign) {
+                    code = self.attempt(&mut site, repr, "narrow", &code);
+                    bound = bound.min(repr.loosest());
+                }
+            }
+        }
+        self.number(Repr::in_register(to, bound), code, site.valid, bound)
+    }
+}

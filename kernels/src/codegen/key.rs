@@ -1,0 +1,91 @@
+//! Keys, as `key.cuh` hashes and compares them.
+
+use arrow::datatypes::DataType;
+use itertools::Itertools;
+
+use super::{Emitter, Value};
+use crate::column::Repr;
+use crate::join::{KeyTable, Slots};
+use crate::{Expr, Result};
+
+/// A key in which nulls count starts with one validity byte per column, in this many words.
+pub(crate) fn validity_words(columns: usize) -> usize {
+    columns.div_ceil(8)
+}
+
+impl Emitter<'_, '_> {
+    /// A key whose bits follow from the types alone, however the values are stored.
+    pub fn key<'a>(
+        &mut self,
+        types: impl IntoIterator<Item = &'a DataType>,
+        values: &[Value],
+        nulls_count: bool,
+    ) -> String {
+        let validity = values.chunks(8).filter(|_| nulls_count).map(|values| {
+            let bytes = values.iter().enumerate();
+            bytes
+                .map(|(byte, value)| format!("(u64){} << {}", value.valid_or_true(), 8 * byte))
+                .join(" | ")
+        });
+        let parts = types.into_iter().zip(values);
+        let parts = parts.map(|(data_type, value)| {
+            format!("key_part(({}){})", Repr::of(data_type), value.or_zero())
+        });
+        format!("make_key({})", validity.chain(parts).join(", "))
+    }
+
+    /// Adds the table's fields to the kernel, and gives them as the first arguments of the
+    /// functions in `key.cuh` and `join.cuh`.
+    pub fn table_fields(&mut self, table: &KeyTable, qualifier: &str) -> String {
+        let slots = self.pointer(qualifier, &table.slots);
+        match table.layout {
+            Slots::Direct { lowest, .. } => {
+                format!("{slots}, {}", self.field(Repr::Int(8), lowest as u64))
+            }
+            Slots::Hashed { bits } => {
+                format!("{slots}, {}", self.field(Repr::UInt(4), bits.into()))
+            }
+        }
+    }
+
+    /// A function from a build row to its key.
+    pub fn key_reader(&mut self, table: &KeyTable) -> Result<String> {
+        let name = self.kernel.fresh_name("key");
+        let keys = table.keys.iter().cloned().map(Expr::stored).collect_vec();
+        Emitter::method(
+            self.kernel,
+            self.failures,
+            &format!("auto {name}(Cursor<1> at)"),
+            |emitter| {
+                let values = emitter.values(&keys)?;
+                Ok(emitter.key(keys.iter().map(Expr::data_type), &values, table.nulls_match))
+            },
+        )?;
+        Ok(format!("[&](u32 row) {{ return {name}({{{{row}}}}); }}"))
+    }
+
+    pub(super) fn lookup(&mut self, table: &KeyTable, values: &[Value]) -> Result<Value> {
+        self.drop_dead_rows();
+        let fields = self.table_fields(table, "const ");
+        let mut find = match table.layout {
+            Slots::Direct { span, .. } => {
+                let span = self.field(Repr::UInt(4), span as u64);
+                format!("find_direct({fields}, {span}, {})", values[0].code)
+            }
+            Slots::Hashed { .. } => {
+                let key = self.key(
+                    table.keys.iter().map(|key| &key.data_type),
+                    values,
+                    table.nulls_match,
+                );
+                format!("find_hashed({fields}, {key}, {})", self.key_reader(table)?)
+            }
+        };
+        if let Some(valid) = self.all_valid(values).filter(|_| !table.nulls_match) {
+            find = format!("{valid} ? {find} : NONE");
+        }
+        let mut row = self.number(Repr::UInt(4), find, None, u32::MAX.into());
+        row.valid = Some(format!("({} != NONE)", row.code));
+        Ok(row)
+    }
+}

@@ -1,0 +1,109 @@
+//! Where values come from: literals, columns and the row's own place.
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::DataType;
+
+use super::{Emitter, Value};
+use crate::Result;
+use crate::column::{
+    Column, INLINE_BYTES, Repr, Vector, scalar_bits, text_bits, text_of, upload_column,
+};
+
+/// A 32-byte sector holds so many values up to this width that a warp fetches it whichever of its
+/// rows are alive.
+const CHEAP_WIDTH: usize = 4;
+
+pub(super) fn position(index: usize, nullable: bool) -> Value {
+    let code = format!("at.index[{index}]");
+    let valid = nullable.then(|| format!("({code} != NONE)"));
+    Value { code, valid, repr: Repr::UInt(4), bound: u32::MAX.into(), heaps: Vec::new() }
+}
+
+impl Emitter<'_, '_> {
+    /// A new field of the kernel's argument.
+    pub fn field(&mut self, repr: Repr, bits: u64) -> String {
+        let name = self.kernel.fresh_name("a");
+        self.kernel.field(repr, &name, bits);
+        name
+    }
+
+    /// A new field that points to `vector`.
+    pub fn pointer(&mut self, qualifier: &str, vector: &Vector) -> String {
+        let name = self.kernel.fresh_name("c");
+        self.kernel.pointer(format_args!("{qualifier}{}", vector.repr), &name, &vector.buffer);
+        name
+    }
+
+    pub(super) fn literal(&mut self, data_type: &DataType, value: &ArrayRef) -> Result<Value> {
+        let whole = Repr::of(data_type);
+        if value.logical_null_count() > 0 {
+            return Ok(self.number(Repr::in_register(data_type, 0), "{}", Some("false".into()), 0));
+        }
+        let mut heaps = Vec::new();
+        let (bits, bound) = if whole == Repr::Text {
+            let bytes = text_of(value).as_bytes();
+            if bytes.len() as u128 > INLINE_BYTES {
+                heaps.push(self.kernel.stream.upload(bytes)?);
+                self.kernel.holds(&heaps);
+            }
+            (text_bits(bytes, heaps.first().map_or(0, |heap| heap.address())), bytes.len() as u128)
+        } else {
+            let bits = scalar_bits(value);
+            (bits as u128, bits.unsigned_abs().min(whole.loosest()))
+        };
+        let repr = Repr::in_register(data_type, bound);
+        let code = if repr.width() <= 8 {
+            self.field(repr, bits as u64)
+        } else {
+            let [low, high] = [bits, bits >> 64].map(|half| self.field(Repr::UInt(8), half as u64));
+            match repr {
+                Repr::Text => self.define(repr, format_args!("{{{low}, {high}}}")),
+                _ => self.define(repr, format_args!("join_words({low}, {high})")),
+            }
+        };
+        Ok(Value { code, valid: None, repr, bound, heaps })
+    }
+
+    /// `in_order` says that neighbouring rows read neighbouring values.
+    pub(super) fn load(&mut self, column: &Column, index: &Value, in_order: bool) -> Value {
+        if !in_order || column.values.repr.width() > CHEAP_WIDTH {
+            self.drop_dead_rows();
+        }
+        self.kernel.holds(&column.heaps);
+        let repr = Repr::in_register(&column.data_type, column.bound);
+        let code = self.read(&column.values, index, repr);
+        let valid = column.validity.as_ref().map(|validity| self.read(validity, index, Repr::Bool));
+        let valid = valid.or_else(|| index.valid.clone());
+        Value { code, valid, repr, bound: column.bound, heaps: column.heaps.clone() }
+    }
+
+    /// Zero if the index is null.
+    fn read(&mut self, vector: &Vector, index: &Value, repr: Repr) -> String {
+        let mut place = self.pointer("const ", vector);
+        if let Some(stride) = vector.stride {
+            place = format!("{place}, {}", self.field(Repr::UInt(4), stride as u64));
+        }
+        let load = format!("load({place}, {})", index.code);
+        match &index.valid {
+            Some(valid) => self.define(repr, format_args!("{valid} ? ({repr}){load} : {repr}{{}}")),
+            None => self.define(repr, load),
+        }
+    }
+
+    pub(super) fn contains(&mut self, sorted: &ArrayRef, value: &Value) -> Result<Value> {
+        // In the type's own form, so that any list runs on the same kernel.
+        let loosest = Repr::of(sorted.data_type()).loosest();
+        let list = upload_column(
+            self.kernel.stream,
+            sorted.data_type(),
+            std::slice::from_ref(sorted),
+            loosest,
+        )?;
+        self.kernel.holds(&list.heaps);
+        self.drop_dead_rows();
+        let values = self.pointer("const ", &list.values);
+        let count = self.field(Repr::UInt(4), sorted.len() as u64);
+        Ok(self
+            .flag(format_args!("contains({values}, {count}, {})", value.code), value.valid.clone()))
+    }
+}

@@ -1,0 +1,85 @@
+//! Comparisons, three-valued logic and CASE.
+
+use super::{Emitter, Value};
+use crate::Result;
+use crate::column::{Repr, merge_heaps};
+use crate::expr::{Comparison, Expr, Op, Zeros};
+
+impl Emitter<'_, '_> {
+    pub(super) fn compare(
+        &mut self,
+        comparison: Comparison,
+        zeros: Zeros,
+        left: &Value,
+        right: &Value,
+    ) -> Value {
+        let [a, b] = [left, right].map(|value| match (value.repr, zeros) {
+            (Repr::Float(_), Zeros::Equal) => format!("ordinal(plain_zero({}))", value.code),
+            (Repr::Float(_), Zeros::Distinct) => format!("ordinal({})", value.code),
+            _ => value.code.clone(),
+        });
+        // Strings have only `==` and `<`.
+        let test = match comparison {
+            Comparison::Equal | Comparison::NotDistinct => format!("{a} == {b}"),
+            Comparison::NotEqual => format!("!({a} == {b})"),
+            Comparison::Less => format!("{a} < {b}"),
+            Comparison::LessOrEqual => format!("!({b} < {a})"),
+            Comparison::Greater => format!("{b} < {a}"),
+            Comparison::GreaterOrEqual => format!("!({a} < {b})"),
+        };
+        match self.all([&left.valid, &right.valid]) {
+            Some(both) if comparison == Comparison::NotDistinct => {
+                let (left, right) = (left.valid_or_true(), right.valid_or_true());
+                self.flag(format_args!("{both} ? {test} : {left} == {right}"), None)
+            }
+            valid => self.flag(test, valid),
+        }
+    }
+
+    /// AND or OR. One side decides it when it is false or true respectively, even beside a null.
+    pub(super) fn connective(&mut self, expr: &Expr) -> Result<Value> {
+        let not = if matches!(expr.0.op, Op::And) { "!" } else { "" };
+        let decides = |side: &Value| format!("({} & {not}{})", side.valid_or_true(), side.code);
+        let left = self.value(&expr.0.args[0])?;
+        self.push_guard(format!("!{}", decides(&left)));
+        let right = self.value(&expr.0.args[1])?;
+        self.scopes.pop();
+
+        let decided =
+            self.define(Repr::Bool, format_args!("{} | {}", decides(&left), decides(&right)));
+        let both = self.all([&left.valid, &right.valid]);
+        let valid = both.map(|both| self.define(Repr::Bool, format_args!("{decided} | {both}")));
+        Ok(self.flag(format_args!("{not}{decided}"), valid))
+    }
+
+    pub(super) fn case(&mut self, expr: &Expr) -> Result<Value> {
+        let (arms, [default]) = expr.0.args.as_chunks() else {
+            unreachable!("a CASE ends with its default")
+        };
+        let outer = self.scopes.len();
+        let mut results = Vec::new();
+        for [condition, result] in arms {
+            let holds = self.value(condition)?.holds();
+            self.push_guard(holds.clone());
+            results.push((holds.clone(), self.value(result)?));
+            self.scopes.pop();
+            self.push_guard(format!("!{holds}"));
+        }
+        let mut chosen = self.value(default)?;
+        self.scopes.truncate(outer);
+
+        for (holds, result) in results.into_iter().rev() {
+            chosen.bound = chosen.bound.max(result.bound);
+            chosen.repr = Repr::in_register(expr.data_type(), chosen.bound);
+            chosen.code = self
+                .define(chosen.repr, format_args!("{holds} ? {} : {}", result.code, chosen.code));
+            if chosen.valid.is_some() || result.valid.is_some() {
+                let valid =
+                    format!("{holds} ? {} : {}", result.valid_or_true(), chosen.valid_or_true());
+                chosen.valid = Some(self.define(Repr::Bool, valid));
+            }
+            merge_heaps(&mut chosen.heaps, &result.heaps);
+        }
+        Ok(chosen)
+    }
+}

@@ -1,0 +1,276 @@
+//! Turns expressions into the body of one device function.
+//!
+//! The code is straight-line: every value is defined once and computed for every row that gets
+//! that far. A conditional only narrows the *guard*, the condition under which an error counts.
+
+mod arithmetic;
+mod cast;
+mod key;
+mod leaves;
+mod logic;
+
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use itertools::Itertools;
+
+use crate::Result;
+use crate::column::Repr;
+use crate::device::Buffer;
+use crate::expr::{Expr, Failure, Op};
+use crate::kernel::Kernel;
+pub(crate) use cast::can_cast;
+pub(crate) use key::validity_words;
+
+/// How many of a failing expression's arguments `Status` has room for.
+pub(crate) const REPORTED_OPERANDS: usize = 3;
+
+/// An expression's value in the generated code.
+#[derive(Clone)]
+pub(crate) struct Value {
+    /// A variable, or something as cheap. Under a null it is arbitrary but safe to use.
+    pub code: String,
+    /// Absent if the value is never null.
+    pub valid: Option<String>,
+    pub repr: Repr,
+    pub bound: u128,
+    pub heaps: Vec<Buffer>,
+}
+
+impl Value {
+    pub fn valid_or_true(&self) -> &str {
+        self.valid.as_deref().unwrap_or("true")
+    }
+
+    /// For a boolean: whether it is true, not false or null.
+    pub fn holds(&self) -> String {
+        self.or_zero()
+    }
+
+    /// The value, with null as zero.
+    pub fn or_zero(&self) -> String {
+        match (&self.valid, self.repr) {
+            (None, _) => self.code.clone(),
+            (Some(valid), Repr::Bool) => format!("bool({valid} & {})", self.code),
+            (Some(valid), repr) => format!("({valid} ? {} : {repr}{{}})", self.code),
+        }
+    }
+}
+
+/// The values computed under one guard.
+#[derive(Default)]
+struct Scope {
+    guard: Option<String>,
+    /// By identity. The expression is kept so that its identity is not reused.
+    values: HashMap<usize, (Expr, Value)>,
+}
+
+pub(crate) struct Emitter<'k, 's> {
+    pub kernel: &'k mut Kernel<'s>,
+    /// The expressions that can fail, by the number that `fail` is given.
+    failures: &'k mut Vec<Expr>,
+    body: String,
+    variables: usize,
+    scopes: Vec<Scope>,
+    /// Whether `alive` may be false, with no return yet.
+    undecided: bool,
+}
+
+impl<'k, 's> Emitter<'k, 's> {
+    /// Adds a method to the kernel's `P`. `body` gives the expression that it returns.
+    pub fn method(
+        kernel: &'k mut Kernel<'s>,
+        failures: &'k mut Vec<Expr>,
+        signature: &str,
+        body: impl FnOnce(&mut Self) -> Result<String>,
+    ) -> Result<()> {
+        let scopes = vec![Scope::default()];
+        let mut emitter =
+            Self { kernel, failures, body: String::new(), variables: 0, scopes, undecided: false };
+        let result = body(&mut emitter)?;
+        emitter.line(format_args!("return {result};"));
+        emitter.kernel.member(format_args!("DEVICE {signature} const {{\n{}    }}", emitter.body));
+        Ok(())
+    }
+
+    pub fn line(&mut self, code: impl Display) {
+        self.body += &format!("        {code}\n");
+    }
+
+    fn define(&mut self, repr: Repr, code: impl Display) -> String {
+        let name = format!("v{}", self.variables);
+        self.variables += 1;
+        self.line(format_args!("{repr} {name} = {code};"));
+        name
+    }
+
+    /// Drops the row unless `condition` holds. The method must declare `alive`.
+    ///
+    /// The return is put off until something costly comes, since a few cheap tests cost less than
+    /// a branch between them, and their loads can be in flight together.
+    pub fn keep_if(&mut self, condition: &Value) {
+        self.line(format_args!("alive &= {};", condition.holds()));
+        self.undecided = true;
+    }
+
+    /// Comes before anything that a dropped row must not pay for, or must not do.
+    pub fn drop_dead_rows(&mut self) {
+        if std::mem::take(&mut self.undecided) {
+            self.line("if (!alive) return false;");
+        }
+    }
+
+    pub fn value(&mut self, expr: &Expr) -> Result<Value> {
+        let known = self.scopes.iter().find_map(|scope| scope.values.get(&expr.identity()));
+        if let Some((_, value)) = known {
+            return Ok(value.clone());
+        }
+        let value = self.compute(expr)?;
+        // What cannot fail does not depend on the guard.
+        let scope = if expr.0.can_fail { self.scopes.len() - 1 } else { 0 };
+        self.scopes[scope].values.insert(expr.identity(), (expr.clone(), value.clone()));
+        Ok(value)
+    }
+
+    pub fn values(&mut self, exprs: &[Expr]) -> Result<Vec<Value>> {
+        exprs.iter().map(|expr| self.value(expr)).collect()
+    }
+
+    fn compute(&mut self, expr: &Expr) -> Result<Value> {
+        let (args, data_type) = (&expr.0.args, expr.data_type());
+        match &expr.0.op {
+            Op::And | Op::Or => return self.connective(expr),
+            Op::Case => return self.case(expr),
+            _ => {}
+        }
+        let values = self.values(args)?;
+        Ok(match &expr.0.op {
+            Op::And | Op::Or | Op::Case => unreachable!("handled above"),
+            Op::Input(_) => unreachable!("inputs are bound before code is generated"),
+            Op::Literal(value) => self.literal(data_type, &value()?)?,
+            Op::Position { index, nullable } => leaves::position(*index, *nullable),
+            Op::Load(column) => self.load(column, &values[0], expr.as_stored().is_some()),
+            Op::Lookup(table) => self.lookup(table, &values)?,
+            Op::Retype => values[0].clone(),
+            Op::Cast(failure) => self.cast(expr, &values[0], *failure),
+            Op::Arithmetic(op) => self.arithmetic(expr, *op, &values),
+            Op::Negate => self.negate(expr, &values[0]),
+            Op::Compare(comparison, zeros) => {
+                self.compare(*comparison, *zeros, &values[0], &values[1])
+            }
+            Op::In(list) => self.contains(list, &values[0])?,
+            Op::Not => self.flag(format!("!{}", values[0].code), values[0].valid.clone()),
+            Op::IsNull => self.flag(format!("!{}", values[0].valid_or_true()), None),
+            Op::Call { function, failure, bound } => {
+                self.call(expr, function, &values, *failure, *bound)
+            }
+        })
+    }
+
+    fn call(
+        &mut self,
+        expr: &Expr,
+        function: &str,
+        args: &[Value],
+        failure: Option<Failure>,
+        bound: Option<u128>,
+    ) -> Value {
+        self.drop_dead_rows();
+        let repr = Repr::of(expr.data_type());
+        let list = args.iter().map(|arg| &arg.code).join(", ");
+        let mut site = self.site(expr, args, failure.unwrap_or(Failure::Error));
+        let code = match failure {
+            None => self.define(repr, format_args!("{function}({list})")),
+            Some(_) => self.attempt(&mut site, repr, function, &list),
+        };
+        // A string that a function gives is a part of its first argument.
+        let (loosest, heaps) = match repr {
+            Repr::Text => (args[0].bound, args[0].heaps.clone()),
+            _ => (repr.loosest(), Vec::new()),
+        };
+        Value { code, valid: site.valid, repr, bound: bound.unwrap_or(loosest), heaps }
+    }
+
+    fn number(
+        &mut self,
+        repr: Repr,
+        code: impl Display,
+        valid: Option<String>,
+        bound: u128,
+    ) -> Value {
+        Value { code: self.define(repr, code), valid, repr, bound, heaps: Vec::new() }
+    }
+
+    fn flag(&mut self, code: impl Display, valid: Option<String>) -> Value {
+        self.number(Repr::Bool, code, valid, 1)
+    }
+
+    /// Absent if all the conditions are.
+    fn all<'a>(
+        &mut self,
+        conditions: impl IntoIterator<Item = &'a Option<String>>,
+    ) -> Option<String> {
+        match conditions.into_iter().flatten().unique().collect_vec().as_slice() {
+            [] => None,
+            [only] => Some(only.to_string()),
+            several => Some(self.define(Repr::Bool, several.iter().join(" & "))),
+        }
+    }
+
+    fn all_valid(&mut self, values: &[Value]) -> Option<String> {
+        self.all(values.iter().map(|value| &value.valid))
+    }
+
+    fn guard(&self) -> Option<String> {
+        self.scopes.last().and_then(|scope| scope.guard.clone())
+    }
+
+    /// Errors count only where `condition` holds too, until the scope is popped.
+    fn push_guard(&mut self, condition: String) {
+        let guard = self.all([&self.guard(), &Some(condition)]);
+        self.scopes.push(Scope { guard, values: HashMap::new() });
+    }
+
+    fn site<'a>(&mut self, expr: &'a Expr, operands: &'a [Value], failure: Failure) -> Site<'a> {
+        Site { expr, operands, failure, valid: self.all_valid(operands) }
+    }
+
+    /// Fails, or turns the site's value to null, unless `condition` holds. The condition is not
+    /// evaluated for a null.
+    fn require(&mut self, site: &mut Site, condition: impl Display) {
+        self.drop_dead_rows();
+        if site.failure == Failure::Null {
+            let valid = site.valid.as_deref().unwrap_or("true");
+            site.valid = Some(self.define(Repr::Bool, format_args!("{valid} && {condition}")));
+            return;
+        }
+        let counts = self.all([&self.guard(), &site.valid]).unwrap_or("true".into());
+        let operands =
+            site.operands.iter().take(REPORTED_OPERANDS).map(|operand| match operand.repr {
+                Repr::Text => "0".into(),
+                Repr::Float(width) => format!("bit_cast<{}>({})", Repr::UInt(width), operand.code),
+                _ => operand.code.clone(),
+            });
+        let (number, operands) = (self.failures.len(), operands.format(", "));
+        self.line(format_args!(
+            "if ({counts} && !({condition})) fail(status, {number}, {operands});"
+        ));
+        self.failures.push(site.expr.clone());
+    }
+
+    /// The result of a device function that can fail.
+    fn attempt(&mut self, site: &mut Site, repr: Repr, function: &str, args: &str) -> String {
+        let result = self.define(repr, "{}");
+        self.require(site, format_args!("{function}({args}, {result})"));
+        result
+    }
+}
+
+/// An operation that may fail, perhaps at several steps.
+struct Site<'a> {
+    expr: &'a Expr,
+    operands: &'a [Value],
+    failure: Failure,
+    /// Whether the result is not null, so far.
+    valid: Option<String>,
+}

@@ -1,0 +1,143 @@
+//! Brings a device batch back as Arrow batches. Columns cross the link narrow and are widened here.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayData, ArrayRef, BooleanArray, LargeStringArray, NullArray, RecordBatch,
+    RecordBatchOptions, StringViewBuilder, make_array,
+};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow::datatypes::{DataType, SchemaRef};
+use bytemuck::cast_slice;
+use itertools::Itertools;
+
+use super::upload::Integer;
+use super::{Batch, Column, INLINE_BYTES, Repr, repack_texts};
+use crate::device::Readback;
+use crate::{Result, Stream};
+
+/// `batch` in pieces of at most `piece_rows`, each with memory of its own, and the bytes received.
+pub fn download(
+    stream: &Stream,
+    batch: &Batch,
+    schema: &SchemaRef,
+    piece_rows: usize,
+) -> Result<(Vec<RecordBatch>, usize)> {
+    let columns = batch.columns.iter().map(|column| Incoming::start(stream, column, batch.rows));
+    let columns: Vec<Incoming> = columns.try_collect()?;
+    let pieces = (0..batch.rows).step_by(piece_rows).map(|start| -> Result<RecordBatch> {
+        let rows = start..batch.rows.min(start + piece_rows);
+        let arrays = columns.iter().zip(schema.fields());
+        let arrays = arrays.map(|(column, field)| column.array(field.data_type(), rows.clone()));
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), arrays.try_collect()?, &options)?)
+    });
+    Ok((pieces.try_collect()?, columns.iter().map(|column| column.bytes).sum()))
+}
+
+struct Incoming<'a> {
+    repr: Repr,
+    values: Readback<'a>,
+    validity: Option<Readback<'a>>,
+    /// With its address on the device.
+    heap: Option<(Readback<'a>, u64)>,
+    bytes: usize,
+}
+
+impl<'a> Incoming<'a> {
+    fn start(stream: &'a Stream, column: &Column, rows: usize) -> Result<Self> {
+        let mut values = column.values.first(rows);
+        let mut heap = None;
+        if column.has_long_texts() {
+            values = stream.allocate(values.len())?;
+            heap = Some(repack_texts(stream, &column.values, &column.heaps, rows, &values)?);
+        }
+        let validity = column.validity.as_ref().map(|validity| validity.first(rows));
+        Ok(Self {
+            repr: column.values.repr,
+            bytes: [&values]
+                .into_iter()
+                .chain(&validity)
+                .chain(&heap)
+                .map(|buffer| buffer.len())
+                .sum(),
+            values: stream.read(&values)?,
+            validity: validity.map(|validity| stream.read(&validity)).transpose()?,
+            heap: heap
+                .map(|heap| stream.read(&heap).map(|read| (read, heap.address())))
+                .transpose()?,
+        })
+    }
+
+    fn array(&self, data_type: &DataType, rows: Range<usize>) -> Result<ArrayRef> {
+        let flags = |bytes: &[u8]| BooleanBuffer::collect_bool(bytes.len(), |row| bytes[row] != 0);
+        let validity = self.validity.as_ref().map(Readback::wait).transpose()?;
+        let nulls = validity.map(|bytes| NullBuffer::new(flags(&bytes[rows.clone()])));
+        let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
+        let width = self.repr.width();
+        let values: &[u8] = &self.values.wait()?[rows.start * width..rows.end * width];
+
+        let buffer = match Repr::of(data_type) {
+            _ if data_type.is_null() => return Ok(Arc::new(NullArray::new(rows.len()))),
+            Repr::Bool => return Ok(Arc::new(BooleanArray::new(flags(values), nulls))),
+            Repr::Text => return self.strings(data_type, values, nulls),
+            whole if whole == self.repr => Buffer::from_slice_ref(values),
+            whole => match whole.width() {
+                2 => widen::<i16>(values, width),
+                4 => widen::<i32>(values, width),
+                8 => widen::<i64>(values, width),
+                _ => widen::<i128>(values, width),
+            },
+        };
+        let data = ArrayData::builder(data_type.clone()).len(rows.len()).nulls(nulls);
+        Ok(make_array(data.add_buffer(buffer).build()?))
+    }
+
+    fn strings(
+        &self,
+        data_type: &DataType,
+        values: &[u8],
+        nulls: Option<NullBuffer>,
+    ) -> Result<ArrayRef> {
+        let (heap, heap_address): (&[u8], u64) = match &self.heap {
+            Some((heap, address)) => (heap.wait()?, *address),
+            None => (&[], 0),
+        };
+        let strings = values.chunks_exact(self.repr.width()).enumerate().map(|(row, value)| {
+            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                return None;
+            }
+            let bytes = match self.repr {
+                Repr::Short(_) => &value[1..][..value[0].into()],
+                _ => match cast_slice::<u8, u32>(value)[0] as usize {
+                    length if length as u128 <= INLINE_BYTES => &value[4..][..length],
+                    length => {
+                        &heap[(cast_slice::<u8, u64>(value)[1] - heap_address) as usize..][..length]
+                    }
+                },
+            };
+            // SAFETY: strings come from Arrow, and kernels cut them only between characters.
+            Some(unsafe { str::from_utf8_unchecked(bytes) })
+        });
+        if *data_type == DataType::Utf8View {
+            let mut builder = StringViewBuilder::with_capacity(strings.len());
+            builder.extend(strings);
+            return Ok(Arc::new(builder.finish()));
+        }
+        // The cast refuses what 32-bit offsets cannot hold, where their builder would panic.
+        Ok(arrow::compute::cast(&LargeStringArray::from_iter(strings), data_type)?)
+    }
+}
+
+fn widen<To: Integer>(values: &[u8], width: usize) -> Buffer {
+    fn from<From: Integer, To: Integer>(values: &[From]) -> Buffer {
+        Buffer::from_vec(values.iter().map(|value| To::truncated(value.widened())).collect())
+    }
+    match width {
+        1 => from::<i8, To>(cast_slice(values)),
+        2 => from::<i16, To>(cast_slice(values)),
+        4 => from::<i32, To>(cast_slice(values)),
+        _ => from::<i64, To>(cast_slice(values)),
+    }
+}

@@ -1,0 +1,120 @@
+//! Columns on the device, and moving them to and from Arrow.
+
+mod concat;
+mod download;
+mod heap;
+mod repr;
+mod scalar;
+mod upload;
+mod upload_text;
+
+use arrow::datatypes::DataType;
+
+use crate::device::Buffer;
+use crate::{Result, Stream};
+pub use download::download;
+pub(crate) use heap::repack_texts;
+pub use repr::check_type;
+pub(crate) use repr::{INLINE_BYTES, Repr};
+pub(crate) use scalar::{scalar_bits, scalar_from_bits, text_of};
+pub use upload::Uploader;
+pub(crate) use upload::upload_column;
+pub(crate) use upload_text::text_bits;
+
+/// One value per row.
+#[derive(Clone)]
+pub(crate) struct Vector {
+    pub buffer: Buffer,
+    pub repr: Repr,
+    /// For a field of records, the bytes from one row to the next.
+    pub stride: Option<usize>,
+}
+
+impl Vector {
+    pub fn dense(buffer: Buffer, repr: Repr) -> Self {
+        Self { buffer, repr, stride: None }
+    }
+
+    pub fn allocate(stream: &Stream, repr: Repr, rows: usize) -> Result<Self> {
+        Ok(Self::dense(stream.allocate(rows * repr.width())?, repr))
+    }
+
+    /// Whether rows can be cut and copied as bytes.
+    fn is_plain(&self) -> bool {
+        self.stride.is_none() && self.repr != Repr::Bits
+    }
+
+    fn first(&self, rows: usize) -> Buffer {
+        self.buffer.take(rows * self.repr.width())
+    }
+}
+
+/// A null row holds an arbitrary value, though always one that is safe to read and within `bound`.
+#[derive(Clone)]
+pub(crate) struct Column {
+    pub data_type: DataType,
+    pub values: Vector,
+    /// Absent if no row is null.
+    pub validity: Option<Vector>,
+    pub bound: u128,
+    /// What the long strings point into.
+    pub heaps: Vec<Buffer>,
+}
+
+impl Column {
+    /// A column with no nulls, in its type's own form.
+    pub fn from_buffer(data_type: DataType, buffer: &Buffer) -> Self {
+        let repr = Repr::of(&data_type);
+        let values = Vector::dense(buffer.clone(), repr);
+        Self { data_type, values, validity: None, bound: repr.loosest(), heaps: Vec::new() }
+    }
+
+    pub fn vectors(&self) -> impl Iterator<Item = &Vector> {
+        [&self.values].into_iter().chain(&self.validity)
+    }
+
+    pub fn has_long_texts(&self) -> bool {
+        self.values.repr == Repr::Text && self.bound > INLINE_BYTES
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.vectors().all(Vector::is_plain)
+    }
+
+    /// Moves the first `rows` rows to buffers that hold no more.
+    pub fn shrink(&mut self, stream: &Stream, rows: usize) -> Result<()> {
+        for vector in [&mut self.values].into_iter().chain(&mut self.validity) {
+            let smaller = Vector::allocate(stream, vector.repr, rows)?;
+            stream.copy(&smaller.buffer, &vector.first(rows))?;
+            *vector = smaller;
+        }
+        Ok(())
+    }
+}
+
+/// Adds the heaps that `heaps` lacks.
+pub(crate) fn merge_heaps<'a>(heaps: &mut Vec<Buffer>, more: impl IntoIterator<Item = &'a Buffer>) {
+    heaps.extend(more.into_iter().cloned());
+    heaps.sort_unstable_by_key(Buffer::address);
+    heaps.dedup_by_key(|heap| heap.address());
+}
+
+/// Rows that have been computed and lie in device memory.
+#[derive(Clone)]
+pub struct Batch {
+    pub(crate) rows: usize,
+    /// All plain, and possibly longer than `rows`.
+    pub(crate) columns: Vec<Column>,
+}
+
+impl Batch {
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.rows
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+}

@@ -1,0 +1,119 @@
+//! How values are held on the device.
+//!
+//! Columns and expressions carry a *bound*: the greatest magnitude of an integer or decimal, or
+//! the greatest length of a string. Small bounds give narrow columns and unchecked arithmetic.
+
+use std::fmt;
+
+use arrow::datatypes::DataType;
+
+use crate::Unsupported;
+
+/// A C++ type of `column.cuh`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Repr {
+    Bool,
+    /// Booleans as Arrow packs them. Only uploaded columns have this form.
+    Bits,
+    /// A signed integer of this many bytes.
+    Int(usize),
+    UInt(usize),
+    Float(usize),
+    Text,
+    /// A string packed with its length into this many bytes.
+    Short(usize),
+}
+
+/// The longest string that a `Text` holds without a heap.
+pub(crate) const INLINE_BYTES: u128 = 12;
+
+/// Fails for a type that has no form on the device.
+pub fn check_type(data_type: &DataType) -> Result<(), Unsupported> {
+    match Repr::try_of(data_type) {
+        Some(_) => Ok(()),
+        None => Err(Unsupported(format!("the type {data_type} is not supported"))),
+    }
+}
+
+impl Repr {
+    fn try_of(data_type: &DataType) -> Option<Self> {
+        use DataType::*;
+        let width = data_type.primitive_width();
+        Some(match data_type {
+            Null | Boolean => Self::Bool,
+            Int8 | Int16 | Int32 | Int64 | Date32 | Date64 | Timestamp(..) | Decimal128(..) => {
+                Self::Int(width?)
+            }
+            UInt8 | UInt16 | UInt32 | UInt64 => Self::UInt(width?),
+            Float32 | Float64 => Self::Float(width?),
+            Utf8 | LargeUtf8 | Utf8View => Self::Text,
+            _ => return None,
+        })
+    }
+
+    /// The form that holds any value of a type.
+    pub fn of(data_type: &DataType) -> Self {
+        Self::try_of(data_type).expect("types are checked when expressions are built")
+    }
+
+    /// The form in a register: that of the type, but decimals take one word if they can.
+    pub fn in_register(data_type: &DataType, bound: u128) -> Self {
+        match Self::of(data_type) {
+            Self::Int(16) if bound <= i64::MAX as u128 => Self::Int(8),
+            repr => repr,
+        }
+    }
+
+    /// The smallest form in a column.
+    pub fn narrowest(data_type: &DataType, bound: u128) -> Self {
+        let whole = Self::of(data_type);
+        let narrower: &[Self] = match whole {
+            Self::Int(_) | Self::UInt(_) => &[1, 2, 4, 8].map(Self::Int),
+            Self::Text => &[2, 4, 8].map(Self::Short),
+            _ => &[],
+        };
+        let fits = |repr: &&Self| repr.width() < whole.width() && bound <= repr.highest();
+        *narrower.iter().find(fits).unwrap_or(&whole)
+    }
+
+    /// Bytes per value, where that is a whole number.
+    pub fn width(self) -> usize {
+        match self {
+            Self::Bool | Self::Bits => 1,
+            Self::Int(width) | Self::UInt(width) | Self::Float(width) | Self::Short(width) => width,
+            Self::Text => 16,
+        }
+    }
+
+    /// The greatest bound under which every value fits.
+    pub fn highest(self) -> u128 {
+        match self {
+            Self::Bool | Self::Bits => 1,
+            Self::Int(width) => u128::MAX >> (129 - 8 * width),
+            Self::UInt(width) => u128::MAX >> (128 - 8 * width),
+            Self::Float(_) => 0,
+            Self::Text => u32::MAX.into(),
+            Self::Short(width) => width as u128 - 1,
+        }
+    }
+
+    /// The bound of a value about which nothing is known.
+    pub fn loosest(self) -> u128 {
+        self.highest() + u128::from(matches!(self, Self::Int(_)))
+    }
+}
+
+impl fmt::Display for Repr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bits = self.width() * 8;
+        match self {
+            Self::Bool => f.write_str("bool"),
+            Self::Bits => f.write_str("Bits"),
+            Self::Int(_) => write!(f, "i{bits}"),
+            Self::UInt(_) => write!(f, "u{bits}"),
+            Self::Float(_) => write!(f, "f{bits}"),
+            Self::Text => f.write_str("Text"),
+            Self::Short(_) => write!(f, "Short<u{bits}>"),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Stages strings in the forms of `text.cuh` and `column.cuh`.
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, ByteView, GenericStringArray, OffsetSizeTrait, StringViewArray,
+};
+use arrow::datatypes::DataType;
+
+use super::upload::{Integer, Staged};
+use super::{INLINE_BYTES, Repr};
+use crate::device::Staging;
+use crate::{Error, Result, Stream};
+
+/// The bits of a `Text` for `bytes`, which lie at `address` if they are too long to be inline.
+pub(crate) fn text_bits(bytes: &[u8], address: u64) -> u128 {
+    let length = bytes.len() as u128;
+    match bytes.first_chunk() {
+        Some(&prefix) if length > INLINE_BYTES => {
+            length | u128::from(u32::from_le_bytes(prefix)) << 32 | u128::from(address) << 64
+        }
+        _ => bytes.iter().rfold(0, |bits, &byte| bits << 8 | u128::from(byte)) << 32 | length,
+    }
+}
+
+pub(super) fn stage_texts<'a>(
+    stream: &'a Stream,
+    arrays: &[ArrayRef],
+    mut values: Staging<'a>,
+    repr: Repr,
+) -> Result<Staged<'a>> {
+    let arrays: Vec<&dyn Strings> = arrays.iter().map(strings).collect();
+    let mut heap = None;
+    let longest = match repr {
+        Repr::Short(2) => pack::<i16>(&arrays, values.as_mut()),
+        Repr::Short(4) => pack::<i32>(&arrays, values.as_mut()),
+        Repr::Short(_) => pack::<i64>(&arrays, values.as_mut()),
+        _ => {
+            let mut staging = stream.stage(arrays.iter().map(|array| array.heap_bytes()).sum())?;
+            let mut rest = Heap { address: staging.device_address(), bytes: staging.as_mut() };
+            let mut texts = values.as_mut();
+            let longest = arrays.iter().map(|array| {
+                array.write(
+                    texts.split_off_mut(..array.len()).expect("sized for all rows"),
+                    &mut rest,
+                )
+            });
+            let longest = longest.max().unwrap_or(0);
+            heap = (longest as u128 > INLINE_BYTES).then_some(staging);
+            longest
+        }
+    };
+    if i32::try_from(longest).is_err() {
+        return Err(Error::TooLarge(format!(
+            "a string of {longest} bytes is past the device's limit of 2 GiB: SET gpu.enabled = false for this query"
+        )));
+    }
+    Ok(Staged { values, heap, bound: longest as u128 })
+}
+
+/// Writes `Short` strings. Gives the greatest length, or a greater one if that does not fit.
+fn pack<Word: Integer>(arrays: &[&dyn Strings], mut words: &mut [Word]) -> usize {
+    let mut lengths = 0;
+    for array in arrays {
+        let words = words.split_off_mut(..array.len()).expect("sized for all rows");
+        let mut put = |word: &mut Word, text: u128| {
+            lengths |= text as u32 as usize;
+            *word = Word::truncated((text as u8 as u64 | ((text >> 32) as u64) << 8).into());
+        };
+        match array.as_any().downcast_ref::<StringViewArray>() {
+            Some(array) => {
+                words.iter_mut().zip(array.views()).for_each(|(word, &view)| put(word, view))
+            }
+            None => {
+                (0..).zip(words).for_each(|(row, word)| put(word, text_bits(array.bytes(row), 0)))
+            }
+        }
+    }
+    lengths
+}
+
+/// The part of a heap that is still to be written.
+pub(super) struct Heap<'a> {
+    bytes: &'a mut [u8],
+    address: u64,
+}
+
+impl Heap<'_> {
+    /// Gives the device address of the copy.
+    fn push(&mut self, bytes: &[u8]) -> u64 {
+        self.bytes
+            .split_off_mut(..bytes.len())
+            .expect("sized by heap_bytes")
+            .copy_from_slice(bytes);
+        self.address += bytes.len() as u64;
+        self.address - bytes.len() as u64
+    }
+}
+
+pub(super) trait Strings: Array {
+    fn bytes(&self, row: usize) -> &[u8];
+    /// Room enough for `write`.
+    fn heap_bytes(&self) -> usize;
+    /// Writes `Text` strings, and gives the greatest length.
+    fn write(&self, texts: &mut [u128], heap: &mut Heap) -> usize;
+}
+
+fn strings(array: &ArrayRef) -> &dyn Strings {
+    match array.data_type() {
+        DataType::Utf8 => array.as_string::<i32>(),
+        DataType::LargeUtf8 => array.as_string::<i64>(),
+        _ => array.as_string_view(),
+    }
+}
+
+impl<Offset: OffsetSizeTrait> Strings for GenericStringArray<Offset> {
+    fn bytes(&self, row: usize) -> &[u8] {
+        self.value(row).as_bytes()
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.offsets().lengths().filter(|&length| length as u128 > INLINE_BYTES).sum()
+    }
+
+    fn write(&self, texts: &mut [u128], heap: &mut Heap) -> usize {
+        for (row, text) in texts.iter_mut().enumerate() {
+            let bytes = self.bytes(row);
+            let is_long = bytes.len() as u128 > INLINE_BYTES;
+            *text = text_bits(bytes, if is_long { heap.push(bytes) } else { 0 });
+        }
+        self.offsets().lengths().max().unwrap_or(0)
+    }
+}
+
+fn buffer_bytes(array: &StringViewArray) -> usize {
+    array.data_buffers().iter().map(|buffer| buffer.len()).sum()
+}
+
+impl Strings for StringViewArray {
+    fn bytes(&self, row: usize) -> &[u8] {
+        self.value(row).as_bytes()
+    }
+
+    /// Views that repeat a string, as those from a Parquet dictionary do, share one copy of it.
+    fn heap_bytes(&self) -> usize {
+        match buffer_bytes(self) {
+            0 => 0,
+            held => held.min(self.total_buffer_bytes_used()),
+        }
+    }
+
+    fn write(&self, texts: &mut [u128], heap: &mut Heap) -> usize {
+        let copied_whole: Option<Vec<u64>> = (self.heap_bytes() == buffer_bytes(self))
+            .then(|| self.data_buffers().iter().map(|buffer| heap.push(buffer)).collect());
+        let mut longest = 0;
+        for (row, (text, &bits)) in texts.iter_mut().zip(self.views()).enumerate() {
+            let view = ByteView::from(bits);
+            longest = longest.max(view.length);
+            *text = bits;
+            if u128::from(view.length) > INLINE_BYTES {
+                let address = match &copied_whole {
+                    Some(starts) => starts[view.buffer_index as usize] + u64::from(view.offset),
+                    None => heap.push(self.bytes(row)),
+                };
+                *text = u128::from(bits as u64) | u128::from(address) << 64;
+            }
+        }
+        longest as usize
+    }
+}

@@ -1,0 +1,68 @@
+//! What the `cuda` and `host` devices each provide.
+
+use std::any::Any;
+
+use crate::Result;
+
+/// Where an allocation lives.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Space {
+    Device,
+    /// Host memory that the device can copy at full speed while the host works on.
+    Pinned,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Direction {
+    ToDevice,
+    ToHost,
+    WithinDevice,
+}
+
+pub(crate) struct Description {
+    pub name: String,
+    pub memory: usize,
+    /// Everything besides the source that decides what `compile` returns.
+    pub compiler: String,
+    /// Whether the host can read and write device memory in place.
+    pub addressable: bool,
+}
+
+/// A loaded kernel.
+pub(crate) struct Function {
+    pub entry: usize,
+    /// How many blocks run at once. Kernels loop over tiles, so no grid needs more.
+    pub resident_blocks: usize,
+    pub _module: Box<dyn Any + Send + Sync>,
+}
+
+pub(crate) trait Backend: Send + Sync {
+    fn description(&self) -> &Description;
+
+    /// An address aligned to 256 bytes, or `None` if the space is full.
+    fn allocate(&self, space: Space, bytes: usize) -> Result<Option<u64>>;
+
+    /// # Safety
+    /// The arguments are those of one call to `allocate`, and nothing uses the memory any more.
+    unsafe fn release(&self, space: Space, address: u64, bytes: usize);
+
+    fn compile(&self, source: &str) -> Result<Vec<u8>>;
+
+    fn load(&self, image: &[u8], name: &str) -> Result<Function>;
+
+    fn queue(&self) -> Result<Box<dyn Queue>>;
+}
+
+/// Work that runs in order, at the latest during `wait`.
+///
+/// # Safety
+/// The memory and function given to a call must stay valid until the next `wait` returns.
+pub(crate) trait Queue: Send + Sync {
+    unsafe fn copy(&self, direction: Direction, to: u64, from: u64, bytes: usize) -> Result<()>;
+
+    unsafe fn fill(&self, address: u64, bytes: usize, byte: u8) -> Result<()>;
+
+    unsafe fn launch(&self, function: &Function, blocks: u32, argument: &[u64]) -> Result<()>;
+
+    fn wait(&self) -> Result<()>;
+}

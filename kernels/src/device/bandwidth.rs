@@ -1,0 +1,44 @@
+//! How fast a device moves bytes, which is what its kernels and uploads are judged against.
+
+use std::time::Instant;
+
+use super::backend::Direction;
+use super::{Buffer, Device, Stream};
+use crate::Result;
+
+/// Well past any GPU's cache.
+const BYTES: usize = 256 << 20;
+const COPIES: usize = 8;
+
+/// In bytes a second.
+#[derive(Debug, Clone, Copy)]
+pub struct Bandwidth {
+    /// A copy within the device, counting each byte as read and as written.
+    pub memory: f64,
+    /// From pinned host memory.
+    pub upload: f64,
+    /// To pinned host memory.
+    pub download: f64,
+}
+
+impl Device {
+    /// Times large copies.
+    pub fn measure_bandwidth(&'static self) -> Result<Bandwidth> {
+        let stream = Stream::new(self, None)?;
+        let (first, second) = (stream.zeroed(BYTES)?, stream.zeroed(BYTES)?);
+        let pinned = self.pinned.allocate(BYTES, usize::MAX)?;
+        let speed = |direction: Direction, to: &Buffer, from: &Buffer| -> Result<f64> {
+            stream.transfer(direction, to, from)?;
+            stream.synchronize()?;
+            let started = Instant::now();
+            (0..COPIES).try_for_each(|_| stream.transfer(direction, to, from))?;
+            stream.synchronize()?;
+            Ok((COPIES * BYTES) as f64 / started.elapsed().as_secs_f64())
+        };
+        Ok(Bandwidth {
+            memory: 2.0 * speed(Direction::WithinDevice, &second, &first)?,
+            download: speed(Direction::ToHost, &pinned, &first)?,
+            upload: speed(Direction::ToDevice, &first, &pinned)?,
+        })
+    }
+}

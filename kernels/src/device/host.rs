@@ -1,0 +1,181 @@
+//! The `host` device: kernels built by the system's C++ compiler, with blocks on a thread pool.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::{fs, ptr};
+
+use libloading::Library;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::backend::{Backend, Description, Direction, Function, Queue, Space};
+use crate::{Error, Result};
+
+/// No fused multiply-add, so floats round as DataFusion's do. Kernels need no C++ library.
+const FLAGS: &str = "-std=c++17 -O2 -ffp-contract=off -fno-strict-aliasing -fno-math-errno \
+                     -fno-exceptions -w -fPIC -shared -s -pipe -nodefaultlibs";
+const LIBRARIES: [&str; 3] = ["-lm", "-lc", "-lgcc"];
+
+/// More blocks than threads, so that a thread that starts late leaves its share to the others.
+const BLOCKS_PER_THREAD: usize = 4;
+
+/// Hash tables are read at random, which is slow on small pages.
+const HUGE_PAGE: usize = 2 << 20;
+
+type Entry = unsafe extern "C" fn(argument: *const u64, block: u32, blocks: u32);
+
+pub(super) struct Host {
+    description: Description,
+    compiler: OsString,
+    threads: Arc<ThreadPool>,
+}
+
+impl Host {
+    pub fn open() -> Result<Self> {
+        let compiler = std::env::var_os("CXX").unwrap_or_else(|| "c++".into());
+        let version = output_of(Command::new(&compiler).arg("--version")).map_err(|why| {
+            Error::Unavailable(format!(
+                "the host device needs a C++ compiler, and {compiler:?} did not run ({why}). \
+                 Install g++ or clang++, or name one in the CXX environment variable"
+            ))
+        })?;
+        let threads = ThreadPoolBuilder::new()
+            .thread_name(|index| format!("host-device-{index}"))
+            .build()
+            .map_err(|why| Error::Unavailable(format!("the host device has no threads: {why}")))?;
+        // SAFETY: `sysconf` only reads a setting.
+        let memory =
+            unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) };
+        let description = Description {
+            name: format!("the CPU, {} threads", threads.current_num_threads()),
+            memory: memory as usize,
+            compiler: format!("{version} {} {FLAGS}", std::env::consts::ARCH),
+            addressable: true,
+        };
+        Ok(Self { description, compiler, threads: Arc::new(threads) })
+    }
+
+    fn build(&self, source: &str) -> io::Result<Vec<u8>> {
+        let folder = tempfile::tempdir()?;
+        let (input, output) = (folder.path().join("kernel.cpp"), folder.path().join("kernel.so"));
+        fs::write(&input, source)?;
+        let mut command = Command::new(&self.compiler);
+        command.args(FLAGS.split_whitespace()).arg(input).arg("-o").arg(&output).args(LIBRARIES);
+        output_of(&mut command)?;
+        fs::read(output)
+    }
+
+    fn open_library(image: &[u8], name: &str) -> io::Result<(Library, Entry)> {
+        // The loader knows libraries by path, so a name must never come twice.
+        let mut file = tempfile::Builder::new().rand_bytes(20).tempfile()?;
+        file.write_all(image)?;
+        // SAFETY: the image was built from our source, whose `KERNEL` macro gives this signature.
+        unsafe {
+            let library = Library::new(file.path()).map_err(io::Error::other)?;
+            let entry = *library.get::<Entry>(name).map_err(io::Error::other)?;
+            Ok((library, entry))
+        }
+    }
+}
+
+fn output_of(command: &mut Command) -> io::Result<String> {
+    let output = command.output()?;
+    if !output.status.success() {
+        let errors = String::from_utf8_lossy(&output.stderr);
+        return Err(io::Error::other(format!("{}: {errors}", output.status)));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+impl Backend for Host {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn allocate(&self, _: Space, bytes: usize) -> Result<Option<u64>> {
+        let mut address = ptr::null_mut();
+        let huge = bytes >= HUGE_PAGE;
+        // SAFETY: the alignment is a power of two, and the advice covers only the new memory.
+        unsafe {
+            if libc::posix_memalign(&mut address, if huge { HUGE_PAGE } else { 256 }, bytes) != 0 {
+                return Ok(None);
+            }
+            if huge {
+                libc::madvise(address, bytes, libc::MADV_HUGEPAGE);
+            }
+        }
+        Ok(Some(address as u64))
+    }
+
+    unsafe fn release(&self, _: Space, address: u64, _: usize) {
+        // SAFETY: the caller passes an unused address from `allocate`.
+        unsafe { libc::free(address as *mut _) }
+    }
+
+    fn compile(&self, source: &str) -> Result<Vec<u8>> {
+        self.build(source).map_err(|why| {
+            Error::Device(format!("{:?} could not build a kernel: {why}", self.compiler))
+        })
+    }
+
+    fn load(&self, image: &[u8], name: &str) -> Result<Function> {
+        let (library, entry) = Self::open_library(image, name).map_err(|why| {
+            Error::Device(format!(
+                "could not load a kernel ({why}): set TMPDIR to a folder from which programs may run"
+            ))
+        })?;
+        Ok(Function {
+            entry: entry as usize,
+            resident_blocks: self.threads.current_num_threads() * BLOCKS_PER_THREAD,
+            _module: Box::new(library),
+        })
+    }
+
+    fn queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(Immediate(self.threads.clone())))
+    }
+}
+
+/// Does its work before it returns.
+struct Immediate(Arc<ThreadPool>);
+
+impl Queue for Immediate {
+    unsafe fn copy(&self, _: Direction, to: u64, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller passes valid ranges.
+        unsafe { ptr::copy(from as *const u8, to as *mut u8, bytes) };
+        Ok(())
+    }
+
+    unsafe fn fill(&self, address: u64, bytes: usize, byte: u8) -> Result<()> {
+        // SAFETY: the caller passes a valid range.
+        unsafe { ptr::write_bytes(address as *mut u8, byte, bytes) };
+        Ok(())
+    }
+
+    unsafe fn launch(&self, function: &Function, blocks: u32, argument: &[u64]) -> Result<()> {
+        // SAFETY: `load` stored an `Entry` there.
+        let entry = unsafe { std::mem::transmute::<usize, Entry>(function.entry) };
+        let next = AtomicU32::new(0);
+        let run_blocks = || {
+            let claim =
+                || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&block| block < blocks);
+            while let Some(block) = claim() {
+                // SAFETY: the caller vouches for the kernel and its argument.
+                unsafe { entry(argument.as_ptr(), block, blocks) };
+            }
+        };
+        self.0.in_place_scope(|scope| {
+            for _ in 1..self.0.current_num_threads().min(blocks as usize) {
+                scope.spawn(|_| run_blocks());
+            }
+            run_blocks();
+        });
+        Ok(())
+    }
+
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,210 @@
+//! Ordered work on a device.
+
+use std::any::Any;
+use std::mem::{ManuallyDrop, take};
+use std::slice;
+use std::time::{Duration, Instant};
+
+use bytemuck::Pod;
+use parking_lot::Mutex;
+
+use super::backend::{Direction, Queue};
+use super::{Buffer, Device};
+use crate::Result;
+
+/// A queue of copies and kernels that run in order. Different streams overlap.
+///
+/// A stream keeps whatever its pending work uses alive until it is synchronised, so buffers can be
+/// dropped at any time. Data made on one stream is ready for another after [`Self::synchronize`].
+pub struct Stream {
+    device: &'static Device,
+    memory_limit: usize,
+    queue: ManuallyDrop<Box<dyn Queue>>,
+    /// Locked while work is queued or awaited, so that it always matches the queue.
+    in_use: Mutex<Vec<Box<dyn Any + Send>>>,
+    compile_time: Mutex<Duration>,
+}
+
+impl Stream {
+    /// A stream whose allocations fail once the device holds more than `memory_limit` bytes.
+    pub fn new(device: &'static Device, memory_limit: Option<usize>) -> Result<Self> {
+        let idle = device.idle_queues.lock().pop();
+        let queue = idle.map_or_else(|| device.backend.queue(), Ok)?;
+        Ok(Self {
+            device,
+            memory_limit: memory_limit.unwrap_or(usize::MAX),
+            queue: ManuallyDrop::new(queue),
+            in_use: Mutex::default(),
+            compile_time: Mutex::default(),
+        })
+    }
+
+    /// How long its launches have waited for kernels to be compiled or loaded.
+    pub fn compile_time(&self) -> Duration {
+        *self.compile_time.lock()
+    }
+
+    /// Waits for all queued work.
+    pub fn synchronize(&self) -> Result<()> {
+        let mut in_use = self.in_use.lock();
+        if !in_use.is_empty() {
+            self.queue.wait()?;
+            drop(take(&mut *in_use));
+        }
+        Ok(())
+    }
+
+    fn enqueue(
+        &self,
+        used: impl Any + Send,
+        work: impl FnOnce(&dyn Queue) -> Result<()>,
+    ) -> Result<()> {
+        let mut in_use = self.in_use.lock();
+        in_use.push(Box::new(used));
+        work(self.queue.as_ref())
+    }
+
+    pub(super) fn transfer(&self, direction: Direction, to: &Buffer, from: &Buffer) -> Result<()> {
+        assert!(from.len() <= to.len(), "copied past the end of a buffer");
+        if from.len() == 0 {
+            return Ok(());
+        }
+        self.enqueue([to.clone(), from.clone()], |queue| {
+            // SAFETY: both ranges were checked above and are held until the next wait.
+            unsafe { queue.copy(direction, to.address(), from.address(), from.len()) }
+        })
+    }
+
+    /// Uninitialised device memory.
+    pub(crate) fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        self.device.memory.allocate(bytes, self.memory_limit)
+    }
+
+    pub(crate) fn filled(&self, bytes: usize, byte: u8) -> Result<Buffer> {
+        let buffer = self.allocate(bytes)?;
+        self.fill(&buffer, byte)?;
+        Ok(buffer)
+    }
+
+    pub(crate) fn zeroed(&self, bytes: usize) -> Result<Buffer> {
+        self.filled(bytes, 0)
+    }
+
+    pub(crate) fn fill(&self, buffer: &Buffer, byte: u8) -> Result<()> {
+        if buffer.len() == 0 {
+            return Ok(());
+        }
+        // SAFETY: the buffer is held until the next wait.
+        self.enqueue(buffer.clone(), |queue| unsafe {
+            queue.fill(buffer.address(), buffer.len(), byte)
+        })
+    }
+
+    /// Copies all of `from` to the start of `to`.
+    pub(crate) fn copy(&self, to: &Buffer, from: &Buffer) -> Result<()> {
+        self.transfer(Direction::WithinDevice, to, from)
+    }
+
+    /// Host memory through which to reach `buffer`, unless the host can reach it in place.
+    fn pinned_for(&self, buffer: &Buffer) -> Result<Option<Buffer>> {
+        let needed = !self.device.backend.description().addressable;
+        needed.then(|| self.device.pinned.allocate(buffer.len(), usize::MAX)).transpose()
+    }
+
+    /// Host memory to fill and then send to the device.
+    pub(crate) fn stage(&self, bytes: usize) -> Result<Staging<'_>> {
+        let target = self.allocate(bytes)?;
+        Ok(Staging { stream: self, pinned: self.pinned_for(&target)?, target })
+    }
+
+    pub(crate) fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
+        let mut staging = self.stage(bytes.len())?;
+        staging.as_mut().copy_from_slice(bytes);
+        staging.send()
+    }
+
+    /// Starts to bring `buffer` to the host. No later work may write to it.
+    pub(crate) fn read(&self, buffer: &Buffer) -> Result<Readback<'_>> {
+        let pinned = self.pinned_for(buffer)?;
+        if let Some(pinned) = &pinned {
+            self.transfer(Direction::ToHost, pinned, buffer)?;
+        }
+        Ok(Readback { stream: self, host: pinned.unwrap_or_else(|| buffer.clone()) })
+    }
+
+    /// Compiles `source` if it is new, and runs its kernel `name` with enough blocks for `tiles`.
+    ///
+    /// # Safety
+    /// Given `argument`, the kernel must touch only `buffers`, and only within their bounds.
+    pub(crate) unsafe fn launch(
+        &self,
+        (name, source): (&str, String),
+        tiles: usize,
+        argument: &[u64],
+        buffers: Vec<Buffer>,
+    ) -> Result<()> {
+        let started = Instant::now();
+        let function = self.device.kernels.get(name, source)?;
+        *self.compile_time.lock() += started.elapsed();
+        let blocks = tiles.clamp(1, function.resident_blocks) as u32;
+        self.enqueue((function.clone(), buffers), |queue| {
+            // SAFETY: the caller vouches for the kernel, and all it uses is held until the next wait.
+            unsafe { queue.launch(&function, blocks, argument) }
+        })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let healthy = self.synchronize().is_ok();
+        // SAFETY: the field is not used again.
+        let queue = unsafe { ManuallyDrop::take(&mut self.queue) };
+        if healthy {
+            self.device.idle_queues.lock().push(queue);
+        }
+    }
+}
+
+/// The future contents of a device buffer.
+pub(crate) struct Staging<'a> {
+    stream: &'a Stream,
+    pinned: Option<Buffer>,
+    target: Buffer,
+}
+
+impl Staging<'_> {
+    pub fn device_address(&self) -> u64 {
+        self.target.address()
+    }
+
+    /// Holds leftovers of earlier use until it is written.
+    pub fn as_mut<T: Pod>(&mut self) -> &mut [T] {
+        let host = self.pinned.as_ref().unwrap_or(&self.target);
+        // SAFETY: this is mapped host memory with no other owner and no pending work.
+        let bytes = unsafe { slice::from_raw_parts_mut(host.address() as *mut u8, host.len()) };
+        bytemuck::cast_slice_mut(bytes)
+    }
+
+    pub fn send(self) -> Result<Buffer> {
+        if let Some(pinned) = &self.pinned {
+            self.stream.transfer(Direction::ToDevice, &self.target, pinned)?;
+        }
+        Ok(self.target)
+    }
+}
+
+/// A device buffer on its way to the host.
+pub(crate) struct Readback<'a> {
+    stream: &'a Stream,
+    host: Buffer,
+}
+
+impl Readback<'_> {
+    pub fn wait<T: Pod>(&self) -> Result<&[T]> {
+        self.stream.synchronize()?;
+        // SAFETY: this is mapped host memory, and the work that wrote it has finished.
+        let bytes =
+            unsafe { slice::from_raw_parts(self.host.address() as *const u8, self.host.len()) };
+        Ok(bytemuck::cast_slice(bytes))
+    }
+}

@@ -1,0 +1,29 @@
+use arrow::error::ArrowError;
+
+/// The result of work on a device.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why work on a device failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The device cannot be used on this machine. The text says what to install.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The work does not fit the device, or a limit on its size.
+    #[error("{0}")]
+    TooLarge(String),
+    /// The driver or a compiler failed.
+    #[error("{0}")]
+    Device(String),
+    /// An expression failed for a row. See [`Expr::explained_by`](crate::Expr::explained_by).
+    #[error(transparent)]
+    Evaluation(Box<dyn std::error::Error + Send + Sync>),
+    /// Arrow refused a result.
+    #[error(transparent)]
+    Arrow(#[from] ArrowError),
+}
+
+/// Why something has no form on the device.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unsupported(pub String);

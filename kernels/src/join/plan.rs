@@ -1,0 +1,71 @@
+//! What a join is asked to do.
+
+use arrow::datatypes::DataType;
+
+use crate::Expr;
+
+/// The left side is the build side, and the right side probes it.
+///
+/// Inner and outer joins give the left columns and then the right. Semi and anti joins give one
+/// side's. Mark joins give one side's and then whether the row has a match.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs)]
+pub enum JoinKind {
+    Inner,
+    Left,
+    Right,
+    Full,
+    LeftSemi,
+    LeftAnti,
+    LeftMark,
+    RightSemi,
+    RightAnti,
+    RightMark,
+}
+
+/// What a null key matches.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Nulls {
+    /// As in SQL's `=`.
+    MatchNothing,
+    /// As in `IS NOT DISTINCT FROM`.
+    MatchEachOther,
+    /// As in `NOT IN`, for a left anti join with one key: a null might be any value.
+    MatchAnything,
+}
+
+/// A join. With no keys, every row is a candidate for every other.
+pub struct JoinPlan {
+    /// Which rows come out.
+    pub kind: JoinKind,
+    /// Over the left and the right columns. The two sides of a key have one type.
+    pub keys: Vec<(Expr, Expr)>,
+    /// What null keys match.
+    pub nulls: Nulls,
+    /// What a pair must also satisfy, over the left columns and then the right.
+    pub condition: Option<Expr>,
+    /// The types of the left columns.
+    pub left_types: Vec<DataType>,
+    /// The types of the right columns.
+    pub right_types: Vec<DataType>,
+}
+
+impl JoinKind {
+    /// Whether the output is in the order of the probe side.
+    pub fn keeps_probe_order(self) -> bool {
+        !self.marks_build_rows()
+    }
+
+    pub(super) fn gives_pairs(self) -> bool {
+        matches!(self, Self::Inner | Self::Left | Self::Right | Self::Full)
+    }
+
+    /// Whether build rows come out at the end, according to whether they had a match.
+    pub(super) fn marks_build_rows(self) -> bool {
+        matches!(self, Self::Left | Self::Full | Self::LeftSemi | Self::LeftAnti | Self::LeftMark)
+    }
+
+    pub(super) fn keeps_unmatched_probe_rows(self) -> bool {
+        matches!(self, Self::Right | Self::Full | Self::RightAnti | Self::RightMark)
+    }
+}

@@ -1,0 +1,136 @@
+//! The table that leads from a key to one build row that has it, the key's *leader*.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::{DataType, Field, Schema};
+
+use crate::aggregate::{Aggregate, AggregateFunction, Aggregation, AggregationPlan, Phase};
+use crate::column::{Batch, Column, Repr, Vector, download, scalar_bits};
+use crate::device::Buffer;
+use crate::expr::{Expr, Op};
+use crate::{Result, Rows, Stream};
+
+/// Integer keys get a slot each while that is at most this many slots a row. Clearing them is
+/// cheap next to hashing, and a probe then reads one slot and no key.
+const DIRECT_SLOTS_PER_ROW: usize = 64;
+const DIRECT_SLOTS: std::ops::RangeInclusive<usize> = 1 << 16..=1 << 28;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Slots {
+    Direct { lowest: i64, span: usize },
+    Hashed { bits: u32 },
+}
+
+pub(crate) struct KeyTable {
+    pub slots: Vector,
+    pub layout: Slots,
+    pub keys: Vec<Column>,
+    pub nulls_match: bool,
+}
+
+/// The least and the greatest of a key's values, each an array of one. Both are null if it has none.
+pub type KeyRange = [ArrayRef; 2];
+
+/// `None` for floats, whose order is not that of their equality.
+pub(super) fn key_range(stream: &Stream, key: &Column, rows: usize) -> Result<Option<KeyRange>> {
+    let data_type = &key.data_type;
+    if data_type.is_floating() || data_type.is_null() {
+        return Ok(None);
+    }
+    let value = Expr::new(Op::Input(0), vec![], data_type.clone());
+    let mut plan =
+        AggregationPlan::new(Vec::new(), Phase::Values, Phase::Values).expect("there are no keys");
+    for function in [AggregateFunction::Min, AggregateFunction::Max] {
+        let aggregate =
+            Aggregate { function, arguments: vec![value.clone()], output: vec![data_type.clone()] };
+        plan.add(aggregate).expect("every type has a least and a greatest value");
+    }
+    let mut extremes = Aggregation::new(stream, Arc::new(plan))?;
+    extremes.update(stream, Rows::new(0..rows, vec![Expr::stored(key.clone())]))?;
+    let extremes = extremes.finish(1)[0].collect(stream)?;
+    let schema =
+        Schema::new(["min", "max"].map(|name| Field::new(name, data_type.clone(), true)).to_vec());
+    let (batches, _) = download(stream, &extremes, &Arc::new(schema), 1)?;
+    Ok(Some([0, 1].map(|index| batches[0].column(index).clone())))
+}
+
+impl Slots {
+    fn choose(ranges: &[Option<KeyRange>], rows: usize, nulls_match: bool) -> Self {
+        let most = (rows * DIRECT_SLOTS_PER_ROW).clamp(*DIRECT_SLOTS.start(), *DIRECT_SLOTS.end());
+        if let [Some([lowest, highest])] = ranges
+            && matches!(Repr::of(lowest.data_type()), Repr::Int(..=8) | Repr::UInt(_))
+            && lowest.is_valid(0)
+            && !nulls_match
+            && let span = scalar_bits(highest) - scalar_bits(lowest) + 1
+            && span <= most as i128
+        {
+            return Self::Direct { lowest: scalar_bits(lowest) as i64, span: span as usize };
+        }
+        // At most half full, since most probes of a selective join end at an empty slot.
+        Self::Hashed { bits: (rows.max(1) * 2).next_power_of_two().ilog2() }
+    }
+}
+
+/// A table with all its rows in.
+pub(super) struct Filled {
+    pub table: Arc<KeyTable>,
+    /// Each build row's leader, or `NONE` if its key matches nothing.
+    pub leaders: Buffer,
+    pub has_repeats: bool,
+}
+
+pub(super) fn fill(
+    stream: &Stream,
+    keys: Batch,
+    ranges: &[Option<KeyRange>],
+    nulls_match: bool,
+) -> Result<Filled> {
+    let layout = Slots::choose(ranges, keys.rows, nulls_match);
+    let (repr, count) = match layout {
+        Slots::Direct { span, .. } => (Repr::UInt(4), span),
+        Slots::Hashed { bits } => (Repr::UInt(8), 1 << bits),
+    };
+    let slots = Vector::dense(stream.zeroed(count * repr.width())?, repr);
+    let leaders = stream.filled(keys.rows * 4, 0xFF)?;
+    let mut rows = Rows::from(&keys);
+    for (key, column) in rows.columns.clone().into_iter().zip(&keys.columns) {
+        if column.validity.is_some() && !nulls_match {
+            rows.keep(!key.is_null());
+        }
+    }
+    let table = KeyTable { slots, layout, keys: keys.columns, nulls_match };
+    let repeats = rows.visit(stream, "join.cuh", |emitter| {
+        let fields = emitter.table_fields(&table, "");
+        let insert = match layout {
+            Slots::Direct { .. } => format!(
+                "insert_direct({fields}, {}, at.index[0])",
+                emitter.value(&rows.columns[0])?.code
+            ),
+            Slots::Hashed { .. } => {
+                format!("insert_hashed({fields}, at.index[0], {})", emitter.key_reader(&table)?)
+            }
+        };
+        emitter.kernel.pointer("u32", "leaders", &leaders);
+        emitter.line(format_args!("note_leader(status, leaders, at.index[0], {insert});"));
+        Ok(())
+    })?;
+    Ok(Filled { table: Arc::new(table), leaders, has_repeats: repeats > 0 })
+}
+
+/// Row numbers in `buffer`, read at `index`, with `NONE` as null.
+pub(super) fn row_numbers(buffer: &Buffer, index: &Expr) -> Expr {
+    let number = Expr::load(Column::from_buffer(DataType::UInt32, buffer), index);
+    number.clone().only_when(number.is(crate::Comparison::NotEqual, none()))
+}
+
+/// `NONE` of `basics.cuh`.
+pub(super) fn none() -> Expr {
+    Expr::index(u32::MAX as usize)
+}
+
+/// The bytes in `flags`, read at `index`. A null index gives false.
+pub(super) fn is_set(flags: &Buffer, index: &Expr) -> Expr {
+    Expr::load(Column::from_buffer(DataType::Boolean, flags), index)
+        .is(crate::Comparison::NotDistinct, Expr::flag(true))
+}

@@ -1,0 +1,29 @@
+//! The device side of `datafusion-cuda`: devices and their memory, columns, typed expressions,
+//! and the fused kernels that filter, aggregate, join and sort them.
+//!
+//! This crate knows Arrow but not DataFusion. It is an implementation detail of
+//! `datafusion-cuda`, released in step with it, and makes no promise of a stable API.
+//!
+//! Work is described lazily as [`Rows`], and runs as one generated kernel when a sink takes them.
+//! Every call that takes a [`Stream`] may block.
+
+mod aggregate;
+mod codegen;
+mod column;
+mod device;
+mod error;
+mod expr;
+mod join;
+mod kernel;
+mod pipeline;
+mod scan;
+mod sort;
+
+pub use aggregate::{Aggregate, AggregateFunction, Aggregation, AggregationPlan, Phase};
+pub use column::{Batch, Uploader, check_type, download};
+pub use device::{Bandwidth, Device, DeviceId, Stream};
+pub use error::{Error, Result, Unsupported};
+pub use expr::{Arithmetic, Comparison, DatePart, Expr, Zeros};
+pub use join::{Join, JoinKind, JoinPlan, KeyRange, Nulls};
+pub use pipeline::{MAX_BATCH_ROWS, Observer, Rows};
+pub use sort::{SortKey, Sorter};

@@ -1,0 +1,107 @@
+//! The sink that writes rows to device memory.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use super::{Program, Rows, Step};
+use crate::codegen::Emitter;
+use crate::column::{Batch, Column, Repr, Vector};
+use crate::expr::{Expr, Op};
+use crate::{Result, Stream};
+
+/// Wider rows take several kernels, which are one and the same where their columns are alike.
+const COLUMNS_PER_KERNEL: usize = 16;
+
+/// Columns are allocated before the rows are counted. If they turn out this many times too long,
+/// a copy is worth the memory that it frees.
+const SLACK: usize = 4;
+
+impl Rows {
+    /// Computes the rows, in order.
+    pub fn collect(&self, stream: &Stream) -> Result<Batch> {
+        let drops_rows = self.steps.iter().any(|step| matches!(step, Step::Keep(_)));
+        let unmoved = |expr: &Expr| {
+            let column = expr.as_stored().filter(|column| column.is_plain());
+            column.filter(|_| !drops_rows && self.range.start == 0).cloned()
+        };
+        let wanted = self.columns.iter().filter(|expr| unmoved(expr).is_none());
+        let wanted = wanted.unique_by(|expr| expr.identity()).cloned().collect_vec();
+        let mut groups = wanted.chunks(COLUMNS_PER_KERNEL);
+
+        let (mut rows, mut written) = (self.max_len(), Vec::new());
+        if wanted.is_empty() && !self.has_work() {
+            self.tell_observers();
+        } else if rows > 0 {
+            (rows, written) =
+                self.write(stream, groups.next().unwrap_or_default(), drops_rows, rows)?;
+        }
+        if rows == 0 {
+            return Batch::concat(stream, &self.types(), Vec::new());
+        }
+        if rows * SLACK < self.max_len() {
+            written.iter_mut().try_for_each(|column| column.shrink(stream, rows))?;
+        }
+        for group in groups {
+            written.extend(self.without_effects().write(stream, group, drops_rows, rows)?.1);
+        }
+
+        let written: HashMap<usize, Column> =
+            wanted.iter().map(Expr::identity).zip(written).collect();
+        let column =
+            |expr: &Expr| unmoved(expr).unwrap_or_else(|| written[&expr.identity()].clone());
+        Ok(Batch { rows, columns: self.columns.iter().map(column).collect() })
+    }
+
+    fn write(
+        &self,
+        stream: &Stream,
+        exprs: &[Expr],
+        drops_rows: bool,
+        capacity: usize,
+    ) -> Result<(usize, Vec<Column>)> {
+        let mut columns = Vec::new();
+        let mut body = |emitter: &mut Emitter| {
+            columns = exprs.iter().map(|expr| store(emitter, expr, capacity)).try_collect()?;
+            Ok(())
+        };
+        let rows = if drops_rows {
+            let mut program = Program::new(stream, self, "collect.cuh", "collect")?;
+            program.kernel.pointer("u64", "chain", &stream.zeroed(program.tiles * 8)?);
+            program.method("void write(At at, u32 place)", |emitter| {
+                body(emitter).map(|()| String::new())
+            })?;
+            program.run()?
+        } else {
+            self.visit(stream, "pipeline.cuh", |emitter| {
+                emitter.line("u32 place = at.index[0] - start;");
+                body(emitter)
+            })?;
+            capacity
+        };
+        Ok((rows, columns))
+    }
+}
+
+/// Stores the value of `expr` at `place` in a new column.
+fn store(emitter: &mut Emitter, expr: &Expr, capacity: usize) -> Result<Column> {
+    let value = emitter.value(expr)?;
+    // A computed value's bound follows the query's literals, which must not change the kernel.
+    let repr = match expr.0.op {
+        Op::Load(_) => Repr::narrowest(expr.data_type(), value.bound),
+        _ => value.repr,
+    };
+    let mut vector = |repr: Repr, code: &str| -> Result<Vector> {
+        let vector = Vector::allocate(emitter.kernel.stream, repr, capacity)?;
+        let pointer = emitter.pointer("", &vector);
+        emitter.line(format_args!("store({pointer}, place, {code});"));
+        Ok(vector)
+    };
+    Ok(Column {
+        data_type: expr.data_type().clone(),
+        values: vector(repr, &value.code)?,
+        validity: value.valid.as_ref().map(|valid| vector(Repr::Bool, valid)).transpose()?,
+        bound: value.bound,
+        heaps: value.heaps,
+    })
+}

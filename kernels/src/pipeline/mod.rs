@@ -1,0 +1,185 @@
+//! Rows that are described but not yet computed.
+
+mod collect;
+mod program;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::DataType;
+
+use crate::column::Batch;
+use crate::device::Buffer;
+use crate::expr::{Expr, Op};
+use crate::{Result, Stream};
+pub(crate) use program::Program;
+
+/// The most rows that one batch may be asked to have.
+pub const MAX_BATCH_ROWS: usize = 1 << 28;
+
+/// A kernel's shared memory holds the matches of this many joins for a tile.
+const MAX_JOINS: usize = 4;
+
+/// `Status` in `pipeline.cuh` has this many tallies.
+const MAX_OBSERVERS: usize = 16;
+
+/// Past these, a kernel takes long to compile and needs too many registers.
+const MAX_STEPS: usize = 64;
+const MAX_DEPTH: usize = 128;
+
+/// Is told how many rows passed a point in a kernel, and how long that whole kernel took.
+pub type Observer = Arc<dyn Fn(usize, Duration) + Send + Sync>;
+
+#[derive(Clone)]
+enum Step {
+    /// Drops the row unless this is true.
+    Keep(Expr),
+    /// Stores a row number, or null, as the next index of the row's cursor.
+    Bind(Expr),
+    /// Sets the byte at this index, unless the index is null.
+    Mark(Buffer, Expr),
+    /// Computes a value only for the error that it may raise.
+    Check(Expr),
+    Observe(Observer),
+}
+
+/// A range of source rows, the filters and join probes that they go through, and the columns that
+/// come out. Whatever consumes them runs all of that in its own kernel.
+///
+/// Probing a join may have effects, so the `Rows` from one source must each be consumed, in order.
+#[derive(Clone)]
+pub struct Rows {
+    range: Range<usize>,
+    steps: Vec<Step>,
+    pub(crate) columns: Vec<Expr>,
+    /// Projected values that may fail, which they must do even if a later step drops their row.
+    unchecked: Vec<Expr>,
+}
+
+impl Rows {
+    pub(crate) fn new(range: Range<usize>, columns: Vec<Expr>) -> Self {
+        Self { range, steps: Vec::new(), columns, unchecked: Vec::new() }
+    }
+
+    /// No rows and no columns, which must not be consumed.
+    pub(crate) fn nothing() -> Self {
+        Self::new(0..0, Vec::new())
+    }
+
+    /// `0..rows` in ranges of at most `batch_rows`.
+    pub(crate) fn windows(rows: usize, batch_rows: usize, columns: Vec<Expr>) -> Vec<Self> {
+        let window = |start: usize| Self::new(start..rows.min(start + batch_rows), columns.clone());
+        (0..rows).step_by(batch_rows).map(window).collect()
+    }
+
+    /// The number of rows before any are dropped.
+    pub fn max_len(&self) -> usize {
+        self.range.len()
+    }
+
+    /// The rows for which `predicate` is true.
+    pub fn filter(mut self, predicate: &Expr) -> Self {
+        self.keep(predicate.bind(&self.columns));
+        self
+    }
+
+    /// The same rows with `exprs` as their columns.
+    pub fn project(mut self, exprs: &[Expr]) -> Self {
+        self.set_columns(Expr::bind_all(exprs, &self.columns));
+        self
+    }
+
+    /// Tells `observer` how many rows get this far.
+    pub fn observe(mut self, observer: &Observer) -> Self {
+        self.steps.push(Step::Observe(observer.clone()));
+        self
+    }
+
+    /// Whether the kernel is as large as it should get. Collect before adding another operator.
+    pub fn is_full(&self) -> bool {
+        self.count(|step| matches!(step, Step::Bind(_))) >= MAX_JOINS
+            || self.count(|step| matches!(step, Step::Observe(_))) >= MAX_OBSERVERS
+            || self.steps.len() + self.unchecked.len() >= MAX_STEPS
+            || self.columns.iter().any(|column| column.0.depth >= MAX_DEPTH)
+    }
+
+    /// At most `fetch` rows of `batch`, from number `skip` on.
+    pub fn slice(batch: &Batch, skip: usize, fetch: usize) -> Self {
+        let skip = skip.min(batch.rows);
+        Self::new(skip..batch.rows.min(skip.saturating_add(fetch)), batch.at(&Expr::position()))
+    }
+
+    pub(crate) fn types(&self) -> Vec<DataType> {
+        self.columns.iter().map(|column| column.data_type().clone()).collect()
+    }
+
+    pub(crate) fn set_columns(&mut self, columns: Vec<Expr>) {
+        let passes_on =
+            |expr: &mut Expr| columns.iter().any(|column| column.identity() == expr.identity());
+        self.unchecked.retain_mut(|expr| !passes_on(expr));
+        self.check();
+        self.unchecked = columns.iter().filter(|column| column.0.can_fail).cloned().collect();
+        self.columns = columns;
+    }
+
+    fn check(&mut self) {
+        self.steps.extend(self.unchecked.drain(..).map(Step::Check));
+    }
+
+    /// `condition` is bound already, as are the arguments of the methods below.
+    pub(crate) fn keep(&mut self, condition: Expr) {
+        self.check();
+        if let (Op::And, [left, right]) = (&condition.0.op, condition.0.args.as_slice()) {
+            self.keep(left.clone());
+            self.keep(right.clone());
+        } else {
+            self.steps.push(Step::Keep(condition));
+        }
+    }
+
+    /// Carries `index` along to the sink, which then need not compute it again.
+    pub(crate) fn bind(&mut self, index: Expr, nullable: bool) -> Expr {
+        self.steps.push(Step::Bind(index));
+        let position = Op::Position { index: self.cursor_width() - 1, nullable };
+        Expr::new(position, vec![], DataType::UInt32)
+    }
+
+    pub(crate) fn mark(&mut self, flags: &Buffer, index: Expr) {
+        self.steps.push(Step::Mark(flags.clone(), index));
+    }
+
+    /// Runs the steps for their effects alone.
+    pub(crate) fn run(mut self, stream: &Stream) -> Result<()> {
+        self.check();
+        self.visit(stream, "pipeline.cuh", |_| Ok(())).map(drop)
+    }
+
+    /// The same rows, for a second kernel that computes more of their columns.
+    pub(crate) fn without_effects(&self) -> Self {
+        let chooses = |step: &&Step| matches!(step, Step::Keep(_) | Step::Bind(_));
+        let steps = self.steps.iter().filter(chooses).cloned().collect();
+        Self { steps, ..Self::new(self.range.clone(), Vec::new()) }
+    }
+
+    fn count(&self, counts: impl Fn(&Step) -> bool) -> usize {
+        self.steps.iter().filter(|step| counts(step)).count()
+    }
+
+    fn cursor_width(&self) -> usize {
+        1 + self.count(|step| matches!(step, Step::Bind(_)))
+    }
+}
+
+impl From<&Batch> for Rows {
+    fn from(batch: &Batch) -> Self {
+        Self::slice(batch, 0, usize::MAX)
+    }
+}
+
+impl Batch {
+    /// The columns' values in row `index`.
+    pub(crate) fn at(&self, index: &Expr) -> Vec<Expr> {
+        self.columns.iter().map(|column| Expr::load(column.clone(), index)).collect()
+    }
+}

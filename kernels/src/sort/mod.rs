@@ -1,0 +1,118 @@
+//! Sorting, and finding the first rows of an order without sorting the rest.
+
+mod order;
+mod radix;
+mod rank;
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+use itertools::Itertools;
+
+use crate::column::{Batch, Column, repack_texts};
+use crate::{Arithmetic, Comparison, Expr, Result, Rows, Stream};
+
+/// Fewer rows than this are quicker to sort than to thin out.
+const FEW_ROWS: usize = 8192;
+
+/// One column of an order. Floats follow IEEE 754's total order, and strings that of their bytes.
+#[derive(Clone)]
+pub struct SortKey {
+    /// What is compared.
+    pub value: Expr,
+    /// The direction, and where nulls go.
+    pub options: SortOptions,
+}
+
+/// A sort in progress.
+pub struct Sorter {
+    keys: Vec<SortKey>,
+    types: Vec<DataType>,
+    fetch: usize,
+    batches: Vec<Batch>,
+}
+
+impl Sorter {
+    /// For rows of `types`. With a `fetch`, memory follows that and not the input.
+    pub fn new(keys: Vec<SortKey>, types: Vec<DataType>, fetch: Option<usize>) -> Self {
+        Self { keys, types, fetch: fetch.unwrap_or(usize::MAX), batches: Vec::new() }
+    }
+
+    /// Adds rows.
+    pub fn push(&mut self, stream: &Stream, rows: &Rows) -> Result<()> {
+        self.batches.push(rows.collect(stream)?);
+        if self.is_worth_thinning(self.batches.iter().map(Batch::len).sum()) {
+            let all = Batch::concat(stream, &self.types, std::mem::take(&mut self.batches))?;
+            let candidates = self.candidates(stream, &all)?;
+            let order = Expr::stored(self.order_of(stream, &candidates)?);
+            let mut best = Rows::new(0..self.fetch, candidates.at(&order)).collect(stream)?;
+            for column in best.columns.iter_mut().filter(|column| column.has_long_texts()) {
+                column.heaps = vec![repack_texts(
+                    stream,
+                    &column.values,
+                    &column.heaps,
+                    best.rows,
+                    &column.values.buffer,
+                )?];
+            }
+            self.batches.push(best);
+        }
+        Ok(())
+    }
+
+    /// The rows, in order.
+    pub fn finish(mut self, stream: &Stream, batch_rows: usize) -> Result<Vec<Rows>> {
+        let all = Batch::concat(stream, &self.types, std::mem::take(&mut self.batches))?;
+        let count = all.rows.min(self.fetch);
+        let row = if all.rows > 1 {
+            Expr::stored(self.order_of(stream, &all)?)
+        } else {
+            Expr::position()
+        };
+        Ok(Rows::windows(count, batch_rows, all.at(&row)))
+    }
+
+    fn is_worth_thinning(&self, rows: usize) -> bool {
+        rows >= FEW_ROWS && rows / 4 >= self.fetch && self.fetch > 0
+    }
+
+    fn key_values(&self, columns: &[Expr]) -> Vec<Expr> {
+        Expr::bind_all(&self.keys.iter().map(|key| key.value.clone()).collect_vec(), columns)
+    }
+
+    fn order_of(&self, stream: &Stream, batch: &Batch) -> Result<Column> {
+        self.order_among(stream, batch.rows, &batch.at(&Expr::position()))
+    }
+
+    fn order_among(&self, stream: &Stream, count: usize, columns: &[Expr]) -> Result<Column> {
+        let values = Rows::new(0..count, self.key_values(columns)).collect(stream)?;
+        let keys = values.columns.into_iter().zip(self.keys.iter().map(|key| key.options));
+        order::sorted_order(stream, keys.collect(), count)
+    }
+
+    /// Some rows among which are the first `fetch`: an evenly spaced sample, and the rows that come
+    /// before the sample's `fetch`th. Both are about √(rows × fetch) in number.
+    fn candidates(&self, stream: &Stream, batch: &Batch) -> Result<Batch> {
+        let spacing = (batch.rows / self.fetch).isqrt();
+        let sampled =
+            |number: Expr| batch.at(&number.combine(Arithmetic::Multiply, Expr::index(spacing)));
+        let order = self.order_among(stream, batch.rows / spacing, &sampled(Expr::position()))?;
+        let threshold = self.key_values(&sampled(Expr::load(order, &Expr::index(self.fetch - 1))));
+
+        let mut rows = Rows::from(batch);
+        let pairs = self.key_values(&rows.columns).into_iter().zip(threshold).zip(&self.keys);
+        let comes_before = pairs.rfold(Expr::flag(false), |later_keys, ((own, other), key)| {
+            let ties = own.clone().is(Comparison::NotDistinct, other.clone());
+            later_keys.when(ties, precedes(own, other, key.options))
+        });
+        let offset = Expr::position().combine(Arithmetic::Remainder, Expr::index(spacing));
+        rows.keep(comes_before.or(offset.is(Comparison::Equal, Expr::index(0))));
+        rows.collect(stream)
+    }
+}
+
+/// For values that do not tie.
+fn precedes(own: Expr, other: Expr, options: SortOptions) -> Expr {
+    let by_nulls = if options.nulls_first { own.clone() } else { other.clone() }.is_null();
+    own.is(if options.descending { Comparison::Greater } else { Comparison::Less }, other)
+        .or_if_null(by_nulls)
+}
