@@ -1,0 +1,187 @@
+//! Replaces the nodes that were tagged for the device.
+//!
+//! A converted node gives all the partitions of the stock node as one stream, and advertises only
+//! what is true of that stream. Where the stock node's order is relied on and the stream does not
+//! have it, a sort restores it. Where nothing relies on a sort, it is left out.
+
+use std::sync::Arc;
+
+use datafusion::common::internal_datafusion_err;
+use datafusion::error::Result;
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use itertools::Itertools;
+
+use super::tag::{Tagged, has_partition_constants};
+use super::transfers;
+use crate::exec::{GpuExec, Limit, Operator, Settings, Sort, Union};
+use crate::lower::{Role, lower_ordering};
+
+pub(super) fn convert(root: &Tagged, settings: Settings) -> Result<Arc<dyn ExecutionPlan>> {
+    Converter { settings }.on_host(root, is_single(&root.node))
+}
+
+pub(super) fn is_single(node: &Arc<dyn ExecutionPlan>) -> bool {
+    node.output_partitioning().partition_count() == 1
+}
+
+/// What the stock node advertises, less what holds only within a partition.
+pub(super) fn facts_of(node: &Arc<dyn ExecutionPlan>, keeps_order: bool) -> EquivalenceProperties {
+    let mut facts = node.equivalence_properties().clone();
+    if !is_single(node) {
+        facts.clear_per_partition_constants();
+    }
+    if !keeps_order {
+        facts.clear_orderings();
+    }
+    facts
+}
+
+/// In both methods, `ordered` says that something relies on the order of the node's rows.
+struct Converter {
+    settings: Settings,
+}
+
+impl Converter {
+    fn on_host(&self, tagged: &Tagged, ordered: bool) -> Result<Arc<dyn ExecutionPlan>> {
+        let node = &tagged.node;
+        if tagged.role.is_some() {
+            let mut island = self.on_device(tagged, ordered)?;
+            if ordered {
+                island = in_order_of(node, island)?;
+            }
+            return transfers::download(island, tagged, ordered, self.settings);
+        }
+        if !tagged.uses_device() {
+            return Ok(node.clone());
+        }
+        let (required, maintained) = (node.required_input_ordering(), node.maintains_input_order());
+        let inputs = tagged.inputs.iter().enumerate().map(|(index, input)| {
+            let passes_order_on = maintained[index] && (ordered || node.fetch().is_some());
+            self.on_host(
+                input,
+                is_single(&input.node) || required[index].is_some() || passes_order_on,
+            )
+        });
+        replace_children_if_necessary(node.clone(), inputs.try_collect()?)
+    }
+
+    fn on_device(&self, tagged: &Tagged, ordered: bool) -> Result<GpuExec> {
+        let node = &tagged.node;
+        // A limit on each of several partitions only saves work for a limit further up.
+        let skip = node.downcast_ref::<GlobalLimitExec>().map_or(0, GlobalLimitExec::skip);
+        let limit = Some(Limit { skip, fetch: node.fetch() })
+            .filter(|limit| is_single(node) && (skip > 0 || limit.fetch.is_some()));
+        let ordered = ordered || limit.is_some();
+
+        let mut converted = match &tagged.role {
+            None | Some(Role::Neutral) => {
+                return Ok(transfers::upload(
+                    self.on_host(tagged, ordered && is_single(node))?,
+                    self.settings,
+                ));
+            }
+            Some(Role::Exchange) => {
+                self.on_device(&tagged.inputs[0], ordered && node.maintains_input_order()[0])?
+            }
+            Some(Role::Union) => self.operator(Arc::new(Union), tagged, ordered)?,
+            Some(Role::Operator(operator)) => {
+                match (operator.as_ref() as &dyn std::any::Any).downcast_ref::<Sort>() {
+                    Some(sort) => {
+                        let fetch = sort.fetch.filter(|_| !has_partition_constants(node));
+                        let input = self.on_device(&tagged.inputs[0], false)?;
+                        if ordered || fetch.is_some() {
+                            sorted(input, Sort { fetch, ..sort.clone() })
+                        } else {
+                            input
+                        }
+                    }
+                    None => self.operator(operator.clone(), tagged, ordered)?,
+                }
+            }
+        };
+        if ordered && is_single(node) {
+            converted = in_order_of(node, converted)?;
+        }
+        Ok(match limit {
+            Some(limit) => limited(converted, limit),
+            None => converted,
+        })
+    }
+
+    fn operator(
+        &self,
+        operator: Arc<dyn Operator>,
+        tagged: &Tagged,
+        ordered: bool,
+    ) -> Result<GpuExec> {
+        let maintained = tagged.node.maintains_input_order();
+        let ordered_input = operator.ordered_input().filter(|&index| maintained[index]);
+        let (mut inputs, mut keeps_order) =
+            (Vec::<Arc<dyn ExecutionPlan>>::new(), ordered_input.is_some());
+        for (index, input) in tagged.inputs.iter().enumerate() {
+            let leads = ordered_input == Some(index);
+            let converted = self.on_device(input, ordered && leads)?;
+            // A stock join breaks ties by the order of its other side, which ours does not keep.
+            keeps_order &= if leads {
+                has_order_of(&input.node, &converted)?
+            } else {
+                input.node.output_ordering().is_none()
+            };
+            inputs.push(Arc::new(converted));
+        }
+        Ok(GpuExec::new(operator, inputs, facts_of(&tagged.node, keeps_order)))
+    }
+}
+
+fn has_order_of(stock: &Arc<dyn ExecutionPlan>, converted: &GpuExec) -> Result<bool> {
+    let mut orderings = stock.equivalence_properties().oeq_class().iter();
+    orderings.try_fold(true, |all, ordering| {
+        Ok(all && converted.facts().ordering_satisfy(ordering.clone())?)
+    })
+}
+
+/// `converted`, sorted if it lacks the order that `stock` advertises.
+fn in_order_of(stock: &Arc<dyn ExecutionPlan>, converted: GpuExec) -> Result<GpuExec> {
+    match stock.output_ordering() {
+        Some(ordering)
+            if !has_order_of(stock, &converted)?
+                && !converted.facts().ordering_satisfy(ordering.clone())? =>
+        {
+            let sort = lower_ordering(ordering, &stock.schema());
+            Ok(sorted(
+                converted,
+                sort.map_err(|why| {
+                    internal_datafusion_err!("a checked order was refused: {why:?}")
+                })?,
+            ))
+        }
+        _ => Ok(converted),
+    }
+}
+
+fn sorted(input: GpuExec, sort: Sort) -> GpuExec {
+    let mut facts = input.facts().clone();
+    facts.clear_orderings();
+    facts.add_ordering(sort.ordering.clone());
+    GpuExec::new(Arc::new(sort), vec![Arc::new(input)], facts)
+}
+
+/// A sort takes the fetch itself, and then keeps only the rows that it needs.
+fn limited(mut input: GpuExec, limit: Limit) -> GpuExec {
+    let facts = input.facts().clone();
+    if let (Some(sort), Some(fetch)) = (input.operator::<Sort>(), limit.fetch) {
+        let fetch = Some(limit.skip.saturating_add(fetch).min(sort.fetch.unwrap_or(usize::MAX)));
+        input = GpuExec::new(
+            Arc::new(Sort { fetch, ..sort.clone() }),
+            input.inputs().to_vec(),
+            facts.clone(),
+        );
+        if limit.skip == 0 {
+            return input;
+        }
+    }
+    GpuExec::new(Arc::new(limit), vec![Arc::new(input)], facts)
+}

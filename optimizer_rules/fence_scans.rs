@@ -1,0 +1,117 @@
+//! Keeps computed columns out of file scans, where they would run on the CPU unseen.
+//!
+//! DataFusion's projection pushdown cannot be undone, so each scan is hidden behind a fence while
+//! that rule runs. The fence lets through what only chooses columns, and what the device would not
+//! take anyway.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::internal_err;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+
+use super::Rule;
+use super::tag::is_worth_moving;
+use crate::GpuOptions;
+use crate::lower::{is_file_scan, lower};
+
+/// Wraps DataFusion's `ProjectionPushdown`.
+#[derive(Debug)]
+pub(super) struct FenceScans(pub Rule);
+
+impl PhysicalOptimizerRule for FenceScans {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let options = GpuOptions::of(config);
+        let fenced = plan.transform_up(|node| {
+            if !options.enabled || !is_file_scan(&node) || !is_worth_moving(&node, options) {
+                return Ok(Transformed::no(node));
+            }
+            Ok(Transformed::yes(Arc::new(Fence { scan: node, options: options.clone() })))
+        });
+        let pushed = self.0.optimize(fenced.data()?, config)?;
+        let unfenced = pushed.transform_up(|node| {
+            let scan = node.downcast_ref::<Fence>().map(|fence| fence.scan.clone());
+            Ok(scan.map_or(Transformed::no(node), Transformed::yes))
+        });
+        unfenced.data()
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        self.0.schema_check()
+    }
+}
+
+#[derive(Debug)]
+struct Fence {
+    scan: Arc<dyn ExecutionPlan>,
+    options: GpuOptions,
+}
+
+impl DisplayAs for Fence {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        self.scan.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for Fence {
+    fn try_swapping_with_projection(
+        &self,
+        projection: &ProjectionExec,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let computes = projection.expr().iter().any(|column| !column.expr.is::<Column>());
+        if computes
+            && lower(&(Arc::new(projection.clone()) as _)).is_ok()
+            && self.options.device()?.is_some()
+        {
+            return Ok(None);
+        }
+        let scan = self.scan.try_swapping_with_projection(projection)?;
+        Ok(scan.map(|scan| Arc::new(Self { scan, options: self.options.clone() }) as _))
+    }
+
+    fn name(&self) -> &str {
+        "Fence"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.scan.properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.scan.apply_expressions(visit)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        internal_err!("a fence outlived the rule that it was for")
+    }
+}

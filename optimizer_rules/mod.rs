@@ -1,0 +1,75 @@
+//! The optimizer rules. After DataFusion's own rules, a plan goes through four passes:
+//!
+//! 1. [`tag`] decides where each node runs.
+//! 2. [`convert`] replaces the chosen nodes with islands of device nodes.
+//! 3. [`transfers`] joins each island to the CPU nodes around it.
+//! 4. [`strict`] reports what is left on the CPU.
+//!
+//! Earlier, [`fence_scans`] keeps work out of file scans so that the passes can see it.
+
+mod convert;
+mod fence_scans;
+mod strict;
+mod tag;
+mod transfers;
+
+use std::sync::Arc;
+
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
+use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
+use datafusion::physical_plan::ExecutionPlan;
+
+use crate::GpuOptions;
+use crate::exec::Settings;
+
+type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
+/// Adds our rules to DataFusion's, unless they are there.
+pub(crate) fn install(rules: &mut Vec<Rule>) {
+    if rules.iter().any(|rule| rule.name() == GpuPlacement.name()) {
+        return;
+    }
+    for rule in rules.iter_mut().filter(|rule| rule.name() == ProjectionPushdown::new().name()) {
+        *rule = Arc::new(fence_scans::FenceScans(rule.clone()));
+    }
+    let last = rules
+        .iter()
+        .rposition(|rule| rule.name() == SanityCheckPlan::new().name())
+        .unwrap_or(rules.len());
+    rules.splice(last..last, [Arc::new(GpuPlacement) as Rule, Arc::new(strict::GpuStrictCheck)]);
+}
+
+/// The first three passes. They are one rule because no plan between them could run.
+#[derive(Debug)]
+struct GpuPlacement;
+
+impl PhysicalOptimizerRule for GpuPlacement {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let options = GpuOptions::of(config);
+        if !options.enabled {
+            return Ok(plan);
+        }
+        let tagged = tag::tag(&plan, config);
+        // Opening a GPU takes a while, which a session of small queries is spared.
+        let device = if tagged.uses_device() { options.device()? } else { None };
+        let Some(device) = device else { return Ok(plan) };
+        let settings =
+            Settings { device, memory_limit: options.memory_limit, batch_rows: options.batch_rows };
+        convert::convert(&tagged, settings)
+    }
+
+    fn name(&self) -> &str {
+        "GpuPlacement"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}

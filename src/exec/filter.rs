@@ -1,0 +1,33 @@
+use std::sync::Arc;
+
+use datafusion_cuda_kernels::Expr;
+use futures::{StreamExt, TryStreamExt};
+
+use super::{Details, Execution, Operator, RowStream};
+
+pub(crate) struct Filter {
+    pub predicate: Expr,
+    pub columns: Vec<Expr>,
+    pub details: Details,
+}
+
+impl Operator for Filter {
+    fn name(&self) -> &'static str {
+        "GpuFilterExec"
+    }
+
+    fn details(&self) -> Details {
+        self.details.clone()
+    }
+
+    fn ordered_input(&self) -> Option<usize> {
+        Some(0)
+    }
+
+    fn execute(self: Arc<Self>, execution: Execution) -> RowStream {
+        execution
+            .input(0)
+            .map_ok(move |rows| rows.filter(&self.predicate).project(&self.columns))
+            .boxed()
+    }
+}

@@ -1,0 +1,193 @@
+//! The plan nodes that run on the device.
+//!
+//! A connected run of them is an *island*. It has one partition and passes lazy [`Rows`] from node
+//! to node, so that neighbouring nodes end up in one kernel. [`DeviceToHostExec`] runs it.
+
+mod aggregate;
+mod download;
+mod execution;
+mod filter;
+mod join;
+mod limit;
+mod projection;
+mod sort;
+mod union;
+mod upload;
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::internal_err;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+};
+use datafusion_cuda_kernels::Rows;
+use futures::stream::BoxStream;
+use itertools::Itertools;
+
+pub(crate) use aggregate::Aggregate;
+pub(crate) use download::DeviceToHostExec;
+use execution::Execution;
+pub(crate) use execution::Settings;
+pub(crate) use filter::Filter;
+pub(crate) use join::Join;
+pub(crate) use limit::Limit;
+pub(crate) use projection::Projection;
+pub(crate) use sort::Sort;
+pub(crate) use union::Union;
+pub(crate) use upload::Upload;
+
+/// Each item must be consumed before the next is asked for.
+type RowStream = BoxStream<'static, Result<Rows>>;
+
+/// What `EXPLAIN` shows after a node's name. Empty values are left out.
+pub(crate) type Details = Vec<(&'static str, String)>;
+
+/// What is particular to one kind of node.
+pub(crate) trait Operator: Any + Send + Sync {
+    fn name(&self) -> &'static str;
+
+    fn details(&self) -> Details;
+
+    /// The input whose order the output has.
+    fn ordered_input(&self) -> Option<usize> {
+        None
+    }
+
+    /// The dynamic filters that it fills in.
+    fn published_filters(&self) -> Vec<Arc<dyn PhysicalExpr>> {
+        Vec::new()
+    }
+
+    fn execute(self: Arc<Self>, execution: Execution) -> RowStream;
+}
+
+/// A node of an island. Its name in a plan is its operator's.
+#[derive(Clone)]
+pub(crate) struct GpuExec {
+    operator: Arc<dyn Operator>,
+    inputs: Vec<Arc<dyn ExecutionPlan>>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+fn single_partition(facts: EquivalenceProperties) -> Arc<PlanProperties> {
+    let partitioning = Partitioning::UnknownPartitioning(1);
+    Arc::new(PlanProperties::new(facts, partitioning, EmissionType::Both, Boundedness::Bounded))
+}
+
+impl GpuExec {
+    /// `facts` must hold for all the output rows together.
+    pub fn new(
+        operator: Arc<dyn Operator>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+        facts: EquivalenceProperties,
+    ) -> Self {
+        Self {
+            operator,
+            inputs,
+            properties: single_partition(facts),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+
+    pub fn operator<T: Operator>(&self) -> Option<&T> {
+        (self.operator.as_ref() as &dyn Any).downcast_ref()
+    }
+
+    pub fn inputs(&self) -> &[Arc<dyn ExecutionPlan>] {
+        &self.inputs
+    }
+
+    pub fn facts(&self) -> &EquivalenceProperties {
+        &self.properties.eq_properties
+    }
+
+    pub fn is_transfer(&self) -> bool {
+        self.operator::<Upload>().is_some()
+    }
+}
+
+fn show(
+    name: &str,
+    mut details: Details,
+    format: DisplayFormatType,
+    f: &mut fmt::Formatter,
+) -> fmt::Result {
+    details.retain(|(_, value)| !value.is_empty());
+    let details = details.iter().map(|(key, value)| format!("{key}={value}")).collect_vec();
+    match format {
+        DisplayFormatType::TreeRender => {
+            details.iter().try_for_each(|detail| writeln!(f, "{detail}"))
+        }
+        _ if details.is_empty() => f.write_str(name),
+        _ => write!(f, "{name}: {}", details.join(", ")),
+    }
+}
+
+impl DisplayAs for GpuExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        show(self.name(), self.operator.details(), format, f)
+    }
+}
+
+impl fmt::Debug for GpuExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple(self.name()).field(&self.operator.details()).field(&self.inputs).finish()
+    }
+}
+
+impl ExecutionPlan for GpuExec {
+    fn name(&self) -> &str {
+        self.operator.name()
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        self.inputs.iter().collect()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false; self.inputs.len()]
+    }
+
+    fn dynamic_expressions_produced(&self) -> Vec<Arc<dyn PhysicalExpr>> {
+        self.operator.published_filters()
+    }
+
+    /// Its expressions have become device code, so later rules have none to rewrite.
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(self.operator.clone(), inputs, self.facts().clone())))
+    }
+
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        internal_err!(
+            "the rows of {} are on the device, and only a DeviceToHostExec can read them",
+            self.name()
+        )
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}

@@ -1,0 +1,36 @@
+//! A GPU execution layer for Apache DataFusion.
+//!
+//! [`GpuSessionExt::with_gpu`] adds optimizer rules that move filters, projections, aggregates,
+//! joins and sorts to an NVIDIA GPU, and leave the rest of a plan on the CPU. Kernels are generated
+//! and compiled at run time, so building this crate needs no CUDA.
+//!
+//! ```
+//! use datafusion::prelude::SessionContext;
+//! use datafusion_cuda::GpuSessionExt;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> datafusion::error::Result<()> {
+//! let ctx = SessionContext::new().with_gpu()?;
+//! // The host device runs the same kernels on the CPU. The default is a GPU, if there is one.
+//! ctx.sql("SET gpu.device = 'host'").await?;
+//! ctx.sql("SET gpu.strict = true").await?;
+//! let sums = ctx.sql("SELECT value % 3, sum(value) FROM range(1000) GROUP BY 1").await?;
+//! assert_eq!(sums.count().await?, 3);
+//! # Ok(())
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod error;
+mod exec;
+mod lower;
+#[path = "../optimizer_rules/mod.rs"]
+mod optimizer_rules;
+mod options;
+mod report;
+mod session;
+
+pub use options::GpuOptions;
+pub use report::{CpuNode, PlacementReport};
+pub use session::GpuSessionExt;

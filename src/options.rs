@@ -1,0 +1,189 @@
+//! The `gpu.*` options.
+
+use std::any::Any;
+use std::sync::{LazyLock, Once};
+
+use datafusion::common::config_datafusion_err;
+use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
+use datafusion::error::Result;
+use datafusion::prelude::SessionContext;
+use datafusion_cuda_kernels::{Device, DeviceId, MAX_BATCH_ROWS};
+
+use crate::error::from_device;
+
+/// The `gpu.*` options of a session, which `SET` changes and `SHOW ALL` lists.
+///
+/// To set them before the session exists:
+///
+/// ```
+/// # use datafusion::prelude::{SessionConfig, SessionContext};
+/// # use datafusion_cuda::{GpuOptions, GpuSessionExt};
+/// let mut config = SessionConfig::new().with_option_extension(GpuOptions::default());
+/// config.options_mut().set("gpu.memory_limit", "2G")?;
+/// let ctx = SessionContext::new_with_config(config).with_gpu()?;
+/// # datafusion::error::Result::<()>::Ok(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct GpuOptions {
+    pub(crate) enabled: bool,
+    /// `None` is `auto`.
+    device: Option<DeviceId>,
+    host_fallback: bool,
+    pub(crate) strict: bool,
+    pub(crate) allow_cpu: Vec<String>,
+    pub(crate) min_rows: usize,
+    pub(crate) memory_limit: Option<usize>,
+    pub(crate) batch_rows: usize,
+}
+
+impl Default for GpuOptions {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            device: None,
+            host_fallback: false,
+            strict: false,
+            allow_cpu: Vec::new(),
+            // Below this, the CPU is done in about the time that a few launches and copies take.
+            min_rows: 100_000,
+            memory_limit: None,
+            // Enough to fill a large GPU, and few enough to overlap uploads with kernels.
+            batch_rows: 1 << 20,
+        }
+    }
+}
+
+impl GpuOptions {
+    /// Makes `gpu.device = auto` use the host device when there is no usable GPU, where it would
+    /// otherwise leave plans to DataFusion.
+    pub fn with_host_fallback(self) -> Self {
+        Self { host_fallback: true, ..self }
+    }
+
+    /// Opens the device that these options choose and describes it, or says what is missing.
+    pub fn describe_device(&self) -> Result<String> {
+        let device = self.open_device()?;
+        let passed_over = Device::open(self.device.unwrap_or(DeviceId::Cuda(0))).err();
+        Ok(match passed_over {
+            Some(why) => format!("{device:?}, because {why}"),
+            None => format!("{device:?}"),
+        })
+    }
+
+    pub(crate) fn of(config: &ConfigOptions) -> &Self {
+        static DEFAULT: LazyLock<GpuOptions> = LazyLock::new(GpuOptions::default);
+        config.extensions.get().unwrap_or(&DEFAULT)
+    }
+
+    fn open_device(&self) -> Result<&'static Device> {
+        match Device::open(self.device.unwrap_or(DeviceId::Cuda(0))) {
+            Err(_) if self.device.is_none() && self.host_fallback => Device::open(DeviceId::Host),
+            opened => opened,
+        }
+        .map_err(from_device)
+    }
+
+    /// `None` if queries are to run on stock DataFusion for want of a device.
+    pub(crate) fn device(&self) -> Result<Option<&'static Device>> {
+        static WARNING: Once = Once::new();
+        match self.open_device() {
+            Err(why) if self.device.is_none() && !self.strict => {
+                WARNING.call_once(|| log::warn!("queries run on the CPU: {}", why.message()));
+                Ok(None)
+            }
+            opened => opened.map(Some),
+        }
+    }
+
+    /// Fails with what the value should have been.
+    fn parse(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let lowercase = value.trim().to_lowercase();
+        let flag = || lowercase.parse::<bool>().map_err(|_| "must be true or false");
+        match (key, lowercase.as_str()) {
+            ("enabled", _) => self.enabled = flag()?,
+            ("strict", _) => self.strict = flag()?,
+            ("device", "auto") => self.device = None,
+            ("device", name) => {
+                self.device = Some(name.parse().map_err(|_| "must be auto, cuda, cuda:N or host")?);
+            }
+            ("allow_cpu", _) => {
+                let names = value.split(',').map(str::trim).filter(|name| !name.is_empty());
+                self.allow_cpu = names.map(String::from).collect();
+            }
+            ("min_rows", rows) => {
+                self.min_rows = rows.parse().map_err(|_| "must be a number of rows")?
+            }
+            ("batch_rows", rows) => {
+                let rows = rows.parse().ok().filter(|rows| (1..=MAX_BATCH_ROWS).contains(rows));
+                self.batch_rows = rows.ok_or(format!("must be from 1 to {MAX_BATCH_ROWS}"))?;
+            }
+            ("memory_limit", "none") => self.memory_limit = None,
+            ("memory_limit", size) => {
+                let with_unit =
+                    || SessionContext::parse_capacity_limit(key, &size.to_uppercase()).ok();
+                let bytes = size.parse().ok().or_else(with_unit);
+                self.memory_limit =
+                    Some(bytes.ok_or("must be none, or a size such as '512M' or '2G'")?);
+            }
+            _ => {
+                let keys: Vec<_> = self.entries().into_iter().map(|entry| entry.key).collect();
+                return Err(format!("is not among {}, so it cannot be set", keys.join(", ")));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl ConfigExtension for GpuOptions {
+    const PREFIX: &'static str = "gpu";
+}
+
+impl ExtensionOptions for GpuOptions {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(self.clone())
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        self.parse(key, value)
+            .map_err(|why| config_datafusion_err!("gpu.{key} {why} (given '{value}')"))
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        let entry = |key: &str, value: String, description: &'static str| ConfigEntry {
+            key: format!("gpu.{key}"),
+            value: Some(value),
+            description,
+        };
+        let device = self.device.map_or("auto".into(), |device| device.to_string());
+        let memory_limit = self.memory_limit.map_or("none".into(), |bytes| bytes.to_string());
+        vec![
+            entry("enabled", self.enabled.to_string(), "Whether plans may use the device"),
+            entry("device", device, "auto, cuda, cuda:N or host"),
+            entry("strict", self.strict.to_string(), "Whether a node left on the CPU is an error"),
+            entry(
+                "allow_cpu",
+                self.allow_cpu.join(","),
+                "Node names that strict mode lets pass, with commas",
+            ),
+            entry(
+                "min_rows",
+                self.min_rows.to_string(),
+                "Inputs known to be smaller stay on the CPU, unless strict",
+            ),
+            entry(
+                "memory_limit",
+                memory_limit,
+                "The most device memory to hold, such as '2G', or none",
+            ),
+            entry("batch_rows", self.batch_rows.to_string(), "Rows per device batch"),
+        ]
+    }
+}

@@ -1,0 +1,38 @@
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::SessionContext;
+
+use crate::{GpuOptions, optimizer_rules};
+
+/// Gives a DataFusion session the GPU.
+pub trait GpuSessionExt: Sized {
+    /// Adds the optimizer rules and the [`gpu.*` options](GpuOptions). A second call changes nothing.
+    ///
+    /// No device is opened until a query needs one. On a builder, call this after `with_config` and
+    /// `with_physical_optimizer_rules`, which would undo it. A context keeps its tables, functions
+    /// and settings, but forgets its prepared statements.
+    fn with_gpu(self) -> Result<Self>;
+}
+
+impl GpuSessionExt for SessionStateBuilder {
+    fn with_gpu(mut self) -> Result<Self> {
+        let extensions = &mut self.config().get_or_insert_default().options_mut().extensions;
+        if extensions.get::<GpuOptions>().is_none() {
+            extensions.insert(GpuOptions::default());
+        }
+        optimizer_rules::install(&mut self.physical_optimizers().get_or_insert_default().rules);
+        Ok(self)
+    }
+}
+
+impl GpuSessionExt for SessionContext {
+    fn with_gpu(self) -> Result<Self> {
+        // In place, so that clones of the context and catalogs that point to its state follow.
+        let state = self.state_ref();
+        let mut state = state.write();
+        let builder = SessionStateBuilder::new_from_existing(state.clone());
+        *state = builder.with_session_id(self.session_id()).with_gpu()?.build();
+        drop(state);
+        Ok(self)
+    }
+}
