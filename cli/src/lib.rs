@@ -1,0 +1,75 @@
+//! `datafusion-cuda-cli`. This is a library only so that the project's checks can share a binary
+//! with it, and it makes no promise of a stable API.
+
+mod bandwidth;
+mod shell;
+mod tpch;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion_cuda::GpuOptions;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The DataFusion command line, with queries on the GPU.
+#[derive(Parser)]
+#[command(name = "datafusion-cuda-cli", version)]
+struct Arguments {
+    /// auto, cuda, cuda:N or host. auto is the GPU if there is one, and otherwise host, which runs
+    /// the same kernels on the CPU
+    #[arg(long, global = true, default_value = "auto")]
+    device: String,
+
+    /// Fail if any operator would run outside the device
+    #[arg(long, global = true)]
+    strict: bool,
+
+    #[command(flatten)]
+    shell: shell::Arguments,
+
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run TPC-H on stock DataFusion and on the device, and compare answers and times
+    Tpch(tpch::Arguments),
+    /// Measure how fast the device copies within its memory and over its link
+    Bandwidth,
+}
+
+/// Runs the program with these arguments, of which the first is its name.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let filter = env_logger::Env::default().default_filter_or("error,datafusion_cuda=warn");
+    env_logger::Builder::from_env(filter).init();
+    match run(Arguments::parse_from(arguments)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("Error: {}", error.strip_backtrace());
+            ExitCode::FAILURE
+        }
+    }
+}
+
+#[tokio::main]
+async fn run(arguments: Arguments) -> Result<()> {
+    let mut config = ConfigOptions::from_env()?;
+    config.extensions.insert(GpuOptions::default().with_host_fallback());
+    config.set("gpu.device", &arguments.device)?;
+    config.set("gpu.strict", &arguments.strict.to_string())?;
+    let device = config.extensions.get::<GpuOptions>().map(GpuOptions::describe_device);
+    let device = device.transpose()?.unwrap_or_default();
+    eprintln!("Device: {device}");
+
+    match arguments.command {
+        None => shell::run(arguments.shell, config).await,
+        Some(Command::Tpch(arguments)) => tpch::run(arguments, config).await,
+        Some(Command::Bandwidth) => bandwidth::run(&arguments.device),
+    }
+}

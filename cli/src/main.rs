@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    datafusion_cuda_cli::main(std::env::args_os())
+}
