@@ -11,6 +11,7 @@ use datafusion::error::Result;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
@@ -49,7 +50,7 @@ impl Converter {
         let node = &tagged.node;
         if tagged.role.is_some() {
             let mut island = self.on_device(tagged, ordered)?;
-            if ordered {
+            if ordered && !is_single(node) {
                 island = in_order_of(node, island)?;
             }
             return transfers::download(island, tagged, ordered, self.settings);
@@ -143,23 +144,23 @@ fn has_order_of(stock: &Arc<dyn ExecutionPlan>, converted: &GpuExec) -> Result<b
     })
 }
 
-/// `converted`, sorted if it lacks the order that `stock` advertises.
-fn in_order_of(stock: &Arc<dyn ExecutionPlan>, converted: GpuExec) -> Result<GpuExec> {
-    match stock.output_ordering() {
-        Some(ordering)
-            if !has_order_of(stock, &converted)?
-                && !converted.facts().ordering_satisfy(ordering.clone())? =>
-        {
-            let sort = lower_ordering(ordering, &stock.schema());
-            Ok(sorted(
-                converted,
-                sort.map_err(|why| {
-                    internal_datafusion_err!("a checked order was refused: {why:?}")
-                })?,
-            ))
-        }
-        _ => Ok(converted),
+/// `converted`, sorted if it lacks the order of `stock`.
+fn in_order_of(stock: &Arc<dyn ExecutionPlan>, mut converted: GpuExec) -> Result<GpuExec> {
+    // A merge also goes on advertising the orders of its input's partitions, which it does not keep.
+    let missing = match stock.downcast_ref::<SortPreservingMergeExec>() {
+        Some(merge) => Some(merge.expr()),
+        None if has_order_of(stock, &converted)? => None,
+        None => stock.output_ordering(),
+    };
+    if let Some(ordering) = missing
+        && !converted.facts().ordering_satisfy(ordering.clone())?
+    {
+        let sort = lower_ordering(ordering, &stock.schema());
+        let refused = |why| internal_datafusion_err!("a checked order was refused: {why:?}");
+        converted = sorted(converted, sort.map_err(refused)?);
     }
+    // The rows are now in stock's order, so nodes above may take stock's word for it.
+    Ok(converted.with_facts(facts_of(stock, true)))
 }
 
 fn sorted(input: GpuExec, sort: Sort) -> GpuExec {

@@ -25,10 +25,7 @@ pub fn size(header: &[u8]) -> Option<usize> {
 /// The PTX that `-lineinfo` leaves in the file, with a NUL after each line.
 pub fn ptx(image: &[u8]) -> Result<String> {
     let Some(text) = section(image, ".nv_debug_ptx_txt") else {
-        fail!(
-            InvalidImage,
-            "the CUBIN holds no PTX: compile it with -lineinfo"
-        );
+        fail!(InvalidImage, "the CUBIN holds no PTX: compile it with -lineinfo");
     };
     Ok(String::from_utf8_lossy(text).replace('\0', "\n"))
 }
@@ -44,11 +41,7 @@ pub fn resources(image: &[u8]) -> Option<HashMap<&str, Resources>> {
     let mut records = section(image, ".nv.info")?;
     let mut found = HashMap::<_, Resources>::new();
     while let &[format, attribute, ..] = records {
-        let payload = if format == 4 {
-            number(records, 2, 2)?
-        } else {
-            0
-        };
+        let payload = if format == 4 { number(records, 2, 2)? } else { 0 };
         if matches!(attribute, REGISTERS | STACK_BYTES) {
             let name = number(symbols, number(records, 4, 4)? * SYMBOL_BYTES, 4)?;
             let resources = found.entry(string(names, name)?).or_default();
@@ -65,11 +58,7 @@ pub fn resources(image: &[u8]) -> Option<HashMap<&str, Resources>> {
 fn section<'a>(image: &'a [u8], name: &str) -> Option<&'a [u8]> {
     let table = image.get(number(image, 0x28, 8)?..size(image)?)?;
     let mut headers = table.chunks(SECTION_HEADER_BYTES);
-    let contents = |header| {
-        image
-            .get(number(header, 24, 8)?..)?
-            .get(..number(header, 32, 8)?)
-    };
+    let contents = |header| image.get(number(header, 24, 8)?..)?.get(..number(header, 32, 8)?);
     let names = contents(headers.clone().nth(number(image, 0x3e, 2)?)?)?;
     contents(
         headers
@@ -83,8 +72,5 @@ fn number(bytes: &[u8], at: usize, size: usize) -> Option<usize> {
 }
 
 fn string(table: &[u8], at: usize) -> Option<&str> {
-    CStr::from_bytes_until_nul(table.get(at..)?)
-        .ok()?
-        .to_str()
-        .ok()
+    CStr::from_bytes_until_nul(table.get(at..)?).ok()?.to_str().ok()
 }

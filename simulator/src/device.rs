@@ -109,11 +109,7 @@ impl Device {
             self.run_everything()?;
         }
         if size > self.free_bytes() {
-            fail!(
-                OutOfMemory,
-                "out of memory: {size} bytes wanted, {} free",
-                self.free_bytes()
-            );
+            fail!(OutOfMemory, "out of memory: {size} bytes wanted, {} free", self.free_bytes());
         }
         let peak = &mut self.counters.peak_device_bytes;
         *peak = (*peak).max((self.memory.used() + size) as u64);
@@ -172,10 +168,7 @@ impl Device {
             }
             None => {
                 self.counters.upload_pageable_bytes += from.len() as u64;
-                Work::UploadStaged {
-                    to,
-                    bytes: from.to_vec(),
-                }
+                Work::UploadStaged { to, bytes: from.to_vec() }
             }
         };
         self.enqueue(stream, work)
@@ -217,10 +210,7 @@ impl Device {
     fn start_copy(&mut self, address: u64, size: usize) -> Result<()> {
         self.counters.copies += 1;
         inject(self.settings.fail_copy, self.counters.copies, Code::Unknown)?;
-        self.memory
-            .check(address, size)
-            .map(drop)
-            .map_err(bad_argument)
+        self.memory.check(address, size).map(drop).map_err(bad_argument)
     }
 
     pub fn create_stream(&mut self) -> Handle {
@@ -284,24 +274,14 @@ impl Device {
     pub fn load_module(&mut self, image: &[u8]) -> Result<Handle> {
         let binary = image.starts_with(cubin::MAGIC);
         let (text, resources) = match binary {
-            true => (
-                cubin::ptx(image)?.into(),
-                cubin::resources(image).unwrap_or_default(),
-            ),
+            true => (cubin::ptx(image)?.into(), cubin::resources(image).unwrap_or_default()),
             false => (String::from_utf8_lossy(image), Default::default()),
         };
-        let ptx::Module {
-            target,
-            kernels,
-            variables,
-        } = ptx::load(&text, &mut self.memory)?;
+        let ptx::Module { target, kernels, variables } = ptx::load(&text, &mut self.memory)?;
         // PTX runs on any later GPU, but machine code only within its major version.
         let capability = self.settings.capability;
         if target > capability || binary && target / 10 != capability / 10 {
-            fail!(
-                NoBinaryForGpu,
-                "a module for sm_{target} cannot run on sm_{capability}"
-            );
+            fail!(NoBinaryForGpu, "a module for sm_{target} cannot run on sm_{capability}");
         }
         let mut functions = BTreeMap::new();
         for mut kernel in kernels {
@@ -310,29 +290,18 @@ impl Device {
                 max_dynamic_shared_bytes: SHARED_BYTES.saturating_sub(kernel.static_shared_bytes()),
                 kernel: Arc::new(kernel),
             };
-            functions.insert(
-                function.kernel.name.clone(),
-                self.functions.insert(function),
-            );
+            functions.insert(function.kernel.name.clone(), self.functions.insert(function));
         }
-        Ok(self.modules.insert(Module {
-            functions,
-            variables,
-        }))
+        Ok(self.modules.insert(Module { functions, variables }))
     }
 
     pub fn unload_module(&mut self, module: Handle) -> Result<()> {
         self.run_everything()?;
-        let Module {
-            functions,
-            variables,
-        } = self.modules.remove(module)?;
+        let Module { functions, variables } = self.modules.remove(module)?;
         for function in functions.into_values() {
             self.functions.remove(function)?;
         }
-        variables
-            .into_iter()
-            .try_for_each(|address| self.memory.free(address))
+        variables.into_iter().try_for_each(|address| self.memory.free(address))
     }
 
     pub fn function(&mut self, module: Handle, name: &str) -> Result<Handle> {
@@ -351,22 +320,11 @@ impl Device {
         stream: Handle,
     ) -> Result<()> {
         self.counters.launches += 1;
-        inject(
-            self.settings.fail_launch,
-            self.counters.launches,
-            Code::LaunchOutOfResources,
-        )?;
+        inject(self.settings.fail_launch, self.counters.launches, Code::LaunchOutOfResources)?;
         let function = self.functions.get_mut(function)?;
         function.check_limits(shape)?;
         let kernel = function.kernel.clone();
-        self.enqueue(
-            stream,
-            Work::Launch {
-                kernel,
-                shape,
-                parameters,
-            },
-        )
+        self.enqueue(stream, Work::Launch { kernel, shape, parameters })
     }
 }
 
@@ -381,30 +339,15 @@ impl Function {
         let (name, threads) = (&kernel.name, shape.threads as usize);
         let limits = [
             ("blocks", shape.blocks as usize, 1, i32::MAX as usize),
-            (
-                "threads",
-                threads,
-                1,
-                kernel.max_threads.min(MAX_THREADS) as usize,
-            ),
-            (
-                "bytes of static shared memory",
-                kernel.static_shared_bytes(),
-                0,
-                SHARED_BYTES,
-            ),
+            ("threads", threads, 1, kernel.max_threads.min(MAX_THREADS) as usize),
+            ("bytes of static shared memory", kernel.static_shared_bytes(), 0, SHARED_BYTES),
             (
                 "bytes of dynamic shared memory",
                 shape.dynamic_shared_bytes,
                 0,
                 self.max_dynamic_shared_bytes,
             ),
-            (
-                "bytes of parameters",
-                kernel.parameter_bytes(),
-                0,
-                PARAMETER_BYTES,
-            ),
+            ("bytes of parameters", kernel.parameter_bytes(), 0, PARAMETER_BYTES),
         ];
         for (what, value, least, most) in limits {
             if !(least..=most).contains(&value) {
@@ -415,10 +358,7 @@ impl Function {
             }
         }
         if threads.div_ceil(32) * self.registers_per_warp() > REGISTERS_PER_BLOCK {
-            fail!(
-                LaunchOutOfResources,
-                "kernel {name}: too many registers for {threads} threads"
-            );
+            fail!(LaunchOutOfResources, "kernel {name}: too many registers for {threads} threads");
         }
         Ok(())
     }
@@ -426,18 +366,12 @@ impl Function {
 
 fn inject(failing: Option<u64>, count: u64, code: Code) -> Result<()> {
     if failing == Some(count) {
-        return Err(Error {
-            code,
-            message: "failed as CUDA_SIM_FAIL asked".into(),
-        });
+        return Err(Error { code, message: "failed as CUDA_SIM_FAIL asked".into() });
     }
     Ok(())
 }
 
 /// A bad address that a call can see for itself is refused, and does the context no harm.
 fn bad_argument(error: Error) -> Error {
-    Error {
-        code: Code::InvalidValue,
-        ..error
-    }
+    Error { code: Code::InvalidValue, ..error }
 }

@@ -18,10 +18,7 @@ pub struct Handles<T> {
 
 impl<T> Handles<T> {
     pub fn new(kind: &'static str) -> Self {
-        Self {
-            kind,
-            items: BTreeMap::new(),
-        }
+        Self { kind, items: BTreeMap::new() }
     }
 
     pub fn insert(&mut self, item: T) -> Handle {
@@ -33,11 +30,7 @@ impl<T> Handles<T> {
     pub fn get_mut(&mut self, handle: Handle) -> Result<&mut T> {
         match self.items.get_mut(&handle) {
             Some(item) => Ok(item),
-            None => fail!(
-                InvalidHandle,
-                "{handle:#x} is not a {} of this context",
-                self.kind
-            ),
+            None => fail!(InvalidHandle, "{handle:#x} is not a {} of this context", self.kind),
         }
     }
 

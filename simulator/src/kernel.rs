@@ -68,11 +68,7 @@ impl Kernel {
 
     /// A line of the PTX, for messages.
     pub fn quote(&self, line: u32) -> String {
-        let text = self
-            .source
-            .lines()
-            .nth(line as usize - 1)
-            .unwrap_or_default();
+        let text = self.source.lines().nth(line as usize - 1).unwrap_or_default();
         let words: Vec<_> = text.split_whitespace().collect();
         format!("PTX line {line} `{}`", words.join(" "))
     }
@@ -91,13 +87,7 @@ pub struct Instruction {
 
 impl Instruction {
     pub fn new(op: Op, line: u32) -> Self {
-        Self {
-            op,
-            guard: None,
-            results: [SINK; 4],
-            sources: [ZERO; 5],
-            line,
-        }
+        Self { op, guard: None, results: [SINK; 4], sources: [ZERO; 5], line }
     }
 }
 
@@ -246,10 +236,7 @@ impl Type {
             }
             _ => return None,
         };
-        Some(Self {
-            float: class == "f",
-            ..Self::integer(bits, class == "s")
-        })
+        Some(Self { float: class == "f", ..Self::integer(bits, class == "s") })
     }
 
     pub fn integer(bits: u32, signed: bool) -> Self {

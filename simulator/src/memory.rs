@@ -33,11 +33,7 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(rng: &mut Rng) -> Self {
-        Self {
-            allocations: Vec::new(),
-            used: 0,
-            garbage: Garbage::new(rng),
-        }
+        Self { allocations: Vec::new(), used: 0, garbage: Garbage::new(rng) }
     }
 
     pub fn used(&self) -> usize {
@@ -47,10 +43,7 @@ impl Memory {
     /// Hands out an address, which may be used after [`Self::commit`].
     pub fn reserve(&mut self, size: usize) -> u64 {
         let address = GLOBAL_BASE + ((self.allocations.len() as u64) << WINDOW_BITS);
-        self.allocations.push(Allocation {
-            size,
-            contents: Contents::Promised,
-        });
+        self.allocations.push(Allocation { size, contents: Contents::Promised });
         self.used += size;
         address
     }
@@ -67,10 +60,7 @@ impl Memory {
     pub fn free(&mut self, address: u64) -> Result<()> {
         let (start, bytes) = self.allocation(address)?;
         if start != address {
-            fail!(
-                InvalidValue,
-                "{address:#x} is not the start of an allocation"
-            );
+            fail!(InvalidValue, "{address:#x} is not the start of an allocation");
         }
         self.used -= bytes.len();
         let (index, _) = self.find(address)?;
@@ -84,10 +74,9 @@ impl Memory {
         let Allocation { size, contents } = &mut self.allocations[index];
         match contents {
             Contents::Live(bytes) => Ok((address.wrapping_sub(offset as u64), bytes)),
-            Contents::Promised => fail!(
-                IllegalAddress,
-                "use of {address:#x} before its stream has allocated it"
-            ),
+            Contents::Promised => {
+                fail!(IllegalAddress, "use of {address:#x} before its stream has allocated it")
+            }
             Contents::Freed => fail!(
                 IllegalAddress,
                 "use after free of {address:#x}, in an allocation of {size} bytes"
@@ -118,15 +107,9 @@ impl Memory {
         let distance = address.wrapping_sub(GLOBAL_BASE);
         let index = distance.wrapping_add(1 << (WINDOW_BITS - 1)) >> WINDOW_BITS;
         if index >= self.allocations.len() as u64 {
-            fail!(
-                IllegalAddress,
-                "out of bounds: {address:#x} is not a device address"
-            );
+            fail!(IllegalAddress, "out of bounds: {address:#x} is not a device address");
         }
-        Ok((
-            index as usize,
-            distance.wrapping_sub(index << WINDOW_BITS) as i64,
-        ))
+        Ok((index as usize, distance.wrapping_sub(index << WINDOW_BITS) as i64))
     }
 }
 
@@ -141,10 +124,7 @@ impl Garbage {
 
     fn new(rng: &mut Rng) -> Self {
         let pool = (0..2 * Self::CHUNK).map(|_| rng.u8(1..)).collect();
-        Self {
-            pool,
-            rng: rng.fork(),
-        }
+        Self { pool, rng: rng.fork() }
     }
 
     pub fn fill(&mut self, bytes: &mut [u8]) {

@@ -64,10 +64,7 @@ impl Settings {
         if settings.resident_blocks == 0 {
             fail!(InvalidValue, "CUDA_SIM_RESIDENT_BLOCKS must be at least 1");
         }
-        for failure in variable("CUDA_SIM_FAIL")
-            .iter()
-            .flat_map(|all| all.split(','))
-        {
+        for failure in variable("CUDA_SIM_FAIL").iter().flat_map(|all| all.split(',')) {
             match failure.split_once(':').map(|(what, n)| (what, n.parse())) {
                 Some(("alloc", Ok(n @ 1..))) => settings.fail_alloc = Some(n),
                 Some(("copy", Ok(n @ 1..))) => settings.fail_copy = Some(n),

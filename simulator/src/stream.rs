@@ -74,28 +74,19 @@ impl Device {
     /// The place after all the work that a stream has been given so far.
     pub(crate) fn end_of(&mut self, stream: Handle) -> Result<Mark> {
         let Stream { queue, done } = self.streams.get_mut(stream)?;
-        Ok(Mark {
-            stream,
-            position: *done + queue.len(),
-        })
+        Ok(Mark { stream, position: *done + queue.len() })
     }
 
     pub(crate) fn reached(&mut self, mark: Mark) -> bool {
         // A stream finishes its work when it is destroyed.
-        !self
-            .streams
-            .get_mut(mark.stream)
-            .is_ok_and(|stream| stream.done < mark.position)
+        !self.streams.get_mut(mark.stream).is_ok_and(|stream| stream.done < mark.position)
     }
 
     pub(crate) fn run_to(&mut self, mark: Mark) -> Result<()> {
         while !self.reached(mark) {
             self.health()?;
             let stream = self.streams.get_mut(mark.stream)?;
-            let work = stream
-                .queue
-                .pop_front()
-                .expect("marks lie within their stream");
+            let work = stream.queue.pop_front().expect("marks lie within their stream");
             stream.done += 1;
             if let Err(fault) = self.perform(work) {
                 self.fault = Some(fault);
@@ -112,9 +103,7 @@ impl Device {
     pub(crate) fn run_everything(&mut self) -> Result<()> {
         let mut streams = self.streams.handles();
         self.rng.shuffle(&mut streams);
-        streams
-            .into_iter()
-            .try_for_each(|stream| self.run_stream(stream))
+        streams.into_iter().try_for_each(|stream| self.run_stream(stream))
     }
 
     fn perform(&mut self, work: Work) -> Result<()> {
@@ -138,11 +127,7 @@ impl Device {
                 let bytes = memory.bytes(from, size)?.to_vec();
                 memory.bytes(to, size)?.copy_from_slice(&bytes);
             }
-            Work::Launch {
-                kernel,
-                shape,
-                mut parameters,
-            } => Launch {
+            Work::Launch { kernel, shape, mut parameters } => Launch {
                 kernel: &kernel,
                 shape,
                 parameters: &mut parameters,

@@ -1,1 +1,96 @@
+//! Checks a device against `.slt` files, and against stock DataFusion on random queries.
 
+pub mod random;
+pub mod script;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::common::exec_err;
+use datafusion::error::Result;
+use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
+use datafusion_cuda::GpuSessionExt;
+use itertools::Itertools;
+
+/// In place of a device's name, for DataFusion without our rules.
+pub const STOCK: &str = "stock";
+
+/// The device that tests run on: `DATAFUSION_CUDA_TEST_DEVICE`, or else `host`.
+pub fn test_device() -> String {
+    std::env::var("DATAFUSION_CUDA_TEST_DEVICE").unwrap_or("host".into())
+}
+
+/// A strict session with four partitions, whatever the machine.
+pub fn session(device: &str) -> Result<SessionContext> {
+    let config = SessionConfig::new().with_target_partitions(4).with_information_schema(true);
+    let ctx = SessionContext::new_with_config(config).with_gpu()?;
+    set(&ctx, "gpu.min_rows", 0)?;
+    set(&ctx, "gpu.strict", true)?;
+    match device {
+        STOCK => set(&ctx, "gpu.enabled", false)?,
+        device => set(&ctx, "gpu.device", device)?,
+    }
+    Ok(ctx)
+}
+
+/// As SQL's `SET`.
+pub fn set(ctx: &SessionContext, key: &str, value: impl ToString) -> Result<()> {
+    ctx.state_ref().write().config_mut().options_mut().set(key, &value.to_string())
+}
+
+/// A query that has run.
+pub struct Outcome {
+    /// With its metrics.
+    pub plan: Arc<dyn ExecutionPlan>,
+    /// The result.
+    pub batches: Vec<RecordBatch>,
+}
+
+impl Outcome {
+    /// Runs `frame`.
+    pub async fn of(frame: DataFrame) -> Result<Self> {
+        let task = Arc::new(frame.task_ctx());
+        let plan = frame.create_physical_plan().await?;
+        Ok(Self { batches: collect(plan.clone(), task).await?, plan })
+    }
+
+    /// Fails unless part of the plan ran on a device, since CPU against CPU proves nothing.
+    pub fn on_device(self) -> Result<Self> {
+        fn ran(plan: &Arc<dyn ExecutionPlan>) -> bool {
+            let executed = plan.metrics().is_some_and(|metrics| metrics.output_rows().is_some());
+            (plan.name() == "DeviceToHostExec" && executed) || plan.children().into_iter().any(ran)
+        }
+        if !ran(&self.plan) {
+            return exec_err!("nothing ran on the device:\n{}", self.plan_text());
+        }
+        Ok(self)
+    }
+
+    /// The result's columns.
+    pub fn schema(&self) -> SchemaRef {
+        self.batches.first().map_or(self.plan.schema(), RecordBatch::schema)
+    }
+
+    /// As `EXPLAIN` shows it.
+    pub fn plan_text(&self) -> String {
+        displayable(self.plan.as_ref()).indent(false).to_string()
+    }
+
+    /// Every digit of every value, so that a float's last bit or a zero's sign counts.
+    pub fn rows(&self) -> Result<Vec<Vec<String>>> {
+        let options = FormatOptions::new().with_null("NULL");
+        let mut rows = Vec::new();
+        for batch in &self.batches {
+            let columns =
+                batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
+            let columns: Vec<_> = columns.try_collect()?;
+            let cells =
+                |row: usize| columns.iter().map(|column| column.value(row).to_string()).collect();
+            rows.extend((0..batch.num_rows()).map(cells));
+        }
+        Ok(rows)
+    }
+}

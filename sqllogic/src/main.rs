@@ -1,1 +1,89 @@
-fn main() {}
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use datafusion_cuda_sqllogic::random::{self, Family};
+use datafusion_cuda_sqllogic::script;
+
+/// Checks a device against `.slt` files and against stock DataFusion.
+///
+/// With `cli` as its first argument this is datafusion-cuda-cli, so that a machine being checked
+/// needs one copy of DataFusion and not two.
+#[derive(Parser)]
+struct Arguments {
+    /// host, cuda, cuda:N, or stock for DataFusion alone
+    #[arg(long, global = true, default_value = "host")]
+    device: String,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run .slt files, or folders of them
+    Files {
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        /// Rewrite the files with the results that came out
+        #[arg(long)]
+        complete: bool,
+    },
+    /// Compare random queries on random tables with stock DataFusion
+    Random {
+        /// The first seed
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        /// How many seeds to try in each family
+        #[arg(long, default_value_t = 20)]
+        count: u64,
+        /// Try only this family. May be repeated
+        #[arg(long)]
+        family: Vec<Family>,
+    },
+}
+
+fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == "cli") {
+        return datafusion_cuda_cli::main(std::env::args_os().skip(1));
+    }
+    match run(Arguments::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Gives whether everything passed.
+#[tokio::main]
+async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn Error>> {
+    let (mut passed, mut failed) = (0, 0);
+    let mut record = |outcome: Result<(), Box<dyn Error>>| match outcome {
+        Ok(()) => passed += 1,
+        Err(error) => {
+            failed += 1;
+            println!("{error}\n");
+        }
+    };
+    match command {
+        Command::Files { paths, complete } => {
+            for path in paths {
+                for file in script::files_at(&path)? {
+                    record(script::run_file(&file, &device, complete).await);
+                }
+            }
+        }
+        Command::Random { seed, count, family } => {
+            let families = if family.is_empty() { Family::ALL.to_vec() } else { family };
+            for (seed, &family) in itertools::iproduct!(seed..seed + count, &families) {
+                record(random::check(family, seed, &device).await.map(drop));
+            }
+        }
+    }
+    println!("{passed} passed, {failed} failed");
+    Ok(failed == 0)
+}

@@ -98,6 +98,10 @@ impl GpuExec {
         }
     }
 
+    pub fn with_facts(self, facts: EquivalenceProperties) -> Self {
+        Self { properties: single_partition(facts), ..self }
+    }
+
     pub fn operator<T: Operator>(&self) -> Option<&T> {
         (self.operator.as_ref() as &dyn Any).downcast_ref()
     }

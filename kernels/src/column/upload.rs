@@ -2,7 +2,9 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::compute::cast;
 use arrow::datatypes::{ArrowNativeType, DataType, SchemaRef};
+use arrow::error::ArrowError;
 use arrow::util::bit_mask::set_bits;
 use bytemuck::Pod;
 use itertools::Itertools;
@@ -43,7 +45,10 @@ impl Uploader {
     pub fn upload(&self, stream: &Stream, batches: &[RecordBatch]) -> Result<(Rows, usize)> {
         let (mut columns, mut sent) = (Vec::new(), 0);
         for (index, field) in self.schema.fields().iter().enumerate() {
-            let arrays = batches.iter().map(|batch| batch.column(index).clone()).collect_vec();
+            // Some sources give other types than they declare: a placeholder row is all `Null`.
+            let arrays =
+                batches.iter().map(|batch| conformed(batch.column(index), field.data_type()));
+            let arrays: Vec<ArrayRef> = arrays.try_collect()?;
             let known = self.bounds.lock()[index];
             let column = upload_column(stream, field.data_type(), &arrays, known)?;
             let bound = &mut self.bounds.lock()[index];
@@ -56,6 +61,10 @@ impl Uploader {
         let rows = batches.iter().map(RecordBatch::num_rows).sum();
         Ok((Rows::new(0..rows, columns), sent))
     }
+}
+
+fn conformed(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+    if array.data_type() == data_type { Ok(array.clone()) } else { cast(array, data_type) }
 }
 
 /// The column's bound is at least `known`.

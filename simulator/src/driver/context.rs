@@ -27,10 +27,7 @@ pub extern "C" fn cuInit(_flags: c_uint) -> Code {
             if settings.report.is_some() {
                 atexit(write_report_at_exit);
             }
-            let context = |_| Context {
-                device: Device::new(settings.clone()),
-                retained: 0,
-            };
+            let context = |_| Context { device: Device::new(settings.clone()), retained: 0 };
             let contexts = (0..settings.devices).map(context).collect();
             *driver = Some(Driver { settings, contexts });
         }
@@ -40,23 +37,17 @@ pub extern "C" fn cuInit(_flags: c_uint) -> Code {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuDriverGetVersion(version: Out<c_int>) -> Code {
-    call("cuDriverGetVersion", || {
-        put(version, Settings::from_environment()?.driver_version)
-    })
+    call("cuDriverGetVersion", || put(version, Settings::from_environment()?.driver_version))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuGetErrorName(code: u32, name: Out<*const c_char>) -> Code {
-    call("cuGetErrorName", || {
-        describe(name, Code::describe(code).map(|(name, _)| name))
-    })
+    call("cuGetErrorName", || describe(name, Code::describe(code).map(|(name, _)| name)))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuGetErrorString(code: u32, text: Out<*const c_char>) -> Code {
-    call("cuGetErrorString", || {
-        describe(text, Code::describe(code).map(|(_, text)| text))
-    })
+    call("cuGetErrorString", || describe(text, Code::describe(code).map(|(_, text)| text)))
 }
 
 fn describe(out: Out<*const c_char>, text: Option<&'static CStr>) -> Result<()> {
@@ -72,17 +63,13 @@ pub extern "C" fn cuGetExportTable(_table: *mut c_void, _id: *const c_void) -> C
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuDeviceGetCount(count: Out<c_int>) -> Code {
-    with_driver("cuDeviceGetCount", |driver| {
-        put(count, driver.contexts.len() as c_int)
-    })
+    with_driver("cuDeviceGetCount", |driver| put(count, driver.contexts.len() as c_int))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuDeviceGet(device: Out<c_int>, ordinal: c_int) -> Code {
     with_driver("cuDeviceGet", |driver| {
-        driver
-            .context(ordinal)
-            .or_else(|error| quietly(error.code))?;
+        driver.context(ordinal).or_else(|error| quietly(error.code))?;
         put(device, ordinal)
     })
 }
@@ -208,16 +195,12 @@ pub extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamSynchronize(stream: Handle) -> Code {
-    with_device("cuStreamSynchronize", |device| {
-        device.synchronize_stream(stream)
-    })
+    with_device("cuStreamSynchronize", |device| device.synchronize_stream(stream))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: c_uint) -> Code {
-    with_device("cuStreamWaitEvent", |device| {
-        device.wait_for_event(stream, event)
-    })
+    with_device("cuStreamWaitEvent", |device| device.wait_for_event(stream, event))
 }
 
 #[unsafe(no_mangle)]
@@ -232,19 +215,15 @@ pub extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuEventQuery(event: Handle) -> Code {
-    with_device("cuEventQuery", |device| {
-        match device.query_event(event)? {
-            true => Ok(()),
-            false => quietly(Code::NotReady),
-        }
+    with_device("cuEventQuery", |device| match device.query_event(event)? {
+        true => Ok(()),
+        false => quietly(Code::NotReady),
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuEventSynchronize(event: Handle) -> Code {
-    with_device("cuEventSynchronize", |device| {
-        device.synchronize_event(event)
-    })
+    with_device("cuEventSynchronize", |device| device.synchronize_event(event))
 }
 
 #[unsafe(no_mangle)]

@@ -84,10 +84,9 @@ pub extern "C" fn cuFuncSetAttribute(function: Handle, attribute: c_uint, value:
             MAX_DYNAMIC_SHARED_SIZE_BYTES if value as usize <= room => {
                 function.max_dynamic_shared_bytes = value as usize
             }
-            MAX_DYNAMIC_SHARED_SIZE_BYTES => fail!(
-                InvalidValue,
-                "{value} bytes of shared memory do not fit in {room}"
-            ),
+            MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+                fail!(InvalidValue, "{value} bytes of shared memory do not fit in {room}")
+            }
             PREFERRED_SHARED_MEMORY_CARVEOUT => {}
             _ => fail!(NotSupported, "unsupported function attribute {attribute}"),
         }
@@ -147,10 +146,7 @@ pub unsafe extern "C" fn cuLaunchKernel(
 ) -> Code {
     with_device("cuLaunchKernel", |device| {
         if [blocks_y, blocks_z, threads_y, threads_z] != [1; 4] || !extra.is_null() {
-            fail!(
-                NotSupported,
-                "only one-dimensional launches with kernelParams are supported"
-            );
+            fail!(NotSupported, "only one-dimensional launches with kernelParams are supported");
         }
         let kernel = &device.functions.get_mut(function)?.kernel;
         if arguments.is_null() && !kernel.parameters.is_empty() {
@@ -162,11 +158,7 @@ pub unsafe extern "C" fn cuLaunchKernel(
             let argument = unsafe { slice::from_raw_parts(*arguments.add(index), place.len()) };
             parameters[place.clone()].copy_from_slice(argument);
         }
-        let shape = Shape {
-            blocks,
-            threads,
-            dynamic_shared_bytes: dynamic_shared_bytes as usize,
-        };
+        let shape = Shape { blocks, threads, dynamic_shared_bytes: dynamic_shared_bytes as usize };
         device.launch(function, shape, parameters, stream)
     })
 }

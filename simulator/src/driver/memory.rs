@@ -27,23 +27,17 @@ pub extern "C" fn cuMemFree_v2(address: u64) -> Code {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemAllocAsync(address: Out<u64>, size: usize, stream: Handle) -> Code {
-    with_device("cuMemAllocAsync", |device| {
-        put(address, device.allocate_async(size, stream)?)
-    })
+    with_device("cuMemAllocAsync", |device| put(address, device.allocate_async(size, stream)?))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemFreeAsync(address: u64, stream: Handle) -> Code {
-    with_device("cuMemFreeAsync", |device| {
-        device.free_async(address, stream)
-    })
+    with_device("cuMemFreeAsync", |device| device.free_async(address, stream))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemHostAlloc(start: Out<*mut u8>, size: usize, _flags: c_uint) -> Code {
-    with_device("cuMemHostAlloc", |device| {
-        put(start, device.allocate_pinned(size)?)
-    })
+    with_device("cuMemHostAlloc", |device| put(start, device.allocate_pinned(size)?))
 }
 
 #[unsafe(no_mangle)]
@@ -82,9 +76,7 @@ fn check_pool(pool: Handle) -> Result<()> {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemsetD8Async(to: u64, byte: u8, size: usize, stream: Handle) -> Code {
-    with_device("cuMemsetD8Async", |device| {
-        device.fill(to, byte, size, stream)
-    })
+    with_device("cuMemsetD8Async", |device| device.fill(to, byte, size, stream))
 }
 
 #[unsafe(no_mangle)]
@@ -98,11 +90,7 @@ pub unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
         0 => Ok(()),
         _ if from.is_null() => fail!(InvalidValue, "the source is null"),
         // SAFETY: the caller gave `size` readable bytes.
-        _ => device.upload(
-            to,
-            unsafe { std::slice::from_raw_parts(from, size) },
-            stream,
-        ),
+        _ => device.upload(to, unsafe { std::slice::from_raw_parts(from, size) }, stream),
     })
 }
 

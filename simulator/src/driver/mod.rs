@@ -62,10 +62,7 @@ impl Driver {
 
     fn live_device(&mut self, context: Handle) -> Result<&mut Device> {
         match self.contexts.get_mut(context.wrapping_sub(FIRST_CONTEXT)) {
-            Some(Context {
-                device,
-                retained: 1..,
-            }) => Ok(device),
+            Some(Context { device, retained: 1.. }) => Ok(device),
             Some(_) => fail!(InvalidContext, "the context has been released"),
             None => fail!(InvalidContext, "no context is current on this thread"),
         }
@@ -91,10 +88,7 @@ fn complain(message: &str) {
 
 /// An error that is no news: an ordinary answer, or a fault that has been reported.
 fn quietly<T>(code: Code) -> Result<T> {
-    Err(Error {
-        code,
-        message: String::new(),
-    })
+    Err(Error { code, message: String::new() })
 }
 
 fn with_driver(name: &str, body: impl FnOnce(&mut Driver) -> Result<()>) -> Code {
@@ -111,10 +105,8 @@ fn with_device(name: &str, body: impl FnOnce(&mut Device) -> Result<()>) -> Code
         device.health().or_else(|fault| quietly(fault.code))?;
         catch_unwind(AssertUnwindSafe(|| body(device))).unwrap_or_else(|_| {
             // Work may be half done, so nothing later can be trusted.
-            device.fault = Some(Error {
-                code: Code::Unknown,
-                message: "the simulator panicked".into(),
-            });
+            device.fault =
+                Some(Error { code: Code::Unknown, message: "the simulator panicked".into() });
             device.health()
         })
     })
@@ -133,12 +125,9 @@ fn put<T>(out: Out<T>, value: T) -> Result<()> {
 
 extern "C" fn write_report_at_exit() {
     call("exit", || match &*lock() {
-        Some(Driver {
-            settings: Settings {
-                report: Some(path), ..
-            },
-            contexts,
-        }) => write_report(path, contexts),
+        Some(Driver { settings: Settings { report: Some(path), .. }, contexts }) => {
+            write_report(path, contexts)
+        }
         _ => Ok(()),
     });
 }
@@ -147,9 +136,8 @@ extern "C" fn write_report_at_exit() {
 fn write_report(path: &Path, contexts: &[Context]) -> Result<()> {
     let devices = contexts.iter().map(|context| &context.device);
     let used = devices.filter(|device| device.counters != Default::default());
-    let reports: Vec<_> = used
-        .map(|device| counters::report(&device.kernel_counters, &device.counters))
-        .collect();
+    let reports: Vec<_> =
+        used.map(|device| counters::report(&device.kernel_counters, &device.counters)).collect();
     if !reports.is_empty()
         && let Err(error) = std::fs::write(path, reports.join("\n"))
     {

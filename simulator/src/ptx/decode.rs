@@ -10,9 +10,7 @@ use crate::kernel::{
 };
 
 const SCOPES: [&str; 3] = ["cta", "gpu", "sys"];
-const ORDERS: [&str; 7] = [
-    "volatile", "cv", "relaxed", "acquire", "release", "acq_rel", "sc",
-];
+const ORDERS: [&str; 7] = ["volatile", "cv", "relaxed", "acquire", "release", "acq_rel", "sc"];
 
 impl Lowering<'_> {
     pub fn decode(&mut self, opcode: &mut Opcode, operands: &[Operand]) -> Option<()> {
@@ -27,9 +25,7 @@ impl Lowering<'_> {
             ("activemask", [result]) => self.emit(Op::ActiveMask, &self.results(result)?, &[]),
             ("membar" | "fence", []) => {
                 opcode.take_any(&ORDERS);
-                opcode
-                    .take_any(&SCOPES)
-                    .or_else(|| opcode.take_any(&["gl"]))?;
+                opcode.take_any(&SCOPES).or_else(|| opcode.take_any(&["gl"]))?;
                 self.emit(Op::Fence, &[], &[])
             }
             ("nanosleep", [_]) => self.emit(Op::Sleep, &[], &[]),
@@ -50,19 +46,13 @@ impl Lowering<'_> {
         let (&[result], mut sources) = (&self.results(result)?[..], self.sources(sources)?) else {
             return None;
         };
-        let (carry_in, carry_out) = (
-            matches!(opcode.name, "addc" | "subc" | "madc"),
-            opcode.take("cc"),
-        );
+        let (carry_in, carry_out) =
+            (matches!(opcode.name, "addc" | "subc" | "madc"), opcode.take("cc"));
         if carry_in || carry_out {
             sources.resize(3, ZERO);
             sources.push(if carry_in { self.carry } else { ZERO });
             let results = [result, if carry_out { self.carry } else { SINK }];
-            return self.emit(
-                Op::Compute(integer::decode_with_carry(opcode)?),
-                &results,
-                &sources,
-            );
+            return self.emit(Op::Compute(integer::decode_with_carry(opcode)?), &results, &sources);
         }
         let compute = match opcode.name {
             "mov" => opcode.ty().map(|_| unary(|a| a))?,
@@ -129,14 +119,7 @@ impl Lowering<'_> {
         };
         let sources = [vec![base], self.sources(values)?].concat();
         self.emit(
-            Op::Access(Access {
-                action,
-                space,
-                ty,
-                count,
-                offset,
-                polls,
-            }),
+            Op::Access(Access { action, space, ty, count, offset, polls }),
             &results,
             &sources,
         )
@@ -194,13 +177,11 @@ fn atomic(opcode: &mut Opcode) -> Option<Action> {
     let update: Update = match name {
         "add" if ty.float => float::atomic_add(ty),
         "exch" => Box::new(|_, new, _| new),
-        "cas" => Box::new(move |old, expected, new| {
-            if ty.key(old) == ty.key(expected) {
-                new
-            } else {
-                old
-            }
-        }),
+        "cas" => Box::new(
+            move |old, expected, new| {
+                if ty.key(old) == ty.key(expected) { new } else { old }
+            },
+        ),
         _ => {
             let reduction = reduction(name)?;
             Box::new(move |old, value, _| reduction.apply(ty, old, value))

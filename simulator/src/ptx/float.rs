@@ -49,11 +49,7 @@ impl Format {
 
     #[inline(always)]
     fn flushed(self, x: f32) -> f32 {
-        if self.flush && x.is_subnormal() {
-            0f32.copysign(x)
-        } else {
-            x
-        }
+        if self.flush && x.is_subnormal() { 0f32.copysign(x) } else { x }
     }
 
     #[inline(always)]
@@ -158,11 +154,7 @@ pub fn decode(opcode: &mut Opcode) -> Option<Compute> {
         "tanh" => f.unary(f64::tanh),
         "copysign" => binary(move |from, to| from & sign | to & !sign),
         "testp" => {
-            let least_normal = if f.single {
-                f32::MIN_POSITIVE.into()
-            } else {
-                f64::MIN_POSITIVE
-            };
+            let least_normal = if f.single { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
             let test: fn(f64, bool) -> bool = match opcode.take_next()? {
                 "finite" => |x, _| x.is_finite(),
                 "infinite" => |x, _| x.is_infinite(),
@@ -202,11 +194,7 @@ pub fn decode(opcode: &mut Opcode) -> Option<Compute> {
 /// `min` and `max` prefer a number to a NaN, and put -0 below +0.
 #[inline(always)]
 fn extreme(a: f64, b: f64, wanted: Ordering) -> f64 {
-    if b.is_nan() || !a.is_nan() && a.total_cmp(&b) == wanted {
-        a
-    } else {
-        b
-    }
+    if b.is_nan() || !a.is_nan() && a.total_cmp(&b) == wanted { a } else { b }
 }
 
 fn convert(opcode: &mut Opcode) -> Option<Compute> {
@@ -214,10 +202,7 @@ fn convert(opcode: &mut Opcode) -> Option<Compute> {
         return None;
     };
     let output = Format::take(opcode, to);
-    let input = Format {
-        single: from.bits == 32,
-        ..output
-    };
+    let input = Format { single: from.bits == 32, ..output };
     let to_whole: fn(f64) -> f64 = match opcode.take_any(&["rni", "rzi", "rmi", "rpi"]) {
         Some("rni") => f64::round_ties_even,
         Some("rzi") => f64::trunc,
@@ -237,11 +222,7 @@ fn convert(opcode: &mut Opcode) -> Option<Compute> {
         unary(move |a| output.round(to_whole(input.read(a)), 0.0))
     } else {
         // A NaN becomes zero only when neither type has 64 bits.
-        let nan = if from.bits == 64 || to.bits == 64 {
-            to.extend(1 << (to.bits - 1))
-        } else {
-            0
-        };
+        let nan = if from.bits == 64 || to.bits == 64 { to.extend(1 << (to.bits - 1)) } else { 0 };
         unary(move |a| match input.read(a) {
             x if x.is_nan() => nan,
             x => to.saturate(to_whole(x) as i128),
@@ -251,11 +232,7 @@ fn convert(opcode: &mut Opcode) -> Option<Compute> {
 
 /// `atom.add`, which flushes subnormal singles.
 pub fn atomic_add(ty: Type) -> Update {
-    let f = Format {
-        single: ty.bits == 32,
-        flush: true,
-        saturate: false,
-        rounding: Rounding::Nearest,
-    };
+    let f =
+        Format { single: ty.bits == 32, flush: true, saturate: false, rounding: Rounding::Nearest };
     Box::new(move |old, value, _| f.write(f.read(old) + f.read(value)))
 }

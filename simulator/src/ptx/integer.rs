@@ -26,11 +26,7 @@ pub fn decode(opcode: &mut Opcode) -> Option<Compute> {
         // NVRTC finds these dot products in ordinary sums of narrow products.
         "dp4a" | "dp2a" => {
             let terms = if opcode.name == "dp4a" { 4 } else { 2 };
-            let skipped = if opcode.take_any(&["lo", "hi"]) == Some("hi") {
-                16
-            } else {
-                0
-            };
+            let skipped = if opcode.take_any(&["lo", "hi"]) == Some("hi") { 16 } else { 0 };
             let left = Type::integer(32 / terms, ty.signed());
             let right = Type::integer(8, opcode.types.get(1)?.signed());
             ternary(move |a, b, c| {
@@ -63,11 +59,7 @@ pub fn decode(opcode: &mut Opcode) -> Option<Compute> {
             let left = opcode.take_any(&["l", "r"])? == "l";
             let wrap = opcode.take_any(&["wrap", "clamp"])? == "wrap";
             ternary(move |low, high, n| {
-                let n = if wrap {
-                    n as u32 % 32
-                } else {
-                    (n as u32).min(32)
-                };
+                let n = if wrap { n as u32 % 32 } else { (n as u32).min(32) };
                 join(low, high) >> if left { 32 - n } else { n }
             })
         }
@@ -89,11 +81,7 @@ pub fn decode(opcode: &mut Opcode) -> Option<Compute> {
             let field = ty.value(a).unbounded_shr(start as u8 as u32) as u64;
             let mask = low_bits(length);
             let negative = ty.signed() && field & mask & !(mask >> 1) != 0;
-            if negative {
-                field | !mask
-            } else {
-                field & mask
-            }
+            if negative { field | !mask } else { field & mask }
         }),
         "bfi" => quaternary(|field, base, start, length| {
             let start = start as u8 as u32;
@@ -163,11 +151,9 @@ fn low_bits(length: u64) -> u64 {
 /// Applies a truth table of three inputs to each bit.
 fn look_up(a: u64, b: u64, c: u64, table: u64) -> u64 {
     let literal = |x: u64, wanted: u64| if wanted != 0 { x } else { !x };
-    (0..8)
-        .filter(|row| table >> row & 1 != 0)
-        .fold(0, |result, row| {
-            result | literal(a, row & 4) & literal(b, row & 2) & literal(c, row & 1)
-        })
+    (0..8).filter(|row| table >> row & 1 != 0).fold(0, |result, row| {
+        result | literal(a, row & 4) & literal(b, row & 2) & literal(c, row & 1)
+    })
 }
 
 /// Each nibble of `selectors` picks one of eight bytes or, with its top bit, that byte's sign.
@@ -176,11 +162,7 @@ fn permute(low: u64, high: u64, selectors: u64) -> u64 {
     let picked = std::array::from_fn(|i| {
         let selector = selectors as usize >> (4 * i);
         let byte = bytes[selector % 8];
-        if selector & 8 == 0 {
-            byte
-        } else {
-            (byte as i8 >> 7) as u8
-        }
+        if selector & 8 == 0 { byte } else { (byte as i8 >> 7) as u8 }
     });
     u32::from_le_bytes(picked).into()
 }

@@ -10,17 +10,13 @@ const DENSE: u32 = 12;
 /// For the instructions with two results.
 pub fn pair(f: impl Fn(u64, u64, u64, u64) -> (u64, u64) + Send + Sync + 'static) -> Compute {
     Box::new(move |[first, second], [a, b, c, d], mask| {
-        each(mask, |lane| {
-            (first[lane], second[lane]) = f(a[lane], b[lane], c[lane], d[lane])
-        });
+        each(mask, |lane| (first[lane], second[lane]) = f(a[lane], b[lane], c[lane], d[lane]));
     })
 }
 
 pub fn quaternary(f: impl Fn(u64, u64, u64, u64) -> u64 + Send + Sync + 'static) -> Compute {
     Box::new(move |[result, _], [a, b, c, d], mask| {
-        each(mask, |lane| {
-            result[lane] = f(a[lane], b[lane], c[lane], d[lane])
-        });
+        each(mask, |lane| result[lane] = f(a[lane], b[lane], c[lane], d[lane]));
     })
 }
 

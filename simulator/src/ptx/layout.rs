@@ -28,10 +28,7 @@ pub fn flatten(mut blocks: Vec<Block>) -> Vec<Instruction> {
         starts[index] = code.len();
         code.append(&mut blocks[index]);
     }
-    for target in code
-        .iter_mut()
-        .flat_map(|instruction| instruction.op.targets())
-    {
+    for target in code.iter_mut().flat_map(|instruction| instruction.op.targets()) {
         *target = starts[*target];
     }
     code
@@ -51,17 +48,11 @@ fn arrange(blocks: &mut Vec<Block>, entry: usize, region: &HashSet<usize>, order
         }
         // A loop. Its lanes gather in a new last block before they go round again.
         let latch = blocks.len();
-        let back = Op::Jump {
-            target: head,
-            free: true,
-        };
+        let back = Op::Jump { target: head, free: true };
         let line = blocks[head][0].line;
         blocks.push(vec![Instruction::new(back, line)]);
         for &member in &component {
-            for target in targets(&mut blocks[member])
-                .iter_mut()
-                .filter(|t| **t == head)
-            {
+            for target in targets(&mut blocks[member]).iter_mut().filter(|t| **t == head) {
                 *target = latch;
             }
         }

@@ -81,12 +81,7 @@ pub fn lower<'a>(
     };
     lowering.scope(&entry.body)?;
     lowering.end_block(Op::Exit, ZERO);
-    let Lowering {
-        mut kernel,
-        mut blocks,
-        next_register,
-        ..
-    } = lowering;
+    let Lowering { mut kernel, mut blocks, next_register, .. } = lowering;
     kernel.registers = registers::compact(&mut blocks, next_register as usize);
     kernel.code = layout::flatten(blocks);
     Ok(kernel)
@@ -94,10 +89,7 @@ pub fn lower<'a>(
 
 /// Places a variable after the others, and returns its offset.
 fn append(places: &mut Vec<Range<usize>>, variable: &Variable) -> usize {
-    let start = places
-        .last()
-        .map_or(0, |last| last.end)
-        .next_multiple_of(variable.align);
+    let start = places.last().map_or(0, |last| last.end).next_multiple_of(variable.align);
     places.push(start..start + variable.bytes);
     start
 }
@@ -148,25 +140,22 @@ impl<'a> Lowering<'a> {
 
     fn variable(&mut self, variable: &Variable) -> Symbol<'a> {
         let kernel = &mut self.kernel;
-        *self
-            .declared
-            .entry(variable.name.as_ptr())
-            .or_insert_with(|| {
-                Symbol::Address(match variable.space {
-                    ".shared" if variable.bytes == 0 => SHARED_BASE,
-                    ".shared" => {
-                        // Aligned as on hardware and no better, so that a wider access can fault.
-                        let offset = append(&mut kernel.shared, variable) as u64;
-                        SHARED_BASE + kernel.shared.len() as u64 * SHARED_WINDOW + offset
-                    }
-                    // The arguments and results of calls live in local memory too.
-                    _ => {
-                        let offset = kernel.local_bytes.next_multiple_of(variable.align);
-                        kernel.local_bytes = offset + variable.bytes;
-                        LOCAL_BASE + offset as u64
-                    }
-                })
+        *self.declared.entry(variable.name.as_ptr()).or_insert_with(|| {
+            Symbol::Address(match variable.space {
+                ".shared" if variable.bytes == 0 => SHARED_BASE,
+                ".shared" => {
+                    // Aligned as on hardware and no better, so that a wider access can fault.
+                    let offset = append(&mut kernel.shared, variable) as u64;
+                    SHARED_BASE + kernel.shared.len() as u64 * SHARED_WINDOW + offset
+                }
+                // The arguments and results of calls live in local memory too.
+                _ => {
+                    let offset = kernel.local_bytes.next_multiple_of(variable.align);
+                    kernel.local_bytes = offset + variable.bytes;
+                    LOCAL_BASE + offset as u64
+                }
             })
+        })
     }
 
     fn instruction(&mut self, line: &'a Line<'a>) -> Result<()> {
@@ -183,10 +172,7 @@ impl<'a> Lowering<'a> {
         }
         if decoded.is_none() || !opcode.understood() {
             let (kernel, quote) = (&self.kernel.name, self.kernel.quote(line.number));
-            fail!(
-                InvalidPtx,
-                "kernel {kernel}, {quote}: unsupported instruction"
-            );
+            fail!(InvalidPtx, "kernel {kernel}, {quote}: unsupported instruction");
         }
         Ok(())
     }
@@ -206,10 +192,7 @@ impl<'a> Lowering<'a> {
             self.branch_on_guard(self.label(label)?, after);
         } else {
             self.skip_unless_guard(after);
-            let jump = |target| Op::Jump {
-                target,
-                free: false,
-            };
+            let jump = |target| Op::Jump { target, free: false };
             match (opcode.name, operands, self.calls.last()) {
                 ("bra", [label], _) => self.end_block(jump(self.label(label)?), ZERO),
                 ("ret", [], Some(&(_, caller))) => self.end_block(jump(caller), ZERO),
@@ -218,10 +201,8 @@ impl<'a> Lowering<'a> {
                     let Symbol::BranchTargets(labels) = self.symbol(table)? else {
                         return None;
                     };
-                    let targets = labels
-                        .iter()
-                        .map(|label| self.label(label))
-                        .collect::<Option<_>>()?;
+                    let targets =
+                        labels.iter().map(|label| self.label(label)).collect::<Option<_>>()?;
                     let index = self.source(index)?;
                     self.end_block(Op::Switch(targets), index);
                 }
@@ -246,16 +227,10 @@ impl<'a> Lowering<'a> {
             );
         };
         if self.calls.iter().any(|&(caller, _)| caller == name) {
-            fail!(
-                InvalidPtx,
-                "PTX line {}: unsupported recursion in `{name}`",
-                line.number
-            );
+            fail!(InvalidPtx, "PTX line {}: unsupported recursion in `{name}`", line.number);
         }
         // The callee works on the caller's parameter variables in place.
-        let actuals = results
-            .iter()
-            .chain(arguments.iter().flat_map(Operand::members));
+        let actuals = results.iter().chain(arguments.iter().flat_map(Operand::members));
         let mut scope = HashMap::new();
         for (formal, actual) in callee.results.iter().chain(&callee.parameters).zip(actuals) {
             let address = match actual {
@@ -263,11 +238,7 @@ impl<'a> Lowering<'a> {
                 _ => None,
             };
             let Some(address) = address else {
-                fail!(
-                    InvalidPtx,
-                    "PTX line {}: unsupported argument of `{name}`",
-                    line.number
-                );
+                fail!(InvalidPtx, "PTX line {}: unsupported argument of `{name}`", line.number);
             };
             scope.insert(formal.name, Symbol::Address(address));
         }
@@ -299,11 +270,7 @@ impl<'a> Lowering<'a> {
 
     fn branch_on_guard(&mut self, taken: usize, otherwise: usize) {
         let (predicate, wanted) = self.guard.expect("the instruction has a guard");
-        let targets = if wanted {
-            [otherwise, taken]
-        } else {
-            [taken, otherwise]
-        };
+        let targets = if wanted { [otherwise, taken] } else { [taken, otherwise] };
         self.end_block(Op::Branch(targets), predicate);
     }
 
@@ -318,23 +285,14 @@ impl<'a> Lowering<'a> {
     pub fn emit(&mut self, op: Op, results: &[Register], sources: &[Register]) -> Option<()> {
         let mut instruction = Instruction::new(op, self.line);
         instruction.guard = self.guard;
-        instruction
-            .results
-            .get_mut(..results.len())?
-            .copy_from_slice(results);
-        instruction
-            .sources
-            .get_mut(..sources.len())?
-            .copy_from_slice(sources);
+        instruction.results.get_mut(..results.len())?.copy_from_slice(results);
+        instruction.sources.get_mut(..sources.len())?.copy_from_slice(sources);
         self.blocks[self.current].push(instruction);
         Some(())
     }
 
     fn symbol(&self, name: &str) -> Option<Symbol<'a>> {
-        self.scopes
-            .iter()
-            .rev()
-            .find_map(|scope| scope.get(name).copied())
+        self.scopes.iter().rev().find_map(|scope| scope.get(name).copied())
     }
 
     fn label(&self, operand: &Operand) -> Option<usize> {
@@ -368,10 +326,7 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn sources(&mut self, operands: &[Operand]) -> Option<Vec<Register>> {
-        operands
-            .iter()
-            .map(|operand| self.source(operand))
-            .collect()
+        operands.iter().map(|operand| self.source(operand)).collect()
     }
 
     pub fn source(&mut self, operand: &Operand) -> Option<Register> {
@@ -385,11 +340,7 @@ impl<'a> Lowering<'a> {
             Operand::Not(name) => {
                 let negated = self.next_register;
                 self.next_register += 1;
-                self.emit(
-                    Op::Compute(unary(|a| !a)),
-                    &[negated],
-                    &[self.register(name)?],
-                )?;
+                self.emit(Op::Compute(unary(|a| !a)), &[negated], &[self.register(name)?])?;
                 return Some(negated);
             }
             Operand::List(_) => return None,

@@ -35,21 +35,14 @@ pub fn load(source: &str, memory: &mut Memory) -> Result<Module> {
         addresses.insert(variable.name, address);
         let bytes = memory.bytes(address, variable.bytes)?;
         bytes.fill(0);
-        for (element, value) in bytes
-            .chunks_mut(variable.element_bytes)
-            .zip(&variable.initial)
-        {
+        for (element, value) in bytes.chunks_mut(variable.element_bytes).zip(&variable.initial) {
             let value = match value {
                 Operand::Number(number) => *number,
                 Operand::Name(name) if addresses.contains_key(name) => addresses[name],
                 Operand::Address(name, offset) if addresses.contains_key(name) => {
                     addresses[name].wrapping_add(*offset)
                 }
-                _ => fail!(
-                    InvalidPtx,
-                    "unsupported initial value of `{}`",
-                    variable.name
-                ),
+                _ => fail!(InvalidPtx, "unsupported initial value of `{}`", variable.name),
             };
             element.copy_from_slice(&value.to_le_bytes()[..element.len()]);
         }

@@ -67,10 +67,7 @@ impl Operand<'_> {
 }
 
 pub fn parse(source: &str) -> Result<Syntax<'_>> {
-    let mut parser = Parser {
-        tokens: tokenize(source),
-        at: 0,
-    };
+    let mut parser = Parser { tokens: tokenize(source), at: 0 };
     let mut syntax = Syntax::default();
     loop {
         match parser.next() {
@@ -143,20 +140,15 @@ impl<'a> Parser<'a> {
     }
 
     fn expect(&mut self, token: &str) -> Result<()> {
-        if self.next() == token {
-            Ok(())
-        } else {
-            self.unexpected()
-        }
+        if self.next() == token { Ok(()) } else { self.unexpected() }
     }
 
     /// Complains of the token just taken.
     fn unexpected<T>(&self) -> Result<T> {
         match self.tokens.get(self.at - 1) {
-            Some((token, line)) => fail!(
-                InvalidPtx,
-                "PTX line {line}: unsupported syntax at `{token}`"
-            ),
+            Some((token, line)) => {
+                fail!(InvalidPtx, "PTX line {line}: unsupported syntax at `{token}`")
+            }
             None => fail!(InvalidPtx, "the PTX ends too early"),
         }
     }
@@ -184,11 +176,7 @@ impl<'a> Parser<'a> {
             _ => text.parse(),
         };
         let number = parsed.or_else(|_| self.unexpected())?;
-        Ok(if negative {
-            number.wrapping_neg()
-        } else {
-            number
-        })
+        Ok(if negative { number.wrapping_neg() } else { number })
     }
 
     fn variable(&mut self, space: &'a str) -> Result<Variable<'a>> {
@@ -216,14 +204,7 @@ impl<'a> Parser<'a> {
             false => Vec::new(),
         };
         let align = align.unwrap_or(element_bytes);
-        Ok(Variable {
-            space,
-            name,
-            align,
-            element_bytes,
-            bytes,
-            initial,
-        })
+        Ok(Variable { space, name, align, element_bytes, bytes, initial })
     }
 
     fn parameters(&mut self) -> Result<Vec<Variable<'a>>> {
@@ -251,14 +232,7 @@ impl<'a> Parser<'a> {
             }
         }
         let body = self.scope()?;
-        Ok(Some(Function {
-            name,
-            entry,
-            results,
-            parameters,
-            max_threads,
-            body,
-        }))
+        Ok(Some(Function { name, entry, results, parameters, max_threads, body }))
     }
 
     fn scope(&mut self) -> Result<Vec<Statement<'a>>> {
@@ -292,11 +266,7 @@ impl<'a> Parser<'a> {
 
     fn register(&mut self) -> Result<(&'a str, Option<u32>)> {
         let name = self.next();
-        let count = if self.eat("<") {
-            self.list(">", Self::number)?.pop()
-        } else {
-            None
-        };
+        let count = if self.eat("<") { self.list(">", Self::number)?.pop() } else { None };
         Ok((name, count.map(|count| count as u32)))
     }
 
@@ -310,19 +280,11 @@ impl<'a> Parser<'a> {
         }
         let number = self.tokens[self.at - 1].1;
         let operands = self.list(";", Self::operand)?;
-        Ok(Statement::Instruction(Line {
-            number,
-            guard,
-            opcode,
-            operands,
-        }))
+        Ok(Statement::Instruction(Line { number, guard, opcode, operands }))
     }
 
     fn operand(&mut self) -> Result<Operand<'a>> {
-        if self
-            .peek()
-            .starts_with(|c: char| c == '-' || c.is_ascii_digit())
-        {
+        if self.peek().starts_with(|c: char| c == '-' || c.is_ascii_digit()) {
             return Ok(Operand::Number(self.number()?));
         }
         let name = match self.next() {

@@ -60,7 +60,5 @@ fn reads(instruction: &mut Instruction) -> impl Iterator<Item = &mut Register> {
 }
 
 fn renamable(registers: &mut [Register]) -> impl Iterator<Item = &mut Register> {
-    registers
-        .iter_mut()
-        .filter(|register| (FIRST_FREE..CONSTANT).contains(register))
+    registers.iter_mut().filter(|register| (FIRST_FREE..CONSTANT).contains(register))
 }

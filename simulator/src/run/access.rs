@@ -34,34 +34,21 @@ impl Warp {
         if let (Action::Load, Some(Space::Param), CONSTANT..) = (&access.action, access.space, base)
         {
             let address = read(&[], kernel, base)[0].wrapping_add(access.offset);
-            let bytes = launch
-                .parameters
-                .get(address.wrapping_sub(PARAM_BASE) as usize..);
+            let bytes = launch.parameters.get(address.wrapping_sub(PARAM_BASE) as usize..);
             if let Some(bytes) = bytes.filter(|bytes| bytes.len() >= size) {
-                for (&result, element) in instruction.results[..access.count]
-                    .iter()
-                    .zip(bytes.chunks(access.ty.bytes()))
+                for (&result, element) in
+                    instruction.results[..access.count].iter().zip(bytes.chunks(access.ty.bytes()))
                 {
-                    let value = element
-                        .iter()
-                        .rfold(0, |value, &byte| value << 8 | u64::from(byte));
-                    write(
-                        &mut self.registers,
-                        result,
-                        &[access.ty.extend(value); 32],
-                        mask,
-                    );
+                    let value =
+                        element.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
+                    write(&mut self.registers, result, &[access.ty.extend(value); 32], mask);
                 }
                 return Ok(());
             }
         }
 
         // A shared address may come from a 32-bit register.
-        let width = if access.space == Some(Space::Shared) {
-            u32::MAX.into()
-        } else {
-            u64::MAX
-        };
+        let width = if access.space == Some(Space::Shared) { u32::MAX.into() } else { u64::MAX };
         let mut addresses = *read(&self.registers, kernel, base);
         addresses
             .iter_mut()
@@ -126,10 +113,9 @@ fn locate<'a>(
         {
             let window = (near - SHARED_BASE) / SHARED_WINDOW;
             let (offset, range) = match window.checked_sub(1) {
-                Some(index) => (
-                    kernel.shared[index as usize].start,
-                    kernel.shared[index as usize].clone(),
-                ),
+                Some(index) => {
+                    (kernel.shared[index as usize].start, kernel.shared[index as usize].clone())
+                }
                 None => (0, launch.dynamic_shared_start()..shared.len()),
             };
             (
@@ -143,16 +129,8 @@ fn locate<'a>(
             (Space::Global, start, bytes)
         }
     };
-    let lane_stride = if space == Space::Local {
-        kernel.local_bytes
-    } else {
-        0
-    };
-    let limit = if space == Space::Local {
-        kernel.local_bytes
-    } else {
-        bytes.len()
-    };
+    let lane_stride = if space == Space::Local { kernel.local_bytes } else { 0 };
+    let limit = if space == Space::Local { kernel.local_bytes } else { bytes.len() };
     let size = access.ty.bytes() * access.count;
     let offset = address.wrapping_sub(start) as i64;
 
@@ -161,10 +139,7 @@ fn locate<'a>(
         .space
         .is_some_and(|named| named != space && (named, space) != (Space::Param, Space::Local))
     {
-        fail!(
-            IllegalAddress,
-            "{address:#x} is in the wrong state space, {space:?}"
-        );
+        fail!(IllegalAddress, "{address:#x} is in the wrong state space, {space:?}");
     }
     if offset < 0 || offset as usize + size > limit {
         fail!(
@@ -173,25 +148,13 @@ fn locate<'a>(
         );
     }
     if address & (size as u64 - 1) != 0 {
-        fail!(
-            MisalignedAddress,
-            "misaligned: {size} bytes at {address:#x}"
-        );
+        fail!(MisalignedAddress, "misaligned: {size} bytes at {address:#x}");
     }
     match (&access.action, space) {
         (Action::Store, Space::Param) | (Action::Atomic { .. }, Space::Param | Space::Local) => {
-            fail!(
-                IllegalAddress,
-                "{space:?} memory cannot be written in this way"
-            )
+            fail!(IllegalAddress, "{space:?} memory cannot be written in this way")
         }
-        _ => Ok(Region {
-            space,
-            start,
-            size: limit,
-            bytes,
-            lane_stride,
-        }),
+        _ => Ok(Region { space, start, size: limit, bytes, lane_stride }),
     }
 }
 
@@ -205,9 +168,7 @@ fn transfer<const N: usize>(
     offsets: &[usize; 32],
     mask: Mask,
 ) {
-    let Instruction {
-        results, sources, ..
-    } = instruction;
+    let Instruction { results, sources, .. } = instruction;
     let ty = access.ty;
     let load = |bytes: &[u8], at: usize| {
         let mut value = [0; 8];

@@ -34,21 +34,13 @@ impl Warp {
                     "the thread is not in its own member mask {:#x}",
                     members[lane] as Mask
                 );
-                let error = Error {
-                    code: Code::IllegalInstruction,
-                    message,
-                };
+                let error = Error { code: Code::IllegalInstruction, message };
                 return Err(self.blame(kernel, pc, 1 << lane, error));
             }
             self.meeting.members[lane] = members[lane] as Mask & self.present;
         }
         for (operand, &source) in (0..).zip(&sources[1..4]) {
-            write(
-                &mut self.meeting.operands,
-                operand,
-                read(&self.registers, kernel, source),
-                mask,
-            );
+            write(&mut self.meeting.operands, operand, read(&self.registers, kernel, source), mask);
         }
         let state = State::AtCollective(collective);
         self.add(pc, mask, state);
@@ -63,10 +55,8 @@ impl Warp {
             }
             unchecked &= !arrived;
         }
-        while let Some(index) = self
-            .paths
-            .iter()
-            .position(|path| path.state == state && path.mask & released != 0)
+        while let Some(index) =
+            self.paths.iter().position(|path| path.state == state && path.mask & released != 0)
         {
             let path = self.paths.swap_remove(index);
             for (&register, values) in kernel.code[path.pc].results.iter().zip(&results) {
@@ -90,26 +80,14 @@ impl Warp {
 
     /// Fails if lanes wait at a collective, given that nothing in the block can run.
     pub fn check_collectives(&self, kernel: &Kernel) -> Result<()> {
-        let Some(path) = self
-            .paths
-            .iter()
-            .find(|path| path.state != State::AtBarrier)
-        else {
+        let Some(path) = self.paths.iter().find(|path| path.state != State::AtBarrier) else {
             return Ok(());
         };
         let lane = path.mask.trailing_zeros() as usize;
         let members = self.meeting.members[lane];
         let absent = self.whereabouts(kernel, members & !self.arrived(path.state, lane));
         let message = format!("never reached with member mask {members:#x} by {absent}");
-        Err(self.blame(
-            kernel,
-            path.pc,
-            path.mask,
-            Error {
-                code: Code::LaunchFailed,
-                message,
-            },
-        ))
+        Err(self.blame(kernel, path.pc, path.mask, Error { code: Code::LaunchFailed, message }))
     }
 }
 
@@ -132,11 +110,7 @@ impl Meeting {
                 for lane in lanes(members) {
                     let source = self.shuffle_source(mode, lane);
                     let from = source.unwrap_or(lane);
-                    results[lane] = if members >> from & 1 != 0 {
-                        values[from]
-                    } else {
-                        UNDEFINED
-                    };
+                    results[lane] = if members >> from & 1 != 0 { values[from] } else { UNDEFINED };
                     predicates[lane] = source.is_some().into();
                 }
                 return;
@@ -156,9 +130,7 @@ impl Meeting {
             Collective::Uniform => (votes() == 0 || votes() == members).into(),
             Collective::Reduce(reduction, ty) => {
                 let values = lanes(members).map(|lane| values[lane]);
-                values
-                    .reduce(|a, b| reduction.apply(ty, a, b))
-                    .unwrap_or_default()
+                values.reduce(|a, b| reduction.apply(ty, a, b)).unwrap_or_default()
             }
         };
         lanes(members).for_each(|lane| results[lane] = result);
@@ -166,10 +138,8 @@ impl Meeting {
 
     /// The lane to read from, unless that lies outside this lane's segment of the warp.
     fn shuffle_source(&self, mode: Shuffle, lane: usize) -> Option<usize> {
-        let (operand, control) = (
-            self.operands[1][lane] as usize % 32,
-            self.operands[2][lane] as usize,
-        );
+        let (operand, control) =
+            (self.operands[1][lane] as usize % 32, self.operands[2][lane] as usize);
         let segment = control >> 8 & 31;
         let bound = lane & segment | control & 31 & !segment;
         let source = match mode {

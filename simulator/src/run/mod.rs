@@ -143,14 +143,9 @@ impl Launch<'_> {
             let here = warp.paths.iter().filter(|other| other.pc == path.pc);
             let missing = here.fold(warp.present, |missing, other| missing & !other.mask);
             if missing != 0 {
-                let message = format!(
-                    "barrier never reached by {}",
-                    warp.whereabouts(self.kernel, missing)
-                );
-                let error = Error {
-                    code: Code::LaunchFailed,
-                    message,
-                };
+                let message =
+                    format!("barrier never reached by {}", warp.whereabouts(self.kernel, missing));
+                let error = Error { code: Code::LaunchFailed, message };
                 return Err(waiter.blame(self.kernel, path.pc, path.mask, error));
             }
             votes +=

@@ -93,8 +93,7 @@ impl Warp {
         let (kernel, shape) = (launch.kernel, launch.shape);
         // Registers keep what the last block left in them, which is garbage enough.
         if self.registers.len() < kernel.registers {
-            self.registers
-                .resize(kernel.registers, [0xdead_beef_dead_beef; 32]);
+            self.registers.resize(kernel.registers, [0xdead_beef_dead_beef; 32]);
         }
         self.registers[THREAD_INDEX as usize] =
             std::array::from_fn(|lane| u64::from(first_thread) + lane as u64);
@@ -127,10 +126,7 @@ impl Warp {
                     "step limit of {} instructions reached: a hang?",
                     launch.settings.step_limit
                 );
-                let error = Error {
-                    code: Code::LaunchTimeout,
-                    message,
-                };
+                let error = Error { code: Code::LaunchTimeout, message };
                 return Err(self.blame(launch.kernel, path.pc, path.mask, error));
             }
             let steps = self.run(launch, shared, path, next)?;
@@ -147,16 +143,9 @@ impl Warp {
     fn take_hindmost(&mut self) -> Option<(Path, usize)> {
         let ready = |path: &Path| path.state == State::Ready;
         let paths = self.paths.iter().enumerate();
-        let (index, _) = paths
-            .filter(|(_, path)| ready(path))
-            .min_by_key(|(_, path)| path.pc)?;
+        let (index, _) = paths.filter(|(_, path)| ready(path)).min_by_key(|(_, path)| path.pc)?;
         let path = self.paths.swap_remove(index);
-        let next = self
-            .paths
-            .iter()
-            .filter(|path| ready(path))
-            .map(|path| path.pc)
-            .min();
+        let next = self.paths.iter().filter(|path| ready(path)).map(|path| path.pc).min();
         Some((path, next.unwrap_or(usize::MAX)))
     }
 
@@ -174,12 +163,7 @@ impl Warp {
         let mut steps = 0;
         while pc < next {
             let instruction = &kernel.code[pc];
-            let Instruction {
-                op,
-                results,
-                sources,
-                ..
-            } = instruction;
+            let Instruction { op, results, sources, .. } = instruction;
             let active = match instruction.guard {
                 None => mask,
                 Some((predicate, true)) => mask & self.predicate(kernel, predicate),
@@ -219,19 +203,13 @@ impl Warp {
                     self.add(pc, active, State::AtBarrier);
                     return Ok(steps);
                 }
-                Op::ActiveMask => write(
-                    &mut self.registers,
-                    results[0],
-                    &[active.into(); 32],
-                    active,
-                ),
+                Op::ActiveMask => {
+                    write(&mut self.registers, results[0], &[active.into(); 32], active)
+                }
                 Op::Fence => {}
                 Op::Sleep => self.polled = true,
                 Op::Trap => {
-                    let error = Error {
-                        code: Code::LaunchFailed,
-                        message: "trap".into(),
-                    };
+                    let error = Error { code: Code::LaunchFailed, message: "trap".into() };
                     return Err(self.blame(kernel, pc, active, error));
                 }
                 &Op::Jump { target, free } => {
@@ -282,11 +260,7 @@ impl Warp {
         let mut state = State::Ready;
         if std::mem::take(&mut self.polled) {
             self.turn_ends = 0;
-            self.polling_rounds = if self.paths.is_empty() {
-                0
-            } else {
-                self.polling_rounds + 1
-            };
+            self.polling_rounds = if self.paths.is_empty() { 0 } else { self.polling_rounds + 1 };
             if self.polling_rounds == PATIENCE {
                 (state, self.polling_rounds) = (State::Yielded, 0);
             }
@@ -298,11 +272,7 @@ impl Warp {
     fn upset(&mut self, launch: &mut Launch, pc: usize, mask: Mask, steps: u64) {
         let split = launch.settings.seed != 0 && launch.rng.bool();
         let held = if split { mask & launch.rng.u32(..) } else { 0 };
-        self.turn_ends = if split {
-            self.steps + steps + launch.rng.u64(1..LEAD)
-        } else {
-            0
-        };
+        self.turn_ends = if split { self.steps + steps + launch.rng.u64(1..LEAD) } else { 0 };
         self.add(pc, held, State::Held);
         self.add(pc, mask & !held, State::Ready);
     }
@@ -312,11 +282,7 @@ impl Warp {
         if mask == 0 {
             return;
         }
-        match self
-            .paths
-            .iter_mut()
-            .find(|path| path.pc == pc && path.state == state)
-        {
+        match self.paths.iter_mut().find(|path| path.pc == pc && path.state == state) {
             Some(path) => path.mask |= mask,
             None => self.paths.push(Path { pc, mask, state }),
         }
@@ -359,10 +325,8 @@ impl Warp {
     pub fn blame(&self, kernel: &Kernel, pc: usize, mask: Mask, error: Error) -> Error {
         let thread = self.first_thread + mask.trailing_zeros();
         let (name, block, quote) = (&kernel.name, self.block, kernel.quote(kernel.code[pc].line));
-        let message = format!(
-            "kernel {name}, block {block}, thread {thread}, {quote}: {}",
-            error.message
-        );
+        let message =
+            format!("kernel {name}, block {block}, thread {thread}, {quote}: {}", error.message);
         Error { message, ..error }
     }
 

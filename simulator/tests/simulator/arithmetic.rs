@@ -89,41 +89,23 @@ fn operands(ty: &str) -> Vec<i128> {
         f64::NAN,
     ];
     let random = (0..9).map(|_| (rng.f64() * 30.0 - 10.0).exp2());
-    let floats: Vec<_> = floats
-        .into_iter()
-        .chain(random)
-        .flat_map(|x| [x, -x])
-        .collect();
+    let floats: Vec<_> = floats.into_iter().chain(random).flat_map(|x| [x, -x]).collect();
     match ty {
-        "f32" => floats
-            .iter()
-            .map(|&x| (x as f32).to_bits().into())
-            .collect(),
+        "f32" => floats.iter().map(|&x| (x as f32).to_bits().into()).collect(),
         "f64" => floats.iter().map(|x| x.to_bits().into()).collect(),
         _ => {
             let edges = [0, 7, 15, 31, 32, 63, 64, 127].into_iter().flat_map(|bit| {
                 let power = 1i128 << bit;
                 [power, power.wrapping_sub(1), power.wrapping_neg()]
             });
-            edges
-                .chain((0..24).map(|i| rng.i128(..) >> (5 * i)))
-                .collect()
+            edges.chain((0..24).map(|i| rng.i128(..) >> (5 * i))).collect()
         }
     }
 }
 
 fn check(cases: &[Case]) {
     let mut source = PRELUDE.to_owned();
-    for (
-        index,
-        Case {
-            input,
-            output,
-            expression,
-            ..
-        },
-    ) in cases.iter().enumerate()
-    {
+    for (index, Case { input, output, expression, .. }) in cases.iter().enumerate() {
         source += &format!(
             "extern \"C\" __global__ void k{index}(const i128* in, i128* out) {{
                 typedef {input} T;
@@ -138,12 +120,7 @@ fn check(cases: &[Case]) {
             let values = operands(case.input);
             let n = values.len();
             let (input, output) = (gpu.upload(&values), gpu.upload(&vec![0i128; n * n]));
-            gpu.run(
-                &format!("k{index}"),
-                grid(n as u32, n as u32),
-                &[input, output],
-            )
-            .unwrap();
+            gpu.run(&format!("k{index}"), grid(n as u32, n as u32), &[input, output]).unwrap();
             for (at, got) in gpu.download(output, n * n).into_iter().enumerate() {
                 (case.check)(values[at / n], values[at % n], got);
             }

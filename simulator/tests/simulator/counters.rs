@@ -21,10 +21,7 @@ fn instructions_lanes_and_the_longest_thread() {
         count("mov.u32 y, t; again: sub.u32 y, y, 1; setp.ge.s32 p, y, 0; @p bra again;");
     assert_eq!(counters.warp_instructions, FRAME + 1 + 3 * 32);
     assert_eq!(counters.longest_thread, FRAME + 1 + 3 * 32);
-    assert_eq!(
-        counters.active_lanes,
-        32 * (FRAME + 1) + 3 * (1..=32).sum::<u64>()
-    );
+    assert_eq!(counters.active_lanes, 32 * (FRAME + 1) + 3 * (1..=32).sum::<u64>());
 }
 
 #[test]
@@ -43,24 +40,16 @@ fn lanes_reconverge_after_code_that_is_out_of_line() {
 #[test]
 fn sectors_and_bytes_used() {
     let traffic = |stride: u32| {
-        let counters = count(&format!(
-            "mad.wide.u32 w, t, {stride}, base; ld.global.u32 x, [w];"
-        ));
+        let counters = count(&format!("mad.wide.u32 w, t, {stride}, base; ld.global.u32 x, [w];"));
         (counters.sectors, counters.bytes_used)
     };
-    assert_eq!(
-        [0, 4, 8, 64].map(traffic),
-        [(1, 4), (4, 128), (8, 128), (32, 128)]
-    );
+    assert_eq!([0, 4, 8, 64].map(traffic), [(1, 4), (4, 128), (8, 128), (32, 128)]);
 }
 
 #[test]
 fn bank_conflicts() {
     let conflicts = |(stride, bits)| {
-        count(&format!(
-            "mad.lo.u32 x, t, {stride}, tile; ld.shared.u{bits} w, [x];"
-        ))
-        .bank_conflicts
+        count(&format!("mad.lo.u32 x, t, {stride}, tile; ld.shared.u{bits} w, [x];")).bank_conflicts
     };
     assert_eq!(
         [(0, 32), (1, 8), (4, 32), (8, 64), (8, 32), (32, 32)].map(conflicts),
@@ -72,11 +61,7 @@ fn bank_conflicts() {
 fn atomics() {
     let atomics = |body| {
         let counters = count(body);
-        (
-            counters.global_atomics,
-            counters.wide_shared_atomics,
-            counters.same_address_conflicts,
-        )
+        (counters.global_atomics, counters.wide_shared_atomics, counters.same_address_conflicts)
     };
     assert_eq!(atomics("red.global.add.u32 [mine], 1;"), (32, 0, 0));
     assert_eq!(atomics("atom.add.u64 w, [base], 1;"), (32, 0, 31));

@@ -19,19 +19,11 @@ fn in_child(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
         std::process::exit(0);
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args([
-        "--exact",
-        "--nocapture",
-        std::thread::current().name().unwrap(),
-    ]);
+    command.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]);
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("CUDA_SIM_")) {
         command.env_remove(name);
     }
-    let output = command
-        .env(MARK, "1")
-        .envs(variables.iter().copied())
-        .output()
-        .unwrap();
+    let output = command.env(MARK, "1").envs(variables.iter().copied()).output().unwrap();
     let stderr = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success(), "{stderr}");
     assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"));
@@ -67,25 +59,9 @@ fn launch(body: &str) -> Code {
             get(|out| cuOccupancyMaxActiveBlocksPerMultiprocessor(out, function, 256, 0)),
             8
         );
-        cuLaunchKernel(
-            function,
-            2,
-            1,
-            1,
-            32,
-            1,
-            1,
-            0,
-            stream,
-            arguments.as_ptr(),
-            null(),
-        )
+        cuLaunchKernel(function, 2, 1, 1, 32, 1, 1, 0, stream, arguments.as_ptr(), null())
     };
-    if launched == Code::Success {
-        cuStreamSynchronize(stream)
-    } else {
-        launched
-    }
+    if launched == Code::Success { cuStreamSynchronize(stream) } else { launched }
 }
 
 #[test]
@@ -120,17 +96,14 @@ fn the_device_is_as_the_settings_say() {
 
 #[test]
 fn there_may_be_no_device() {
-    let stderr = in_child(&[("CUDA_SIM_DEVICES", "0")], || {
-        assert_eq!(cuInit(0), Code::NoDevice)
-    });
+    let stderr = in_child(&[("CUDA_SIM_DEVICES", "0")], || assert_eq!(cuInit(0), Code::NoDevice));
     assert_eq!(stderr, "");
 }
 
 #[test]
 fn a_bad_setting_is_named() {
-    let stderr = in_child(&[("CUDA_SIM_FAIL", "alloc")], || {
-        assert_eq!(cuInit(0), Code::InvalidValue)
-    });
+    let stderr =
+        in_child(&[("CUDA_SIM_FAIL", "alloc")], || assert_eq!(cuInit(0), Code::InvalidValue));
     assert!(stderr.contains("CUDA_SIM_FAIL takes alloc:N"), "{stderr}");
 }
 
@@ -139,16 +112,9 @@ fn each_thread_needs_the_context() {
     let stderr = in_child(&[], || {
         let context = open_context();
         let other = std::thread::spawn(move || {
-            [
-                cuCtxSynchronize(),
-                cuCtxSetCurrent(context),
-                cuCtxSynchronize(),
-            ]
+            [cuCtxSynchronize(), cuCtxSetCurrent(context), cuCtxSynchronize()]
         });
-        assert_eq!(
-            other.join().unwrap(),
-            [Code::InvalidContext, Code::Success, Code::Success]
-        );
+        assert_eq!(other.join().unwrap(), [Code::InvalidContext, Code::Success, Code::Success]);
     });
     assert!(stderr.contains("cuCtxSynchronize: no context"), "{stderr}");
 }
@@ -163,10 +129,7 @@ fn a_fault_is_printed_once_and_lasts_as_long_as_the_context() {
         open_context();
         assert_eq!(launch(""), Code::Success);
     });
-    assert!(
-        stderr.lines().count() == 1 && stderr.contains("thread 31"),
-        "{stderr}"
-    );
+    assert!(stderr.lines().count() == 1 && stderr.contains("thread 31"), "{stderr}");
 }
 
 #[test]
@@ -184,10 +147,7 @@ fn the_report_is_written_at_exit() {
         assert_eq!(launch(""), Code::LaunchOutOfResources);
     });
     let text = std::fs::read_to_string(report.path()).unwrap();
-    let rows: Vec<Vec<_>> = text
-        .lines()
-        .map(|line| line.split('\t').collect())
-        .collect();
+    let rows: Vec<Vec<_>> = text.lines().map(|line| line.split('\t').collect()).collect();
     let cell = |name| rows[1][rows[0].iter().position(|&column| column == name).unwrap()];
     assert_eq!(
         ["kernel", "blocks", "sectors", "sector_percent"].map(cell),

@@ -7,18 +7,12 @@ use crate::gpu::{Gpu, grid, kernel, run};
 #[track_caller]
 pub fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, code: Code, words: &str) {
     let error = outcome.unwrap_err();
-    assert!(
-        error.code == code && error.message.contains(words),
-        "{error:?}"
-    );
+    assert!(error.code == code && error.message.contains(words), "{error:?}");
 }
 
 #[track_caller]
 fn assert_faults(body: &str, code: Code, words: &str) {
-    let settings = Settings {
-        step_limit: 10_000,
-        ..Settings::default()
-    };
+    let settings = Settings { step_limit: 10_000, ..Settings::default() };
     assert_fails(run(settings, grid(1, 64), body), code, words);
 }
 
@@ -26,9 +20,7 @@ fn assert_faults(body: &str, code: Code, words: &str) {
 fn a_fault_says_where_and_what() {
     let body = "setp.eq.u32 p, b, 2;\n@p st.global.u32 [mine+4], t;";
     assert_eq!(
-        run(Settings::default(), grid(3, 64), body)
-            .unwrap_err()
-            .message,
+        run(Settings::default(), grid(3, 64), body).unwrap_err().message,
         "kernel k, block 2, thread 63, PTX line 14 `@p st.global.u32 [mine+4], t;`: \
          out of bounds: 4 bytes at offset 256 of 256 bytes of Global memory"
     );
@@ -37,39 +29,15 @@ fn a_fault_says_where_and_what() {
 #[test]
 fn out_of_bounds_in_every_space() {
     for (body, words) in [
-        (
-            "ld.global.u32 x, [mine+-4];",
-            "offset -4 of 256 bytes of Global",
-        ),
-        (
-            "atom.add.u32 x, [base+256], 1;",
-            "offset 256 of 256 bytes of Global",
-        ),
-        (
-            "ld.shared.u32 x, [tile+-4];",
-            "offset -4 of 1024 bytes of Shared",
-        ),
-        (
-            ".shared .b32 next; st.shared.u32 [tile+1024], t;",
-            "offset 1024 of 1024 bytes of Shared",
-        ),
-        (
-            ".local .b32 stack[2]; st.local.u32 [stack+8], t;",
-            "offset 8 of 8 bytes of Local",
-        ),
-        (
-            "ld.param.u32 x, [argument+8];",
-            "offset 8 of 8 bytes of Param",
-        ),
-        (
-            "mov.u64 w, 0; ld.u32 x, [w];",
-            "0x0 is not a device address",
-        ),
+        ("ld.global.u32 x, [mine+-4];", "offset -4 of 256 bytes of Global"),
+        ("atom.add.u32 x, [base+256], 1;", "offset 256 of 256 bytes of Global"),
+        ("ld.shared.u32 x, [tile+-4];", "offset -4 of 1024 bytes of Shared"),
+        (".shared .b32 next; st.shared.u32 [tile+1024], t;", "offset 1024 of 1024 bytes of Shared"),
+        (".local .b32 stack[2]; st.local.u32 [stack+8], t;", "offset 8 of 8 bytes of Local"),
+        ("ld.param.u32 x, [argument+8];", "offset 8 of 8 bytes of Param"),
+        ("mov.u64 w, 0; ld.u32 x, [w];", "0x0 is not a device address"),
         ("ld.global.u32 x, [tile];", "wrong state space"),
-        (
-            "cvta.param.u64 w, argument; st.u32 [w], t;",
-            "cannot be written",
-        ),
+        ("cvta.param.u64 w, argument; st.u32 [w], t;", "cannot be written"),
     ] {
         assert_faults(body, Code::IllegalAddress, words);
     }
@@ -101,16 +69,8 @@ fn use_after_free_is_caught_and_sticks() {
     gpu.device.free_async(stale, DEFAULT_STREAM).unwrap();
     gpu.device.synchronize().unwrap();
     gpu.upload(&[2u32]);
-    assert_fails(
-        gpu.run("k", grid(1, 1), &[stale]),
-        Code::IllegalAddress,
-        "use after free",
-    );
-    assert_fails(
-        gpu.device.synchronize(),
-        Code::IllegalAddress,
-        "use after free",
-    );
+    assert_fails(gpu.run("k", grid(1, 1), &[stale]), Code::IllegalAddress, "use after free");
+    assert_fails(gpu.device.synchronize(), Code::IllegalAddress, "use after free");
 }
 
 #[test]
@@ -122,11 +82,7 @@ fn barriers_that_threads_never_reach() {
         "barrier never reached by thread 40, which has exited",
     );
     let parts = "setp.lt.u32 p, t, 32; @p bra other; bar.sync 0; ret; other: bar.sync 0;";
-    assert_faults(
-        parts,
-        Code::LaunchFailed,
-        "barrier never reached by thread 32, which waits at",
-    );
+    assert_faults(parts, Code::LaunchFailed, "barrier never reached by thread 32, which waits at");
 }
 
 #[test]
@@ -136,16 +92,8 @@ fn collectives_that_lanes_never_reach() {
     let deadlock = "setp.ne.u32 p, t, 5; @p bar.warp.sync -1; bar.sync 0;";
     assert_faults(deadlock, Code::LaunchFailed, "by thread 5, which waits at");
     let masks_differ = "setp.eq.u32 p, t, 0; selp.b32 x, 3, -1, p; bar.warp.sync x;";
-    assert_faults(
-        masks_differ,
-        Code::LaunchFailed,
-        "never reached with member mask",
-    );
-    assert_faults(
-        "bar.warp.sync 0xffff;",
-        Code::IllegalInstruction,
-        "not in its own member mask",
-    );
+    assert_faults(masks_differ, Code::LaunchFailed, "never reached with member mask");
+    assert_faults("bar.warp.sync 0xffff;", Code::IllegalInstruction, "not in its own member mask");
 }
 
 #[test]
@@ -162,10 +110,7 @@ fn launches_past_the_limits_are_refused_and_do_no_harm() {
         .entry bounded() .maxntid 256, 1, 1 { ret; }
         .entry roomy() { .shared .b8 big[49153]; ret; }";
     let mut gpu = Gpu::new(Settings::default(), kernel("") + others);
-    let shared = |dynamic_shared_bytes| Shape {
-        dynamic_shared_bytes,
-        ..grid(1, 1)
-    };
+    let shared = |dynamic_shared_bytes| Shape { dynamic_shared_bytes, ..grid(1, 1) };
     for (name, shape, words) in [
         ("k", grid(0, 32), "blocks, not 0"),
         ("k", grid(1, 0), "threads, not 0"),
@@ -190,29 +135,17 @@ fn unsupported_ptx_is_named() {
         "bar.sync 1, 64;",
     ] {
         let outcome = Device::new(Settings::default()).load_module(kernel(body).as_bytes());
-        assert_fails(
-            outcome,
-            Code::InvalidPtx,
-            &format!("`{body}`: unsupported instruction"),
-        );
+        assert_fails(outcome, Code::InvalidPtx, &format!("`{body}`: unsupported instruction"));
     }
     let load = |text: &str| Device::new(Settings::default()).load_module(text.as_bytes());
-    assert_fails(
-        load(".entry k() { call printf; }"),
-        Code::InvalidPtx,
-        "`printf`",
-    );
+    assert_fails(load(".entry k() { call printf; }"), Code::InvalidPtx, "`printf`");
     assert_fails(
         load(".func f() { call f; } .entry k() { call f; }"),
         Code::InvalidPtx,
         "recursion",
     );
     assert_fails(load(".texref t;"), Code::InvalidPtx, "`.texref`");
-    assert_fails(
-        load(".entry k() { add.u32"),
-        Code::InvalidPtx,
-        "ends too early",
-    );
+    assert_fails(load(".entry k() { add.u32"), Code::InvalidPtx, "ends too early");
 }
 
 #[test]
@@ -232,10 +165,7 @@ fn fresh_memory_holds_garbage() {
 
 #[test]
 fn memory_runs_out_and_comes_back() {
-    let mut device = Device::new(Settings {
-        memory: 1000,
-        ..Settings::default()
-    });
+    let mut device = Device::new(Settings { memory: 1000, ..Settings::default() });
     let first = device.allocate_async(600, DEFAULT_STREAM).unwrap();
     assert_fails(device.allocate(600), Code::OutOfMemory, "400 free");
     device.free_async(first, DEFAULT_STREAM).unwrap();
@@ -255,18 +185,9 @@ fn only_the_nth_call_fails() {
     };
     let mut gpu = Gpu::new(settings, kernel(""));
     let allocations = [(); 3].map(|()| gpu.device.allocate(4).map_err(|error| error.code));
-    assert!(matches!(
-        allocations,
-        [Ok(_), Err(Code::OutOfMemory), Ok(_)]
-    ));
-    let copies = [(); 4].map(|()| {
-        gpu.device
-            .upload(allocations[0].unwrap(), &[1], DEFAULT_STREAM)
-            .is_ok()
-    });
+    assert!(matches!(allocations, [Ok(_), Err(Code::OutOfMemory), Ok(_)]));
+    let copies =
+        [(); 4].map(|()| gpu.device.upload(allocations[0].unwrap(), &[1], DEFAULT_STREAM).is_ok());
     assert_eq!(copies, [true, true, false, true]);
-    assert_eq!(
-        [(); 2].map(|()| gpu.run("k", grid(1, 1), &[0]).is_ok()),
-        [false, true]
-    );
+    assert_eq!([(); 2].map(|()| gpu.run("k", grid(1, 1), &[0]).is_ok()), [false, true]);
 }

@@ -39,12 +39,8 @@ impl Gpu {
 
     pub fn launch(&mut self, kernel: &str, shape: Shape, arguments: &[u64]) -> Result<()> {
         let function = self.device.function(self.module, kernel)?;
-        let parameters = arguments
-            .iter()
-            .flat_map(|word| word.to_le_bytes())
-            .collect();
-        self.device
-            .launch(function, shape, parameters, DEFAULT_STREAM)
+        let parameters = arguments.iter().flat_map(|word| word.to_le_bytes()).collect();
+        self.device.launch(function, shape, parameters, DEFAULT_STREAM)
     }
 
     pub fn run(&mut self, kernel: &str, shape: Shape, arguments: &[u64]) -> Result<()> {
@@ -54,26 +50,16 @@ impl Gpu {
 }
 
 pub fn grid(blocks: u32, threads: u32) -> Shape {
-    Shape {
-        blocks,
-        threads,
-        dynamic_shared_bytes: 0,
-    }
+    Shape { blocks, threads, dynamic_shared_bytes: 0 }
 }
 
 pub fn seeded(seed: u64) -> Settings {
-    Settings {
-        seed,
-        ..Settings::default()
-    }
+    Settings { seed, ..Settings::default() }
 }
 
 /// Settings under which every counter is kept.
 pub fn measured() -> Settings {
-    Settings {
-        report: Some("unused".into()),
-        ..seeded(0)
-    }
+    Settings { report: Some("unused".into()), ..seeded(0) }
 }
 
 /// A kernel `k` around a few lines of PTX. They start with the thread's index in `t`, its block's

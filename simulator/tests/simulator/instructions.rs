@@ -7,12 +7,8 @@ use crate::gpu::{grid, run};
 /// Each body must leave the given value in `x`.
 fn check(cases: &[(&str, u32)]) {
     for &(body, wanted) in cases {
-        let got = run(
-            Settings::default(),
-            grid(1, 1),
-            &format!("{body} st.u32 [mine], x;"),
-        )
-        .unwrap()[0];
+        let got =
+            run(Settings::default(), grid(1, 1), &format!("{body} st.u32 [mine], x;")).unwrap()[0];
         assert_eq!(got, wanted, "{body} gave {got:#x}");
     }
 }
@@ -35,10 +31,7 @@ fn bits() {
         ("prmt.b32 x, 0x8001, 0x22, 0x9401;", 0xff22_0180),
         ("lop3.b32 x, 0xf0, 0xcc, 0xaa, 0x1e;", 0x1e),
         ("mov.b64 w, {1, 2, 3, 4}; mov.b64 {_, x}, w;", 0x4_0003),
-        (
-            "mov.b64 {_, y, z, _}, 0x4000300020001; mov.b32 x, {z, y};",
-            0x2_0003,
-        ),
+        ("mov.b64 {_, y, z, _}, 0x4000300020001; mov.b32 x, {z, y};", 0x2_0003),
     ]);
 }
 
@@ -90,8 +83,5 @@ fn an_indexed_branch_sends_each_lane_its_own_way() {
         second: mov.u32 x, 20; bra done;
         third: mov.u32 x, %lanemask_lt;
         done: st.u32 [mine], x;";
-    assert_eq!(
-        run(Settings::default(), grid(1, 6), body).unwrap(),
-        [10, 20, 3, 10, 20, 31]
-    );
+    assert_eq!(run(Settings::default(), grid(1, 6), body).unwrap(), [10, 20, 3, 10, 20, 31]);
 }

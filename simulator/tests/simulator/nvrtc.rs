@@ -8,33 +8,20 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
-const OPTIONS: [&std::ffi::CStr; 5] = [
-    c"-arch=sm_90",
-    c"-lineinfo",
-    c"-std=c++17",
-    c"--device-int128",
-    c"--fmad=false",
-];
+const OPTIONS: [&std::ffi::CStr; 5] =
+    [c"-arch=sm_90", c"-lineinfo", c"-std=c++17", c"--device-int128", c"--fmad=false"];
 
 /// The NVRTC that `DATAFUSION_CUDA_NVRTC` names, and those that `scripts/install-nvrtc` installed.
 static COMPILERS: LazyLock<Vec<(PathBuf, Library)>> = LazyLock::new(|| {
     let named = std::env::var_os("DATAFUSION_CUDA_NVRTC").expect("DATAFUSION_CUDA_NVRTC is set");
     let versions = children(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/nvrtc"));
     let packages = versions.flat_map(|version| children(&version.join("nvidia")));
-    let folders = packages
-        .map(|package| package.join("lib"))
-        .filter(|folder| folder.is_dir());
-    let folders: BTreeSet<_> = folders
-        .chain([named.into()])
-        .map(|folder| folder.canonicalize().unwrap())
-        .collect();
+    let folders = packages.map(|package| package.join("lib")).filter(|folder| folder.is_dir());
+    let folders: BTreeSet<_> =
+        folders.chain([named.into()]).map(|folder| folder.canonicalize().unwrap()).collect();
     let open = |folder: &Path, prefix: &str| {
-        let matches = |file: &PathBuf| {
-            file.file_name()
-                .unwrap()
-                .to_string_lossy()
-                .starts_with(prefix)
-        };
+        let matches =
+            |file: &PathBuf| file.file_name().unwrap().to_string_lossy().starts_with(prefix);
         let file = children(folder).find(matches).expect(prefix);
         // SAFETY: NVRTC's initialisers ask nothing of the program that loads it.
         unsafe { Library::new(file) }.unwrap()
@@ -49,11 +36,7 @@ static COMPILERS: LazyLock<Vec<(PathBuf, Library)>> = LazyLock::new(|| {
 });
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    folder
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .map(|entry| entry.unwrap().path())
+    folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path())
 }
 
 /// Each compiler's CUBIN. The compiler's folder is printed first, for when a test fails.
@@ -81,14 +64,7 @@ fn compile(library: &Library, source: &str) -> Vec<u8> {
     unsafe {
         let create = library.get::<Create>("nvrtcCreateProgram").unwrap();
         assert_eq!(
-            create(
-                &mut program,
-                source.as_ptr(),
-                c"test.cu".as_ptr(),
-                0,
-                null(),
-                null()
-            ),
+            create(&mut program, source.as_ptr(), c"test.cu".as_ptr(), 0, null(), null()),
             0
         );
         let compile = library.get::<Compile>("nvrtcCompileProgram").unwrap();

@@ -25,11 +25,7 @@ fn another_streams_work_needs_a_wait() {
     assert_eq!(gpu.download::<u32>(word, 1), [2]);
     gpu.device.destroy_stream(other).unwrap();
     assert_eq!(gpu.download::<u32>(word, 1), [3]);
-    assert_fails(
-        gpu.device.synchronize_stream(other),
-        Code::InvalidHandle,
-        "not a stream",
-    );
+    assert_fails(gpu.device.synchronize_stream(other), Code::InvalidHandle, "not a stream");
 }
 
 #[test]
@@ -54,16 +50,12 @@ fn pinned_copies_are_late_and_pageable_ones_are_not() {
     // SAFETY: `pinned` has one byte, and the copies run on this thread.
     unsafe {
         *pinned = 4;
-        gpu.device
-            .upload(word, std::slice::from_raw_parts(pinned, 1), DEFAULT_STREAM)
-            .unwrap();
+        gpu.device.upload(word, std::slice::from_raw_parts(pinned, 1), DEFAULT_STREAM).unwrap();
         *pinned = 5;
         assert_eq!(gpu.download::<u32>(word, 1), [5]);
 
         *pinned = 6;
-        gpu.device
-            .download(pinned, word, 1, DEFAULT_STREAM)
-            .unwrap();
+        gpu.device.download(pinned, word, 1, DEFAULT_STREAM).unwrap();
         assert_eq!(*pinned, 6);
         gpu.device.synchronize_stream(DEFAULT_STREAM).unwrap();
         assert_eq!(*pinned, 5);
@@ -104,11 +96,7 @@ fn copies_are_checked() {
         Code::InvalidValue,
         "out of bounds",
     );
-    assert_fails(
-        gpu.device.copy(word + 1, word, 2, DEFAULT_STREAM),
-        Code::InvalidValue,
-        "overlap",
-    );
+    assert_fails(gpu.device.copy(word + 1, word, 2, DEFAULT_STREAM), Code::InvalidValue, "overlap");
     gpu.device.copy(word + 2, word, 2, DEFAULT_STREAM).unwrap();
     assert_eq!(gpu.download::<u32>(word, 1), [0x1_0001]);
 }

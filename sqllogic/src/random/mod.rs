@@ -1,0 +1,125 @@
+//! Compares a device with stock DataFusion on seeded random tables and queries.
+
+mod query;
+mod table;
+
+use std::error::Error;
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::prelude::SessionContext;
+use fastrand::Rng;
+
+use crate::{Outcome, STOCK, session, set};
+use query::{Query, Writer};
+use table::{Column, pick, random_table};
+
+/// A join of skewed keys makes up to the product of its sides.
+const MOST_JOIN_ROWS: [usize; 2] = [2500, 120];
+
+/// What a query is mainly about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Family {
+    /// Filters and projections.
+    Expressions,
+    /// Aggregates, with and without keys.
+    Aggregate,
+    /// Joins of every type.
+    Join,
+    /// Sorts, limits and unions.
+    Sort,
+}
+
+impl Family {
+    /// Every family.
+    pub const ALL: [Self; 4] = [Self::Expressions, Self::Aggregate, Self::Join, Self::Sort];
+}
+
+/// Gives the device's plan, or nothing if the query fails on stock DataFusion too.
+pub async fn check(
+    family: Family,
+    seed: u64,
+    device: &str,
+) -> Result<Option<String>, Box<dyn Error>> {
+    let rng = &mut Rng::with_seed(seed * Family::ALL.len() as u64 + family as u64);
+    let columns: Vec<_> = (0..6).map(|index| Column::random(rng, format!("c{index}"))).collect();
+    let mut most_rows = if family == Family::Join { MOST_JOIN_ROWS } else { [usize::MAX, 0] };
+    if family == Family::Join {
+        rng.shuffle(&mut most_rows);
+    }
+
+    let (stock, ours) = (session(STOCK)?, session(device)?);
+    for (name, most_rows) in ["l", "r"].into_iter().zip(most_rows) {
+        let table = Arc::new(random_table(rng, &columns, most_rows)?);
+        stock.register_table(name, table.clone())?;
+        ours.register_table(name, table)?;
+    }
+    // With these on, stock loses a join's negative zeros.
+    set(&stock, "datafusion.optimizer.enable_dynamic_filter_pushdown", false)?;
+    set(&ours, "datafusion.execution.target_partitions", pick(rng, &[1, 2, 16]))?;
+    set(&ours, "datafusion.optimizer.prefer_hash_join", rng.u8(..4) > 0)?;
+    set(&ours, "datafusion.optimizer.join_reordering", rng.bool())?;
+    set(&ours, "gpu.batch_rows", pick(rng, &[500, 4000, 1 << 20]))?;
+
+    let mut writer = Writer { rng, columns: &columns };
+    let query = match family {
+        Family::Expressions => writer.expressions(),
+        Family::Aggregate => writer.aggregate(),
+        Family::Join => writer.join(),
+        Family::Sort => writer.sort(),
+    };
+    let types: Vec<_> = columns.iter().map(|column| column.data_type.to_string()).collect();
+    let context = |why| {
+        format!("{family:?} with seed {seed} on {device}, columns {types:?}\n{}\n{why}", query.sql)
+    };
+    Ok(compare(&query, &stock, &ours).await.map_err(context)?)
+}
+
+async fn compare(
+    query: &Query,
+    stock: &SessionContext,
+    ours: &SessionContext,
+) -> Result<Option<String>, Box<dyn Error>> {
+    let run = async |ctx: &SessionContext| Outcome::of(ctx.sql(&query.sql).await?).await;
+    let may_spare_rows =
+        [" AND ", " OR ", " FILTER "].iter().any(|guard| query.sql.contains(guard));
+    let (expected, actual) = match (run(stock).await, run(ours).await) {
+        (Ok(expected), Ok(actual)) => (expected, actual),
+        (Err(expected), Err(actual))
+            if discriminant(expected.find_root()) == discriminant(actual.find_root()) =>
+        {
+            return Ok(None);
+        }
+        (Err(_), Ok(_)) if may_spare_rows => return Ok(None),
+        (expected, actual) => {
+            return Err(format!("stock: {:?}\ndevice: {:?}", expected.err(), actual.err()).into());
+        }
+    };
+    let plan = actual.plan_text();
+    // The optimizer answers a few queries from statistics, or finds that they have no rows.
+    if !plan.contains("Gpu") && expected.plan_text().lines().count() <= 2 {
+        return Ok(None);
+    }
+    let actual = actual.on_device()?;
+    if actual.schema() != expected.schema() {
+        return Err(format!("stock: {}\ndevice: {}", expected.schema(), actual.schema()).into());
+    }
+
+    let (mut expected, mut actual) = (expected.rows()?, actual.rows()?);
+    if !query.is_ordered {
+        expected.sort();
+        actual.sort();
+    }
+    match (0..expected.len().max(actual.len())).find(|&row| expected.get(row) != actual.get(row)) {
+        None => Ok(Some(plan)),
+        Some(row) => Err(format!(
+            "{plan}row {row}\nstock, of {}: {:?}\ndevice, of {}: {:?}",
+            expected.len(),
+            expected.get(row),
+            actual.len(),
+            actual.get(row)
+        )
+        .into()),
+    }
+}

@@ -1,0 +1,98 @@
+//! Runs `.slt` files.
+//!
+//! A file starts in strict mode, and every query in it must use the device. Tables are created on
+//! the CPU. A record marked `skipif stock` is one that DataFusion answers differently.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionContext;
+use datafusion_sqllogictest::{
+    DFColumnType, DFOutput, DFSqlLogicTestError, convert_schema_to_types,
+};
+use sqllogictest::{
+    AsyncDB, DBOutput, Runner, default_normalizer, default_validator, strict_column_validator,
+};
+
+use crate::{Outcome, STOCK, session, set};
+
+struct Engine {
+    ctx: SessionContext,
+    device: String,
+}
+
+impl Engine {
+    async fn execute(&self, sql: &str) -> Result<Outcome> {
+        let plan = self.ctx.state().create_logical_plan(sql).await?;
+        let is_stock = self.device == STOCK;
+        let creates = matches!(plan, LogicalPlan::Ddl(_));
+        let is_query =
+            !creates && !matches!(plan, LogicalPlan::Statement(_) | LogicalPlan::Explain(_));
+
+        set(&self.ctx, "gpu.enabled", !is_stock && !creates)?;
+        let outcome = Outcome::of(self.ctx.execute_logical_plan(plan).await?).await?;
+        if is_query && !is_stock { outcome.on_device() } else { Ok(outcome) }
+    }
+}
+
+#[async_trait]
+impl AsyncDB for Engine {
+    type Error = DFSqlLogicTestError;
+    type ColumnType = DFColumnType;
+
+    async fn run(&mut self, sql: &str) -> Result<DFOutput, Self::Error> {
+        let outcome = self.execute(sql).await?;
+        let types = convert_schema_to_types(outcome.schema().fields());
+        if types.is_empty() {
+            return Ok(DBOutput::StatementComplete(0));
+        }
+        let mut rows = outcome.rows()?;
+        rows.iter_mut()
+            .flatten()
+            .filter(|cell| cell.is_empty())
+            .for_each(|cell| *cell = "(empty)".into());
+        Ok(DBOutput::Rows { types, rows })
+    }
+
+    fn engine_name(&self) -> &str {
+        &self.device
+    }
+
+    async fn shutdown(&mut self) {}
+}
+
+/// Checks a file on `device`, or with `complete` rewrites its results to be that device's.
+pub async fn run_file(path: &Path, device: &str, complete: bool) -> Result<(), Box<dyn Error>> {
+    let connect = || async { Ok(Engine { ctx: session(device)?, device: device.into() }) };
+    let mut runner = Runner::new(connect);
+    runner.with_column_validator(strict_column_validator);
+    if complete {
+        return runner
+            .update_test_file(
+                path,
+                " ",
+                default_validator,
+                default_normalizer,
+                strict_column_validator,
+            )
+            .await;
+    }
+    runner.run_file_async(path).await.map_err(|error| error.display(false).to_string().into())
+}
+
+/// `path` itself, or the `.slt` files below it, in order.
+pub fn files_at(path: &Path) -> std::io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut files = Vec::new();
+    for entry in path.read_dir()? {
+        files.extend(files_at(&entry?.path())?);
+    }
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "slt"));
+    files.sort();
+    Ok(files)
+}
