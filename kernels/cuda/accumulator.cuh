@@ -53,7 +53,18 @@ template <u32 AT> struct Greatest {
     }
 };
 
-// The least or greatest 16-byte value: two words, then a word that locks them.
+// One word that sorts as a 16-byte value does, and whether only that value has it.
+struct Sketch { u64 word; bool is_exact; };
+
+DEVICE Sketch sketch(i128 x) {
+    i64 clamped = (i64)least(greatest(x, (i128)LOWEST<i64>), (i128)HIGHEST<i64>);
+    return {ordinal(clamped), clamped != LOWEST<i64> && clamped != HIGHEST<i64>};
+}
+
+DEVICE Sketch sketch(Text x) { return {text_window(x, 0, 7), x.size() <= 7}; }
+
+// The least or greatest 16-byte value: two words, a word that locks them, and the best sketch so
+// far, which turns most rows away before the lock.
 template <u32 AT, class T, bool LEAST> struct WideExtreme {
     static constexpr u64 EMPTY = 0, FULL = 1, LOCKED = 2;
     u64 words[2];
@@ -70,7 +81,11 @@ template <u32 AT, class T, bool LEAST> struct WideExtreme {
 
     DEVICE void publish(u64* record) const {
         if (!present) return;
-        u64 *field = record + AT, *lock = field + 2, state;
+        u64 *field = record + AT, *lock = field + 2, *best = field + 3, state;
+        Sketch own = sketch(load_field((const T*)words));
+        u64 score = LEAST ? ~own.word : own.word, known = load_relaxed(best);
+        if (score < known || (score == known && known != 0 && own.is_exact)) return;
+        atomic_max(best, score);
         while ((state = load_relaxed(lock)) == LOCKED || atomic_swap_if(lock, state, LOCKED) != state) backoff();
         load_acquire(lock);
         if (state == EMPTY || beats(field)) field[0] = words[0], field[1] = words[1];

@@ -39,7 +39,8 @@ DEVICE i32 thursday_of(i32 day) { return day + 3 - (weekday(day) + 6) % 7; }
 enum class Part { Year, IsoYear, Quarter, Month, Week, Day, DayOfYear, Weekday, IsoWeekday, Hour, Minute, Second };
 
 template <Part PART, i64 PER_DAY> DEVICE bool date_part(i64 ticks, i32& out) {
-    i64 whole_days = floor_divide(ticks, PER_DAY);
+    // Every date is at midnight, even one outside the calendar.
+    i64 whole_days = PER_DAY == 1 && PART >= Part::Hour ? 0 : floor_divide(ticks, PER_DAY);
     if (!in_calendar(whole_days)) return false;
     i32 day = whole_days;
     i32 second = PER_DAY == 1 ? 0 : wrapping_subtract(ticks, wrapping_multiply(whole_days, PER_DAY)) / greatest(PER_DAY / 86400, 1ll);

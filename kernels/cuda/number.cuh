@@ -69,6 +69,10 @@ template <class T> DEVICE T rounded_quotient(T a, T unit) {
 DEVICE f32 negated(f32 x) { return bit_cast<f32>(bit_cast<u32>(x) ^ 1u << 31); }
 DEVICE f64 negated(f64 x) { return bit_cast<f64>(bit_cast<u64>(x) ^ 1ull << 63); }
 
+// A GPU gives a computed f32 NaN a payload of its own, and comparisons go by bits.
+DEVICE f32 plain_nan(f32 x) { return x == x ? x : bit_cast<f32>((bit_cast<u32>(x) & 1u << 31) | 0x7FC00000); }
+DEVICE f64 plain_nan(f64 x) { return x; }
+
 template <class T> DEVICE T plain_zero(T x) { return x == 0 ? T(0) : x; }
 
 // An unsigned integer that sorts as the value does. Floats follow IEEE 754's total order.

@@ -21,8 +21,9 @@ template <class P> DEVICE void measure_prefixes(const P& p) {
     for_each(p.count - 1, [&](u32 i) {
         if (p.ranks[i] != p.ranks[i + 1]) return;
         u32* prefix = p.prefixes + tie_start(p, i);
-        u32 shared = ~first_difference(p.texts[p.rows[i]], p.texts[p.rows[i + 1]], p.depths[i]);
-        if (shared > load_relaxed(prefix)) atomic_max(prefix, shared);
+        u32 known = ~load_relaxed(prefix);
+        u32 shared = first_difference(p.texts[p.rows[i]], p.texts[p.rows[i + 1]], p.depths[i], known);
+        if (shared < known) atomic_max(prefix, ~shared);
     });
 }
 

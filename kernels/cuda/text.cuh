@@ -34,9 +34,9 @@ struct alignas(16) Text {
     }
 };
 
-// The first byte from `at` on where the two differ, or the end of the shorter one.
-DEVICE u32 first_difference(Text a, Text b, u32 at) {
-    u32 end = least(a.size(), b.size());
+// The first byte from `at` on where the two differ, or the end of the shorter one, or `limit`.
+DEVICE u32 first_difference(Text a, Text b, u32 at, u32 limit = NONE) {
+    u32 end = least(limit, least(a.size(), b.size()));
     ROLLED for (; at < end; at += 8) {
         u64 difference = a.word(at) ^ b.word(at);
         if (difference) return least(end, at + lowest_one(difference) / 8);

@@ -65,7 +65,7 @@ impl Accumulator {
         match (self.is_wide(), self.fold()) {
             (false, _) => 1,
             (true, Some(Fold::Sum)) => 2,
-            (true, _) => 3,
+            (true, _) => 4,
         }
     }
 

@@ -14,7 +14,7 @@ use arrow::datatypes::DataType;
 use itertools::Itertools;
 
 use crate::codegen::{Emitter, validity_words};
-use crate::column::{Column, INLINE_BYTES, Repr, merge_heaps, repack_texts};
+use crate::column::{Column, INLINE_BYTES, Repr, heap_bytes, merge_heaps, repack_texts};
 use crate::device::Buffer;
 use crate::pipeline::Program;
 use crate::{Comparison, Expr, Result, Rows, Stream};
@@ -66,12 +66,17 @@ impl Aggregation {
 
     /// Adds `rows` to their groups.
     pub fn update(&mut self, stream: &Stream, mut rows: Rows) -> Result<()> {
-        if rows.max_len() == 0 {
-            return Ok(());
+        while rows.max_len() > 0 {
+            let mut count = rows.max_len();
+            if !self.keys.is_empty() {
+                count = self.table.reserve(stream, count)?;
+            }
+            self.update_with_room(stream, rows.take_first(count))?;
         }
-        if !self.keys.is_empty() {
-            self.table.reserve(stream, rows.max_len())?;
-        }
+        self.release_input_heaps(stream)
+    }
+
+    fn update_with_room(&mut self, stream: &Stream, mut rows: Rows) -> Result<()> {
         let arguments = self.plan.accumulators.iter().filter_map(Accumulator::argument);
         let inputs = self.plan.keys.iter().chain(arguments).cloned().collect_vec();
         rows = rows.project(&inputs);
@@ -85,7 +90,7 @@ impl Aggregation {
         while done < arguments.len() {
             done = self.run_kernel(stream, &rows.without_effects(), &keys, &arguments, done)?;
         }
-        self.release_input_heaps(stream)
+        Ok(())
     }
 
     /// Updates as many accumulators from `first` on as one kernel takes, and gives the next.
@@ -141,12 +146,13 @@ impl Aggregation {
     /// Copies the strings that records point to once the heaps that they pin have doubled, so that
     /// memory follows the groups and not the input, at a constant cost per input byte.
     fn release_input_heaps(&mut self, stream: &Stream) -> Result<()> {
-        let bytes = |heaps: &[Buffer]| heaps.iter().map(Buffer::len).sum::<usize>();
         let groups = self.table.groups;
         if groups == 0 {
             self.heaps.clear();
         }
-        if bytes(&self.heaps) <= 2 * self.packed_bytes + groups * Repr::Text.width() + SMALL_HEAPS {
+        if heap_bytes(&self.heaps)
+            <= 2 * self.packed_bytes + groups * Repr::Text.width() + SMALL_HEAPS
+        {
             return Ok(());
         }
         let fields = self.keys.iter().chain(&self.totals);
@@ -154,10 +160,10 @@ impl Aggregation {
             fields.filter(|field| field.data_type.is_string() && field.bound > INLINE_BYTES);
         let heaps = texts.map(|field| {
             let texts = self.table.field(field.word * 8, Repr::Text);
-            repack_texts(stream, &texts, &self.heaps, groups, &texts.buffer)
+            repack_texts(stream, &texts, &self.heaps, groups, &texts.buffer, usize::MAX)
         });
-        self.heaps = heaps.try_collect()?;
-        self.packed_bytes = bytes(&self.heaps);
+        self.heaps = heaps.flatten_ok().try_collect()?;
+        self.packed_bytes = heap_bytes(&self.heaps);
         Ok(())
     }
 

@@ -9,6 +9,12 @@ use crate::{Error, Result, Stream};
 const MAX_SLOT_BITS: u32 = 31;
 const MIN_SLOT_BITS: u32 = 8;
 
+/// The most that is set aside for groups that may never come, unless there are as many already.
+const SPARE_BYTES: usize = 256 << 20;
+
+/// Groups from earlier launches are the quickest to find, so a few rows go ahead to make the common ones.
+const FIRST_ROWS: usize = 8192;
+
 pub(super) struct GroupTable {
     records: Buffer,
     /// Absent when there are no keys, and so one group.
@@ -29,8 +35,14 @@ impl GroupTable {
         Ok(Self { records: stream.zeroed(groups * stride * 8)?, slots: None, stride, groups })
     }
 
-    /// Makes room for `more` groups, so that no kernel finds the table full.
-    pub fn reserve(&mut self, stream: &Stream, more: usize) -> Result<()> {
+    /// Makes room for some of `rows` more rows to start a group each, so that no kernel finds the
+    /// table full, and gives how many.
+    pub fn reserve(&mut self, stream: &Stream, rows: usize) -> Result<usize> {
+        let spare_bytes = SPARE_BYTES.min(stream.memory_limit() / 8);
+        let more = match self.groups {
+            0 if rows > 8 * FIRST_ROWS => FIRST_ROWS,
+            groups => rows.min(groups.max(spare_bytes / (self.stride * 8)).max(1)),
+        };
         let needed = self.groups + more;
         let bits = (MIN_SLOT_BITS..=MAX_SLOT_BITS).find(|&bits| capacity(bits) >= needed).ok_or_else(|| {
             Error::TooLarge(format!(
@@ -40,7 +52,7 @@ impl GroupTable {
             ))
         })?;
         if self.slots.as_ref().is_some_and(|(_, old_bits)| *old_bits >= bits) {
-            return Ok(());
+            return Ok(more);
         }
         let records = stream.allocate(capacity(bits) * self.stride * 8)?;
         stream.copy(&records, &self.records.take(self.groups * self.stride * 8))?;
@@ -55,7 +67,7 @@ impl GroupTable {
                 .count("slot_bits", bits as usize)
                 .for_each(1 << old_bits)?;
         }
-        Ok(())
+        Ok(more)
     }
 
     /// Adds the fields that `aggregate.cuh` expects.

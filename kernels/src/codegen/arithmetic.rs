@@ -97,8 +97,10 @@ impl Emitter<'_, '_> {
         let (repr, (symbol, name)) = (left.repr, op.spelling());
         let (a, b) = (&left.code, &right.code);
         let code = match repr {
-            Repr::Float(_) if op == Arithmetic::Remainder => format!("float_remainder({a}, {b})"),
-            Repr::Float(_) => format!("{a} {symbol} {b}"),
+            Repr::Float(_) if op == Arithmetic::Remainder => {
+                format!("plain_nan(float_remainder({a}, {b}))")
+            }
+            Repr::Float(_) => format!("plain_nan({a} {symbol} {b})"),
             _ if op.divides() => {
                 self.attempt(site, repr, &format!("checked_{name}"), &format!("{a}, {b}"))
             }

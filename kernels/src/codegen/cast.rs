@@ -75,7 +75,9 @@ impl Emitter<'_, '_> {
                     0,
                 );
             }
-            Route::ToFloat => return self.number(repr, code, site.valid, 0),
+            Route::ToFloat => {
+                return self.number(repr, format_args!("plain_nan(({repr}){code})"), site.valid, 0);
+            }
             Route::FromFloat => {
                 let scaled = match to.is_decimal() {
                     true => format!("round_half_away({} * {code})", unit(to)),
@@ -85,8 +87,6 @@ impl Emitter<'_, '_> {
                 self.number(repr, code, None, repr.loosest())
             }
             Route::ToDate { ticks_per_day } => {
-                // Arrow fails here even in a TRY_CAST.
-                site.failure = Failure::Error;
                 let code =
                     self.attempt(&mut site, repr, &format!("date_of_ticks<{ticks_per_day}>"), code);
                 self.number(repr, code, None, repr.highest())

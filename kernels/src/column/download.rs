@@ -13,7 +13,7 @@ use bytemuck::cast_slice;
 use itertools::Itertools;
 
 use super::upload::Integer;
-use super::{Batch, Column, INLINE_BYTES, Repr, repack_texts};
+use super::{Batch, Column, INLINE_BYTES, Repr, heap_bytes, merge_heaps, repack_texts};
 use crate::device::Readback;
 use crate::{Result, Stream};
 
@@ -40,33 +40,38 @@ struct Incoming<'a> {
     repr: Repr,
     values: Readback<'a>,
     validity: Option<Readback<'a>>,
-    /// With its address on the device.
-    heap: Option<(Readback<'a>, u64)>,
+    /// With their addresses on the device, in order.
+    heaps: Vec<(u64, Readback<'a>)>,
+    /// Whether rows share their strings, so that the heaps came as they are and not repacked.
+    is_shared: bool,
     bytes: usize,
 }
 
 impl<'a> Incoming<'a> {
     fn start(stream: &'a Stream, column: &Column, rows: usize) -> Result<Self> {
         let mut values = column.values.first(rows);
-        let mut heap = None;
+        let (mut heaps, mut is_shared) = (Vec::new(), false);
         if column.has_long_texts() {
-            values = stream.allocate(values.len())?;
-            heap = Some(repack_texts(stream, &column.values, &column.heaps, rows, &values)?);
+            // Repacking pads each string, but to less than twice its length.
+            let (moved, held) = (stream.allocate(values.len())?, heap_bytes(&column.heaps));
+            match repack_texts(stream, &column.values, &column.heaps, rows, &moved, 2 * held)? {
+                Some(heap) => (values, heaps) = (moved, vec![heap]),
+                None => {
+                    merge_heaps(&mut heaps, &column.heaps);
+                    is_shared = true;
+                }
+            }
         }
         let validity = column.validity.as_ref().map(|validity| validity.first(rows));
+        let read_heap =
+            |heap: &crate::device::Buffer| stream.read(heap).map(|read| (heap.address(), read));
         Ok(Self {
             repr: column.values.repr,
-            bytes: [&values]
-                .into_iter()
-                .chain(&validity)
-                .chain(&heap)
-                .map(|buffer| buffer.len())
-                .sum(),
+            bytes: values.len() + validity.as_ref().map_or(0, |_| rows) + heap_bytes(&heaps),
             values: stream.read(&values)?,
             validity: validity.map(|validity| stream.read(&validity)).transpose()?,
-            heap: heap
-                .map(|heap| stream.read(&heap).map(|read| (read, heap.address())))
-                .transpose()?,
+            heaps: heaps.iter().map(read_heap).try_collect()?,
+            is_shared,
         })
     }
 
@@ -100,9 +105,10 @@ impl<'a> Incoming<'a> {
         values: &[u8],
         nulls: Option<NullBuffer>,
     ) -> Result<ArrayRef> {
-        let (heap, heap_address): (&[u8], u64) = match &self.heap {
-            Some((heap, address)) => (heap.wait()?, *address),
-            None => (&[], 0),
+        let heaps: Vec<&[u8]> = self.heaps.iter().map(|(_, heap)| heap.wait()).try_collect()?;
+        let bytes_at = |address: u64| {
+            let heap = self.heaps.partition_point(|(start, _)| *start <= address) - 1;
+            &heaps[heap][(address - self.heaps[heap].0) as usize..]
         };
         let strings = values.chunks_exact(self.repr.width()).enumerate().map(|(row, value)| {
             if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
@@ -112,9 +118,7 @@ impl<'a> Incoming<'a> {
                 Repr::Short(_) => &value[1..][..value[0].into()],
                 _ => match cast_slice::<u8, u32>(value)[0] as usize {
                     length if length as u128 <= INLINE_BYTES => &value[4..][..length],
-                    length => {
-                        &heap[(cast_slice::<u8, u64>(value)[1] - heap_address) as usize..][..length]
-                    }
+                    length => &bytes_at(cast_slice::<u8, u64>(value)[1])[..length],
                 },
             };
             // SAFETY: strings come from Arrow, and kernels cut them only between characters.
@@ -122,6 +126,9 @@ impl<'a> Incoming<'a> {
         });
         if *data_type == DataType::Utf8View {
             let mut builder = StringViewBuilder::with_capacity(strings.len());
+            if self.is_shared {
+                builder = builder.with_deduplicate_strings();
+            }
             builder.extend(strings);
             return Ok(Arc::new(builder.finish()));
         }

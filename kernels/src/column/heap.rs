@@ -1,20 +1,45 @@
 //! Packs the bytes that long strings point to, which may be a small part of many heaps.
 
-use super::Vector;
+use super::{Column, Vector};
 use crate::device::Buffer;
 use crate::kernel::Kernel;
 use crate::scan::{starts_of, total_of};
 use crate::{Result, Stream};
 
+/// Less than this is not worth three launches and a wait.
+const SMALL_HEAP: usize = 256 << 10;
+
+pub(crate) fn heap_bytes(heaps: &[Buffer]) -> usize {
+    heaps.iter().map(Buffer::len).sum()
+}
+
+impl Column {
+    /// Lets go of heaps that its first `rows` rows use little of. Its values must be its own.
+    pub(crate) fn release_heaps(&mut self, stream: &Stream, rows: usize) -> Result<()> {
+        let worthwhile = heap_bytes(&self.heaps) / 2;
+        if self.has_long_texts() && worthwhile > SMALL_HEAP {
+            let Vector { buffer, .. } = &self.values;
+            if let Some(heap) =
+                repack_texts(stream, &self.values, &self.heaps, rows, buffer, worthwhile)?
+            {
+                self.heaps = vec![heap];
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Copies the long strings among `texts` to a new heap, and writes all of them to `moved`, which
-/// has the same layout and may be the same memory.
+/// has the same layout and may be the same memory. Does nothing if the heap would be over
+/// `most_bytes`, as it can be when rows share their strings.
 pub(crate) fn repack_texts(
     stream: &Stream,
     texts: &Vector,
     heaps: &[Buffer],
     rows: usize,
     moved: &Buffer,
-) -> Result<Buffer> {
+    most_bytes: usize,
+) -> Result<Option<Buffer>> {
     let kernel = |entry: &'static str| {
         let mut kernel = Kernel::new(stream, "heap.cuh", entry);
         kernel
@@ -27,11 +52,15 @@ pub(crate) fn repack_texts(
     let sizes = stream.allocate(rows * 4)?;
     kernel("measure_texts").pointer("u32", "sizes", &sizes).for_each(rows)?;
     let starts = starts_of(stream, &sizes, rows)?;
-    let heap = stream.allocate(total_of(stream, &starts)? as usize * 8)?;
+    let bytes = total_of(stream, &starts)? as usize * 8;
+    if bytes > most_bytes {
+        return Ok(None);
+    }
+    let heap = stream.allocate(bytes)?;
     kernel("move_texts")
         .pointer("const u64", "starts", &starts)
         .pointer("u64", "heap", &heap)
         .pointer("u8", "moved", moved)
         .for_each(rows)?;
-    Ok(heap)
+    Ok(Some(heap))
 }

@@ -13,7 +13,7 @@ use arrow::datatypes::DataType;
 use crate::device::Buffer;
 use crate::{Result, Stream};
 pub use download::download;
-pub(crate) use heap::repack_texts;
+pub(crate) use heap::{heap_bytes, repack_texts};
 pub use repr::check_type;
 pub(crate) use repr::{INLINE_BYTES, Repr};
 pub(crate) use scalar::{scalar_bits, scalar_from_bits, text_of};
@@ -88,7 +88,7 @@ impl Column {
             stream.copy(&smaller.buffer, &vector.first(rows))?;
             *vector = smaller;
         }
-        Ok(())
+        self.release_heaps(stream, rows)
     }
 }
 

@@ -98,6 +98,11 @@ impl Device {
         self.id
     }
 
+    /// The most bytes of its memory that were in use at once since the last call.
+    pub fn take_peak_memory(&self) -> usize {
+        self.memory.take_peak()
+    }
+
     /// The hardware and compiler, for people to read.
     pub fn name(&self) -> &str {
         &self.backend.description().name

@@ -1,6 +1,6 @@
 //! Reuse of allocations, so that a warm query never calls the driver's allocator.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -23,9 +23,26 @@ pub(super) struct Pool {
 #[derive(Default)]
 struct State {
     /// Addresses by size.
-    idle: HashMap<usize, Vec<u64>>,
+    idle: BTreeMap<usize, Vec<u64>>,
     idle_bytes: usize,
     used_bytes: usize,
+    peak_bytes: usize,
+}
+
+impl State {
+    /// Takes out idle addresses with their sizes, the largest first.
+    fn evict_down_to(&mut self, idle_bytes: usize) -> Vec<(u64, usize)> {
+        let mut evicted = Vec::new();
+        for (&size, addresses) in self.idle.iter_mut().rev() {
+            while self.idle_bytes > idle_bytes
+                && let Some(address) = addresses.pop()
+            {
+                self.idle_bytes -= size;
+                evicted.push((address, size));
+            }
+        }
+        evicted
+    }
 }
 
 /// Rounds up by at most a quarter, so that batches of similar sizes share allocations.
@@ -58,13 +75,19 @@ impl Pool {
             address = self.backend.allocate(self.space, size)?;
         }
         if address.is_none() {
-            self.release_idle(&mut state);
+            self.release(state.evict_down_to(0));
             address = self.backend.allocate(self.space, size)?;
         }
         let address = address.ok_or_else(|| self.full(size, used))?;
         state.used_bytes += size;
+        state.peak_bytes = state.peak_bytes.max(state.used_bytes);
         let allocation = Arc::new(Allocation { pool: self, address, size });
         Ok(Buffer { allocation, offset: 0, len: bytes })
+    }
+
+    pub fn take_peak(&self) -> usize {
+        let state = &mut *self.state.lock();
+        std::mem::replace(&mut state.peak_bytes, state.used_bytes)
     }
 
     fn full(&self, size: usize, used: usize) -> Error {
@@ -78,14 +101,11 @@ impl Pool {
         ))
     }
 
-    fn release_idle(&self, state: &mut State) {
-        for (size, addresses) in state.idle.drain() {
-            for address in addresses {
-                // SAFETY: an idle address came from `allocate` with this size and has no user.
-                unsafe { self.backend.release(self.space, address, size) };
-            }
+    fn release(&self, evicted: Vec<(u64, usize)>) {
+        for (address, size) in evicted {
+            // SAFETY: an idle address came from `allocate` with this size and has no user.
+            unsafe { self.backend.release(self.space, address, size) };
         }
-        state.idle_bytes = 0;
     }
 
     fn take_back(&self, address: u64, size: usize) {
@@ -97,9 +117,10 @@ impl Pool {
         state.used_bytes -= size;
         state.idle_bytes += size;
         state.idle.entry(size).or_default().push(address);
-        if state.idle_bytes > max_idle {
-            self.release_idle(&mut state);
-        }
+        let evicted = state.evict_down_to(max_idle);
+        // Freeing waits for the whole device, which other threads need not.
+        drop(state);
+        self.release(evicted);
     }
 }
 

@@ -39,6 +39,10 @@ impl Stream {
         })
     }
 
+    pub(crate) fn memory_limit(&self) -> usize {
+        self.memory_limit
+    }
+
     /// How long its launches have waited for kernels to be compiled or loaded.
     pub fn compile_time(&self) -> Duration {
         *self.compile_time.lock()

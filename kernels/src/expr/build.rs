@@ -159,6 +159,10 @@ impl Expr {
             from if Repr::of(from) == Repr::Text && Repr::of(to) == Repr::Text => {
                 Ok(self.retyped(to))
             }
+            // Arrow fails here even in a TRY_CAST.
+            DataType::Timestamp(_, None) if *to == DataType::Date32 => {
+                Ok(Self::new(Op::Cast(Failure::Error), vec![self], to.clone()))
+            }
             from if can_cast(from, to) => Ok(Self::new(Op::Cast(failure), vec![self], to.clone())),
             from => refuse(format_args!("a cast from {from} to {to}")),
         }

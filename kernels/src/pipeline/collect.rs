@@ -39,11 +39,11 @@ impl Rows {
         if rows == 0 {
             return Batch::concat(stream, &self.types(), Vec::new());
         }
-        if rows * SLACK < self.max_len() {
-            written.iter_mut().try_for_each(|column| column.shrink(stream, rows))?;
-        }
         for group in groups {
             written.extend(self.without_effects().write(stream, group, drops_rows, rows)?.1);
+        }
+        if rows * SLACK < self.max_len() {
+            written.iter_mut().try_for_each(|column| column.shrink(stream, rows))?;
         }
 
         let written: HashMap<usize, Column> =

@@ -110,6 +110,13 @@ impl Rows {
         Self::new(skip..batch.rows.min(skip.saturating_add(fetch)), batch.at(&Expr::position()))
     }
 
+    /// Splits off the first `count` source rows.
+    pub(crate) fn take_first(&mut self, count: usize) -> Self {
+        let range = self.range.start..self.range.start + count;
+        self.range.start = range.end;
+        Self { range, ..self.clone() }
+    }
+
     pub(crate) fn types(&self) -> Vec<DataType> {
         self.columns.iter().map(|column| column.data_type().clone()).collect()
     }

@@ -8,7 +8,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
-use crate::column::{Batch, Column, repack_texts};
+use crate::column::{Batch, Column};
 use crate::{Arithmetic, Comparison, Expr, Result, Rows, Stream};
 
 /// Fewer rows than this are quicker to sort than to thin out.
@@ -45,15 +45,9 @@ impl Sorter {
             let candidates = self.candidates(stream, &all)?;
             let order = Expr::stored(self.order_of(stream, &candidates)?);
             let mut best = Rows::new(0..self.fetch, candidates.at(&order)).collect(stream)?;
-            for column in best.columns.iter_mut().filter(|column| column.has_long_texts()) {
-                column.heaps = vec![repack_texts(
-                    stream,
-                    &column.values,
-                    &column.heaps,
-                    best.rows,
-                    &column.values.buffer,
-                )?];
-            }
+            best.columns
+                .iter_mut()
+                .try_for_each(|column| column.release_heaps(stream, self.fetch))?;
             self.batches.push(best);
         }
         Ok(())
