@@ -15,7 +15,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
-use super::tag::{Tagged, has_partition_constants};
+use super::tag::{Place, Tagged, has_partition_constants};
 use super::transfers;
 use crate::exec::{GpuExec, Limit, Operator, Settings, Sort, Union};
 use crate::lower::{Role, lower_ordering};
@@ -48,7 +48,7 @@ struct Converter {
 impl Converter {
     fn on_host(&self, tagged: &Tagged, ordered: bool) -> Result<Arc<dyn ExecutionPlan>> {
         let node = &tagged.node;
-        if tagged.role.is_some() {
+        if tagged.is_on_device() {
             let mut island = self.on_device(tagged, ordered)?;
             if ordered && !is_single(node) {
                 island = in_order_of(node, island)?;
@@ -77,18 +77,18 @@ impl Converter {
             .filter(|limit| is_single(node) && (skip > 0 || limit.fetch.is_some()));
         let ordered = ordered || limit.is_some();
 
-        let mut converted = match &tagged.role {
-            None | Some(Role::Neutral) => {
+        let mut converted = match &tagged.place {
+            Place::Cpu(_) => {
                 return Ok(transfers::upload(
                     self.on_host(tagged, ordered && is_single(node))?,
                     self.settings,
                 ));
             }
-            Some(Role::Exchange) => {
+            Place::Device(Role::Exchange) => {
                 self.on_device(&tagged.inputs[0], ordered && node.maintains_input_order()[0])?
             }
-            Some(Role::Union) => self.operator(Arc::new(Union), tagged, ordered)?,
-            Some(Role::Operator(operator)) => {
+            Place::Device(Role::Union) => self.operator(Arc::new(Union), tagged, ordered)?,
+            Place::Device(Role::Operator(operator)) => {
                 match (operator.as_ref() as &dyn std::any::Any).downcast_ref::<Sort>() {
                     Some(sort) => {
                         let fetch = sort.fetch.filter(|_| !has_partition_constants(node));

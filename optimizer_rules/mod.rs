@@ -10,7 +10,7 @@
 mod convert;
 mod fence_scans;
 mod strict;
-mod tag;
+pub(crate) mod tag;
 mod transfers;
 
 use std::sync::Arc;
@@ -53,9 +53,6 @@ impl PhysicalOptimizerRule for GpuPlacement {
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let options = GpuOptions::of(config);
-        if !options.enabled {
-            return Ok(plan);
-        }
         let tagged = tag::tag(&plan, config);
         // Opening a GPU takes a while, which a session of small queries is spared.
         let device = if tagged.uses_device() { options.device()? } else { None };

@@ -23,7 +23,7 @@ impl PhysicalOptimizerRule for GpuStrictCheck {
         if !options.enabled || !(options.strict || log::log_enabled!(log::Level::Info)) {
             return Ok(plan);
         }
-        let leftovers = PlacementReport::of(&plan).except(&options.allow_cpu);
+        let leftovers = PlacementReport::of(&plan, config).except(&options.allow_cpu);
         if leftovers.cpu_nodes().is_empty() {
             return Ok(plan);
         }

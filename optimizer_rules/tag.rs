@@ -1,30 +1,37 @@
-//! Decides where each node runs.
+//! Decides where each node runs, and keeps the reasons for those that stay on the CPU.
 
 use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::AcrossPartitions;
-use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::execution_plan::EmissionType;
+use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 
 use crate::GpuOptions;
-use crate::exec::GpuExec;
-use crate::lower::{Lowered, Role, lower};
+use crate::lower::{Lowered, Role, is_neutral, lower, work_inside_scan};
 
-pub(super) struct Tagged {
+pub(crate) struct Tagged {
     pub node: Arc<dyn ExecutionPlan>,
-    /// Present if the node goes to the device.
-    pub role: Option<Role>,
+    pub place: Place,
     /// What reads the node's output.
     pub consumer: Consumer,
     pub inputs: Vec<Tagged>,
 }
 
+pub(crate) enum Place {
+    Device(Role),
+    /// With no reasons, for a node that does no work on rows there.
+    Cpu(Vec<String>),
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Consumer {
+pub(crate) enum Consumer {
     Device,
     /// A CPU operator, which may rely on its input's partitions.
     Cpu,
@@ -33,13 +40,29 @@ pub(super) enum Consumer {
 }
 
 impl Tagged {
+    pub fn is_on_device(&self) -> bool {
+        matches!(self.place, Place::Device(_))
+    }
+
     pub fn uses_device(&self) -> bool {
-        self.role.is_some() || self.inputs.iter().any(Self::uses_device)
+        self.is_on_device() || self.inputs.iter().any(Self::uses_device)
     }
 }
 
-pub(super) fn tag(plan: &Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Tagged {
-    Tagger { config, options: GpuOptions::of(config) }.tag(plan, Consumer::Anyone)
+pub(crate) const SERVES_THE_CPU: &str = "it moves rows for nodes that are on the CPU";
+
+pub(crate) fn tag(plan: &Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Tagged {
+    let options = GpuOptions::of(config);
+    match options.enabled {
+        true => Tagger { config, options }.tag(plan, Consumer::Anyone),
+        false => all_on_cpu(plan, Consumer::Anyone, "gpu.enabled is false"),
+    }
+}
+
+fn all_on_cpu(node: &Arc<dyn ExecutionPlan>, consumer: Consumer, reason: &str) -> Tagged {
+    let reasons = if is_neutral(node) { work_inside_scan(node) } else { vec![reason.into()] };
+    let inputs = node.children().into_iter().map(|child| all_on_cpu(child, Consumer::Cpu, reason));
+    Tagged { node: node.clone(), place: Place::Cpu(reasons), consumer, inputs: inputs.collect() }
 }
 
 struct Tagger<'a> {
@@ -49,45 +72,59 @@ struct Tagger<'a> {
 
 impl Tagger<'_> {
     fn tag(&self, node: &Arc<dyn ExecutionPlan>, consumer: Consumer) -> Tagged {
-        let tagged = |role: Option<Role>, inputs: Vec<Tagged>| Tagged {
+        let strict = self.options.strict;
+        if let Some(reason) = quicker_on_cpu(node).filter(|_| !strict) {
+            return all_on_cpu(node, consumer, reason);
+        }
+        let tagged = |place: Place, inputs: Vec<Tagged>| Tagged {
             node: node.clone(),
-            role,
+            place,
             consumer,
             inputs,
         };
-        let on_cpu = |as_consumer: Consumer| {
-            tagged(
-                None,
-                node.children().into_iter().map(|child| self.tag(child, as_consumer)).collect(),
-            )
+        let on_cpu = |reasons: Vec<String>, as_consumer: Consumer| {
+            let inputs = node.children().into_iter().map(|child| self.tag(child, as_consumer));
+            tagged(Place::Cpu(reasons), inputs.collect())
         };
-        let strict = self.options.strict;
-        // An earlier run of this rule placed the first. The second reruns its term for each small step.
-        if node.is::<GpuExec>() || (node.is::<RecursiveQueryExec>() && !strict) {
-            return tagged(None, Vec::new());
+        if is_neutral(node) {
+            return on_cpu(
+                work_inside_scan(node),
+                if consumer == Consumer::Cpu { consumer } else { Consumer::Anyone },
+            );
         }
-        let Ok(Lowered { role, inputs }) = lower(node) else {
-            return on_cpu(Consumer::Cpu);
+        let Lowered { role, inputs } = match lower(node) {
+            Ok(lowered) => lowered,
+            Err(reasons) => return on_cpu(reasons, Consumer::Cpu),
         };
 
-        let moves = match (&role, consumer) {
-            (Role::Neutral, Consumer::Cpu) => false,
-            (Role::Neutral, _) => return on_cpu(Consumer::Anyone),
-            (_, Consumer::Device) => true,
-            (_, Consumer::Cpu) if !self.can_restore_partitions(node) => false,
-            (Role::Exchange, Consumer::Cpu) if node.is::<RepartitionExec>() => false,
+        let objection = match (&role, consumer) {
+            (_, Consumer::Device) => None,
+            (Role::Exchange, Consumer::Cpu) if node.is::<RepartitionExec>() => {
+                Some(SERVES_THE_CPU.into())
+            }
+            (_, Consumer::Cpu) if !self.can_restore_partitions(node) => {
+                Some("a node on the CPU relies on how its rows are partitioned".into())
+            }
             (Role::Exchange, _) if consumer == Consumer::Cpu || !strict => {
                 // Not worth two transfers of its own, so it goes where its input does.
                 let input = self.tag(&inputs[0], consumer);
-                return tagged(input.role.is_some().then_some(role), vec![input]);
+                let place = if input.is_on_device() {
+                    Place::Device(role)
+                } else {
+                    Place::Cpu(vec![SERVES_THE_CPU.into()])
+                };
+                return tagged(place, vec![input]);
             }
-            (Role::Exchange | Role::Union, _) => strict,
-            (Role::Operator(_), _) => is_worth_moving(node, self.options),
+            (Role::Exchange | Role::Union, _) => (!strict).then(|| SERVES_THE_CPU.into()),
+            (Role::Operator(_), _) => too_few_rows(node, self.options),
         };
-        if !moves {
-            return on_cpu(Consumer::Cpu);
+        match objection {
+            Some(reason) => on_cpu(vec![reason], Consumer::Cpu),
+            None => tagged(
+                Place::Device(role),
+                inputs.iter().map(|input| self.tag(input, Consumer::Device)).collect(),
+            ),
         }
-        tagged(Some(role), inputs.iter().map(|input| self.tag(input, Consumer::Device)).collect())
     }
 
     /// Whether one sorted stream and a repartition can stand in for the node's partitions.
@@ -115,8 +152,32 @@ pub(super) fn has_partition_constants(node: &Arc<dyn ExecutionPlan>) -> bool {
             .any(|constant| constant.across_partitions == AcrossPartitions::Heterogeneous)
 }
 
-pub(super) fn is_worth_moving(node: &Arc<dyn ExecutionPlan>, options: &GpuOptions) -> bool {
-    options.strict || rows_read(node).is_none_or(|rows| rows >= options.min_rows)
+/// Why the node and all below it do far less work on the CPU.
+fn quicker_on_cpu(node: &Arc<dyn ExecutionPlan>) -> Option<&'static str> {
+    /// These stream on sorted input, where the device would first read all of it.
+    fn streams_on_cpu_only(node: &Arc<dyn ExecutionPlan>) -> bool {
+        let blocks = node.is::<AggregateExec>()
+            || node.is::<SortPreservingMergeExec>()
+            || node.is::<SortMergeJoinExec>();
+        node.pipeline_behavior() == EmissionType::Incremental
+            && (blocks || node.children().into_iter().any(streams_on_cpu_only))
+    }
+    let is_limited_distinct = node.downcast_ref::<AggregateExec>().is_some_and(|aggregate| {
+        aggregate.aggr_expr().is_empty()
+            && aggregate.limit_options().is_some_and(|limit| limit.descending.is_none())
+    });
+    if node.is::<RecursiveQueryExec>() {
+        Some("it is part of a recursive query, whose many steps are small")
+    } else if is_limited_distinct || (node.fetch().is_some() && streams_on_cpu_only(node)) {
+        Some("a LIMIT lets the CPU stop early, where the device would read all the input")
+    } else {
+        None
+    }
+}
+
+pub(super) fn too_few_rows(node: &Arc<dyn ExecutionPlan>, options: &GpuOptions) -> Option<String> {
+    let rows = rows_read(node).filter(|&rows| rows < options.min_rows && !options.strict)?;
+    Some(format!("it reads {rows} rows, fewer than gpu.min_rows"))
 }
 
 /// What the sources below hold. Estimates further up are too rough to keep work off the device.

@@ -3,10 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::exec::{DeviceToHostExec, GpuExec};
-use crate::lower::{Role, is_exchange, lower, work_inside_scan};
+use crate::GpuOptions;
+use crate::exec::GpuExec;
+use crate::lower::{is_exchange, is_union};
+use crate::optimizer_rules::tag::{Place, SERVES_THE_CPU, Tagged, tag};
 
 /// The operators of a physical plan, by where they run. Sources, sinks and transfers count as neither.
 ///
@@ -22,15 +25,15 @@ pub struct PlacementReport {
 pub struct CpuNode {
     name: String,
     reasons: Vec<String>,
-    /// For an exchange, the CPU operators whose input or output it moves.
+    /// For an exchange or a union, the CPU operators whose input or output it moves.
     serves: Vec<String>,
 }
 
 impl PlacementReport {
-    /// Reads a plan that has been through the optimizer.
-    pub fn of(plan: &Arc<dyn ExecutionPlan>) -> Self {
+    /// Reads a plan that the optimizer made under `config`.
+    pub fn of(plan: &Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Self {
         let mut report = Self::default();
-        report.visit(plan, None);
+        report.visit(&tag(plan, config), None, GpuOptions::of(config));
         report
     }
 
@@ -53,51 +56,46 @@ impl PlacementReport {
         self
     }
 
-    /// `consumer` is the nearest CPU operator above, if only exchanges lie between.
-    fn visit(&mut self, node: &Arc<dyn ExecutionPlan>, consumer: Option<&str>) {
+    /// `consumer` is the nearest CPU operator above, if only exchanges and unions lie between.
+    fn visit(&mut self, tagged: &Tagged, consumer: Option<&str>, options: &GpuOptions) {
+        let node = &tagged.node;
+        let reasons = match &tagged.place {
+            Place::Cpu(reasons) => reasons.clone(),
+            // It was meant for the device, yet it is here.
+            Place::Device(_) => vec![
+                options
+                    .describe_device()
+                    .err()
+                    .map_or(SERVES_THE_CPU.into(), |why| why.message().into()),
+            ],
+        };
         let mut passed_down = None;
         if let Some(node) = node.downcast_ref::<GpuExec>() {
             self.device_nodes += usize::from(!node.is_transfer());
-        } else if let Some(reasons) = cpu_reasons(node) {
-            let (mut serves, name) = (Vec::new(), node.name().to_string());
+        } else if !reasons.is_empty() {
+            let mut serves = Vec::new();
             passed_down = Some(node.name());
-            if is_exchange(node) {
-                serves
-                    .extend(consumer.into_iter().chain([producer(node).name()]).map(String::from));
+            if only_moves_rows(node) {
+                serves.extend(consumer.into_iter().chain(producers(node)).map(String::from));
                 passed_down = consumer;
             }
-            self.cpu_nodes.push(CpuNode { name, reasons, serves });
+            self.cpu_nodes.push(CpuNode { name: node.name().into(), reasons, serves });
         }
-        for child in node.children() {
-            self.visit(child, passed_down);
+        for input in &tagged.inputs {
+            self.visit(input, passed_down, options);
         }
     }
 }
 
-fn producer(mut node: &Arc<dyn ExecutionPlan>) -> &Arc<dyn ExecutionPlan> {
-    while is_exchange(node) {
-        node = node.children()[0];
-    }
-    node
+fn only_moves_rows(node: &Arc<dyn ExecutionPlan>) -> bool {
+    is_exchange(node) || is_union(node)
 }
 
-/// `None` for a node that does no work on rows. The lowering that placed it gives the reasons.
-fn cpu_reasons(node: &Arc<dyn ExecutionPlan>) -> Option<Vec<String>> {
-    if node.is::<DeviceToHostExec>() {
-        return None;
+fn producers(node: &Arc<dyn ExecutionPlan>) -> Vec<&str> {
+    match only_moves_rows(node) {
+        true => node.children().into_iter().flat_map(producers).collect(),
+        false => vec![node.name()],
     }
-    let reason = match lower(node).map(|lowered| lowered.role) {
-        Err(reasons) => return Some(reasons),
-        Ok(Role::Neutral) => {
-            return Some(work_inside_scan(node)).filter(|reasons| !reasons.is_empty());
-        }
-        Ok(Role::Exchange | Role::Union) => "it moves rows for nodes that are on the CPU",
-        Ok(Role::Operator(_)) => {
-            "it is supported, but its input is under gpu.min_rows, it repeats in a recursive query, \
-             a CPU node relies on its partitions, or there is no device"
-        }
-    };
-    Some(vec![reason.into()])
 }
 
 impl CpuNode {

@@ -75,10 +75,12 @@ pub async fn run(arguments: Arguments, config: ConfigOptions) -> Result<()> {
         env::set_current_dir(folder).map_err(|why| cannot_open(folder, why))?;
     }
 
+    let is_table = matches!(arguments.format, PrintFormat::Table | PrintFormat::Automatic);
     let mut printing = PrintOptions {
         format: arguments.format,
         quiet: arguments.quiet,
-        maxrows: arguments.maxrows,
+        // The library would cut other formats short without a word.
+        maxrows: if is_table { arguments.maxrows } else { MaxRows::Unlimited },
         color: arguments.color,
         instrumented_registry: Arc::new(InstrumentedObjectStoreRegistry::new()),
     };

@@ -7,6 +7,7 @@
 
 // A slot's low half is CLAIMED while its record is being written, then FIRST_GROUP + the group.
 constexpr u32 CLAIMED = 1, FIRST_GROUP = 2;
+constexpr u32 REMEMBERED = 512;
 
 template <class P> DEVICE u64* record_of(const P& p, u32 group) { return p.records + (u64)group * p.stride; }
 
@@ -35,6 +36,23 @@ template <class P, class K> DEVICE u32 find_or_add_group(const P& p, const K& ke
     }
 }
 
+// If this batch's keys fit in 48 bits, `p.code` gives them so, and a block remembers the groups
+// that are totalled in shared memory by their codes. Finding those reads no global memory.
+// An entry is the code, then 16 bits of 1 + the group.
+template <u32 NEAR, class P> DEVICE u32 group_of(const P& p, typename P::At at, u64* remembered) {
+    if constexpr (P::HAS_CODE) {
+        u64 code = p.code(at);
+        u64* slot = remembered + (code * SCATTER >> 32) / ((1ull << 32) / REMEMBERED);
+        u64 entry = load_relaxed(slot);
+        if (entry != 0 && entry >> 16 == code) return (u16)entry - 1;
+        u32 group = find_or_add_group(p, p.key(at));
+        if (entry == 0 && group < NEAR) store_relaxed(slot, code << 16 | (group + 1));
+        return group;
+    } else {
+        return find_or_add_group(p, p.key(at));
+    }
+}
+
 // Merges the totals of lanes with the same group into the lowest of them, which gets true.
 template <class T> DEVICE bool merge_peers(u32 group, T& totals) {
     u32 peers = lanes_with_same(group), rank = count_ones(peers & lanes_below());
@@ -57,9 +75,11 @@ template <class P> DEVICE void aggregate_groups(const P& p) {
     // With the selection lists this leaves room for five blocks on a multiprocessor.
     constexpr u32 NEAR_BYTES = 20 << 10, NEAR = NEAR_BYTES / WARPS / (sizeof(T) < 16 ? 16 : sizeof(T));
     SHARED T near[WARPS][NEAR];
+    SHARED u64 remembered[P::HAS_CODE ? REMEMBERED : 1];
     SHARED typename Selection<P>::List lists[WARPS];
     for (u32 group = lane(); group < NEAR; group += WARP) near[warp()][group] = {};
-    sync_warp();
+    for (u32 slot = thread(); P::HAS_CODE && slot < REMEMBERED; slot += BLOCK) remembered[slot] = 0;
+    sync_block();
 
     Selection<P> rows(p, lists);
     for (u32 tile = block(); tile < rows.tiles(); tile += blocks()) {
@@ -69,7 +89,7 @@ template <class P> DEVICE void aggregate_groups(const P& p) {
             T totals = {};
             if (step + lane() < rows.count) {
                 auto at = rows[step + lane()];
-                group = find_or_add_group(p, p.key(at));
+                group = group_of<NEAR>(p, at, remembered);
                 totals = p.totals(at);
             }
             if (merge_peers(group, totals)) {

@@ -83,3 +83,9 @@ template <i64 PER_DAY, class T> DEVICE bool add_interval(T ticks, i64 months, i6
     i128 moved = ticks + (i128)(day + days - start) * PER_DAY + rest;
     return in_calendar(day) && in_calendar(day + days) && narrow(moved, out) && in_calendar(floor_divide(out, PER_DAY));
 }
+
+// An interval holds seconds as 64-bit nanoseconds.
+template <i32 SIGN> DEVICE bool add_seconds(i32 day, i64 seconds, i32& out) {
+    i64 nanoseconds;
+    return narrow((i128)seconds * SIGN * 1000000000, nanoseconds) && add_interval<1>(day, 0, 0, nanoseconds, out);
+}

@@ -13,14 +13,14 @@ DEVICE bool load(const Bits* column, u32 row) { return column[row / 8].bits >> r
 
 template <class Word> DEVICE Text load(const Short<Word>* column, u32 row) {
     u64 word = column[row].word;
-    return {(word & 0xFF) | word >> 8 << 32, word >> 40};
+    return {word % sizeof(Word) | word >> 8 << 32, word >> 40};
 }
 
 template <class T, class Value> DEVICE void store(T* column, u32 row, Value value) { column[row] = (T)value; }
 
-template <class Word> DEVICE void store(Short<Word>* column, u32 row, Text text) {
-    column[row].word = (Word)(text.size() | text.head >> 32 << 8 | text.tail << 40);
-}
+DEVICE u64 packed(Text text) { return text.size() | text.head >> 32 << 8 | text.tail << 40; }
+template <class T> DEVICE u64 packed(T x) { return (u64)x; }
+template <class Word> DEVICE void store(Short<Word>* column, u32 row, Text text) { column[row].word = (Word)packed(text); }
 
 // A field of a record, which is aligned to 8 bytes at most.
 template <class T> DEVICE T load_field(const T* field) { return *field; }

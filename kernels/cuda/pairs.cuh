@@ -13,26 +13,24 @@ template <class P> DEVICE void rank_members(const P& p) {
     });
 }
 
+// Lists the rows, and turns each row's rank into its place in the list.
 template <class P> DEVICE void list_members(const P& p) {
     for_each(p.rows, [&](u32 row) {
-        u32 leader = p.leaders[row];
-        if (leader != NONE) p.members[p.starts[leader] + p.ranks[row]] = row;
+        u32 leader = p.leaders[row], place = leader == NONE ? NONE : p.starts[leader] + p.ranks[row];
+        p.ranks[row] = place;
+        if (leader != NONE) p.members[place] = row;
     });
 }
 
 // Writes `p.count` pairs from number `p.first` on. Probe row `r` has the pairs from
-// `p.pair_starts[r]`; one beyond its key's rows pairs it with NONE.
+// `p.pair_starts[r]`, with the listed rows from `p.firsts[r]` up to `p.ends[r]`, then with NONE.
 template <class P> DEVICE void expand_pairs(const P& p) {
     u32 probe = 0;
     for_each(p.count, [&](u32 i) {
         u64 pair = p.first + i;
         probe = gallop(probe, p.probe_rows - 1, [&](u32 row) { return p.pair_starts[row + 1] > pair; });
-        u32 leader = p.leaders[probe], build = NONE;
-        if (leader != NONE) {
-            u64 member = p.starts[leader] + (pair - p.pair_starts[probe]);
-            if (member < p.starts[leader + 1]) build = p.members[member];
-        }
+        u32 member = p.firsts[probe] + (u32)(pair - p.pair_starts[probe]);
         p.probe_of[i] = probe;
-        p.build_of[i] = build;
+        p.build_of[i] = member < p.ends[probe] ? member : NONE;
     });
 }

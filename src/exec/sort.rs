@@ -28,9 +28,7 @@ impl Operator for Sort {
             let schema = execution.inputs[0].schema();
             let types = schema.fields().iter().map(|field| field.data_type().clone()).collect();
             let empty = Sorter::new(self.keys.clone(), types, self.fetch);
-            let full = execution
-                .consume(0, empty, |sorter, stream, rows| sorter.push(stream, &rows))
-                .await?;
+            let full = execution.consume(0, empty, Sorter::push).await?;
             let batch_rows = execution.settings.batch_rows;
             execution.on_device(move |stream| full.finish(stream, batch_rows)).await
         })

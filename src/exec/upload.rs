@@ -100,13 +100,13 @@ impl Feed {
         S: futures::Stream<Item = Result<RecordBatch>> + Unpin,
     {
         let most = self.execution.settings.batch_rows;
-        let small = self.execution.task.session_config().batch_size().min(most);
-        let first = if self.execution.may_stop_early { small } else { most };
+        let first = if self.execution.may_stop_early { 1 } else { most };
         stream::try_unfold(
             (batches.fuse(), None, first),
             move |(mut batches, mut rest, wanted)| async move {
-                let gathered = Gathered::take(&mut batches, &mut rest, wanted).await?;
-                Ok((gathered.rows > 0).then_some((gathered, (batches, rest, most.min(wanted * 2)))))
+                let gathered = Gathered::take(&mut batches, &mut rest, wanted, most).await?;
+                let next = most.min(gathered.rows * 2);
+                Ok((gathered.rows > 0).then_some((gathered, (batches, rest, next))))
             },
         )
     }
@@ -141,11 +141,12 @@ struct Gathered {
 }
 
 impl Gathered {
-    /// The next `wanted` rows. `rest` holds the part of a batch that did not fit last time.
+    /// At least `wanted` more rows and at most `most`. `rest` holds the part of a batch that did not fit last time.
     async fn take(
         batches: &mut (impl futures::Stream<Item = Result<RecordBatch>> + Unpin),
         rest: &mut Option<RecordBatch>,
         wanted: usize,
+        most: usize,
     ) -> Result<Self> {
         let (mut gathered, mut bytes) = (Self::default(), 0);
         while gathered.rows < wanted && bytes < MAX_BATCH_BYTES {
@@ -157,7 +158,7 @@ impl Gathered {
                 gathered.is_last = true;
                 break;
             };
-            let room = wanted - gathered.rows;
+            let room = most - gathered.rows;
             if batch.num_rows() > room {
                 *rest = Some(batch.slice(room, batch.num_rows() - room));
                 batch = batch.slice(0, room);

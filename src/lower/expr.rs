@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use datafusion::arrow::datatypes::{DataType, IntervalDayTime, IntervalMonthDayNano, Schema};
-use datafusion::common::{ScalarValue, internal_datafusion_err};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::arrow::array::{RecordBatch, new_null_array};
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::error::DataFusionError;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, Column, DynamicFilterPhysicalExpr, InListExpr, IsNotNullExpr,
@@ -18,6 +18,7 @@ use datafusion_cuda_kernels::{
 };
 use itertools::Itertools;
 
+use super::failure::as_stock_fails;
 use super::{Lowering, functions};
 
 /// Past these, an expression takes too long to compile or too much stack to walk.
@@ -32,17 +33,6 @@ pub(super) fn unsupported(what: impl std::fmt::Display) -> Built {
 
 pub(super) fn constant(expr: &PhysicalExprRef) -> Option<&ScalarValue> {
     expr.downcast_ref::<Literal>().map(Literal::value)
-}
-
-fn interval(expr: &PhysicalExprRef) -> Option<IntervalMonthDayNano> {
-    match *constant(expr)? {
-        ScalarValue::IntervalMonthDayNano(interval) => interval,
-        ScalarValue::IntervalYearMonth(months) => Some(IntervalMonthDayNano::new(months?, 0, 0)),
-        ScalarValue::IntervalDayTime(Some(IntervalDayTime { days, milliseconds })) => {
-            Some(IntervalMonthDayNano::new(0, days, i64::from(milliseconds) * 1_000_000))
-        }
-        _ => None,
-    }
 }
 
 impl Lowering {
@@ -108,26 +98,15 @@ impl Lowering {
             });
         } else if let Some(list) = expr.downcast_ref::<InListExpr>() {
             return self.in_list(list, schema);
-        } else if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
-            let (left, op, right) = (binary.left(), *binary.op(), binary.right());
-            let shift = match (interval(left), op, interval(right)) {
-                (_, Operator::And | Operator::Or, _) => {
-                    let connect = if op == Operator::And { Expr::and } else { Expr::or };
-                    return Ok(self
-                        .chain(operands(expr, op), schema, connect)
-                        .unwrap_or(Expr::flag(false)));
-                }
-                (None, Operator::Plus, Some(interval)) => Some((left, Arithmetic::Add, interval)),
-                (None, Operator::Minus, Some(interval)) => {
-                    Some((left, Arithmetic::Subtract, interval))
-                }
-                (Some(interval), Operator::Plus, None) => Some((right, Arithmetic::Add, interval)),
-                _ => None,
-            };
-            if let Some((moved, op, interval)) = shift {
-                check_type(&moved.data_type(schema).map_err(reason)?)?;
-                return Ok(as_stock_fails(self.expr(moved, schema).shift(op, interval)?, expr));
-            }
+        } else if let Some(shifted) = self.shift(expr, schema) {
+            return shifted;
+        } else if let Some(&op @ (Operator::And | Operator::Or)) =
+            expr.downcast_ref().map(BinaryExpr::op)
+        {
+            let connect = if op == Operator::And { Expr::and } else { Expr::or };
+            return Ok(self
+                .chain(operands(expr, op), schema, connect)
+                .unwrap_or(Expr::flag(false)));
         }
 
         let args = expr.children().into_iter().map(|child| self.expr(child, schema)).collect_vec();
@@ -269,28 +248,4 @@ fn case_of(case: &CaseExpr, mut args: Vec<Expr>, result: &DataType) -> Built {
         None => Ok((when, then)),
     });
     Expr::case(arms.collect::<Result<_, Unsupported>>()?, default, result)
-}
-
-/// Has a failure of `lowered` give the very error that `stock` gives for the same operands.
-fn as_stock_fails(lowered: Expr, stock: &PhysicalExprRef) -> Expr {
-    let stock = stock.clone();
-    lowered.explained_by(move |operands| {
-        let agreed =
-            || internal_datafusion_err!("{stock} failed on the device only, for {operands:?}");
-        Box::new(evaluate_with(&stock, operands).err().unwrap_or_else(agreed))
-    })
-}
-
-/// `operands` stand for the children of `expr` other than an interval.
-fn evaluate_with(expr: &PhysicalExprRef, operands: &[ArrayRef]) -> Result<()> {
-    let mut indices = 0..operands.len();
-    let children = expr.children().into_iter().map(|child| match interval(child) {
-        Some(_) => child.clone(),
-        None => {
-            indices.next().map_or(child.clone(), |index| Arc::new(Column::new("operand", index)))
-        }
-    });
-    let batch =
-        RecordBatch::try_from_iter(operands.iter().map(|operand| ("operand", operand.clone())))?;
-    expr.clone().with_new_children(children.collect())?.evaluate(&batch).map(drop)
 }

@@ -3,7 +3,9 @@
 
 mod aggregate;
 mod expr;
+mod failure;
 mod functions;
+mod interval;
 mod join;
 mod scan;
 
@@ -30,13 +32,11 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_cuda_kernels::{Expr, SortKey, Unsupported, check_type};
 use itertools::Itertools;
 
-use crate::exec::{Filter, Operator, Projection, Sort};
+use crate::exec::{DeviceToHostExec, Filter, GpuExec, Operator, Projection, Sort};
 pub(crate) use scan::{is_file_scan, work_inside_scan};
 
 /// What a node is to an island.
 pub(crate) enum Role {
-    /// A source, a sink, or a node that does no work on rows. It stays on the CPU.
-    Neutral,
     /// It only moves rows between partitions or cuts them off, so inside an island nothing is
     /// left of it but its order and its limit.
     Exchange,
@@ -50,16 +50,13 @@ pub(crate) struct Lowered {
     pub inputs: Vec<Arc<dyn ExecutionPlan>>,
 }
 
-/// Fails with every reason that the node cannot run on the device.
+/// Fails with every reason that the node cannot run on the device. It must not be neutral.
 pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<String>> {
     let mut inputs = node.children().into_iter().cloned().collect_vec();
-    if is_neutral(node) {
-        return Ok(Lowered { role: Role::Neutral, inputs });
-    }
     let mut lowering = Lowering::default();
     let role = if is_exchange(node) {
         Some(Role::Exchange)
-    } else if node.is::<UnionExec>() || node.is::<InterleaveExec>() {
+    } else if is_union(node) {
         Some(Role::Union)
     } else {
         lowering.operator(node, &mut inputs).map(Role::Operator)
@@ -74,7 +71,8 @@ pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<String
         }
     }
     // The island may have to restore this order.
-    if let Some(ordering) = node.output_ordering() {
+    let merged = node.downcast_ref().map(SortPreservingMergeExec::expr);
+    for ordering in node.output_ordering().into_iter().chain(merged) {
         lowering.sort(ordering, &node.schema(), None);
     }
     lowering.finish(role.map(|role| Lowered { role, inputs }))
@@ -91,13 +89,20 @@ fn only_buffers(node: &Arc<dyn ExecutionPlan>) -> bool {
     node.is::<CooperativeExec>() || node.is::<BufferExec>()
 }
 
-fn is_neutral(node: &Arc<dyn ExecutionPlan>) -> bool {
+/// A source, a sink, a node that does no work on rows, or one of ours. It stays as it is.
+pub(crate) fn is_neutral(node: &Arc<dyn ExecutionPlan>) -> bool {
     node.children().is_empty()
+        || node.is::<GpuExec>()
+        || node.is::<DeviceToHostExec>()
         || node.is::<DataSinkExec>()
         || node.is::<AnalyzeExec>()
         || node.is::<ScalarSubqueryExec>()
         || node.is::<OutputRequirementExec>()
         || (only_buffers(node) && is_neutral(node.children()[0]))
+}
+
+pub(crate) fn is_union(node: &Arc<dyn ExecutionPlan>) -> bool {
+    node.is::<UnionExec>() || node.is::<InterleaveExec>()
 }
 
 pub(crate) fn is_exchange(node: &Arc<dyn ExecutionPlan>) -> bool {

@@ -92,7 +92,7 @@ pub async fn run(arguments: Arguments, mut config: ConfigOptions) -> Result<()> 
         let times = [expected.best, outcome.best, outcome.first];
         totals = [0, 1, 2].map(|index| totals[index] + times[index]);
 
-        let placement = PlacementReport::of(&outcome.plan);
+        let placement = PlacementReport::of(&outcome.plan, device.copied_config().options());
         let share = format!(
             "{} of {}",
             placement.device_nodes(),

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
-use crate::codegen::{Emitter, validity_words};
+use crate::codegen::{Emitter, key_code, validity_words};
 use crate::column::{Column, INLINE_BYTES, Repr, heap_bytes, merge_heaps, repack_texts};
 use crate::device::Buffer;
 use crate::pipeline::Program;
@@ -107,6 +107,13 @@ impl Aggregation {
         let first_word = self.totals.get(first).map_or(0, |total| total.word);
         self.table.pass_to(program.kernel.count("first_total", first_word).holds(&self.heaps));
         program.method("auto key(At at)", |emitter| self.key(emitter, keys))?;
+        let mut has_code = false;
+        program.method("u64 code(At at)", |emitter| {
+            let code = key_code(keys.iter().map(Expr::data_type), &emitter.values(keys)?);
+            has_code = code.is_some() && !keys.is_empty();
+            Ok(code.filter(|_| has_code).unwrap_or("0".into()))
+        })?;
+        program.kernel.constant("HAS_CODE", has_code.into());
 
         let mut next = first;
         program.method("auto totals(At at)", |emitter| {

@@ -13,6 +13,27 @@ pub(crate) fn validity_words(columns: usize) -> usize {
     columns.div_ceil(8)
 }
 
+/// The keys in 48 bits, if their bounds allow. Rows with the same code have the same key.
+pub(crate) fn key_code<'a>(
+    types: impl IntoIterator<Item = &'a DataType>,
+    values: &[Value],
+) -> Option<String> {
+    let (mut parts, mut bits) = (Vec::new(), 0);
+    for (data_type, value) in types.into_iter().zip(values) {
+        let width = Repr::narrowest(data_type, value.bound).width();
+        if data_type.is_floating() || width > 4 {
+            return None;
+        }
+        parts.push(format!("(u64)({})packed({}) << {bits}", Repr::UInt(width), value.code));
+        bits += 8 * width;
+        if let Some(valid) = &value.valid {
+            parts.push(format!("(u64){valid} << {bits}"));
+            bits += 1;
+        }
+    }
+    (bits <= 48).then(|| parts.join(" | "))
+}
+
 impl Emitter<'_, '_> {
     /// A key whose bits follow from the types alone, however the values are stored.
     pub fn key<'a>(

@@ -20,7 +20,7 @@ use crate::device::Buffer;
 use crate::expr::{Expr, Failure, Op};
 use crate::kernel::Kernel;
 pub(crate) use cast::can_cast;
-pub(crate) use key::validity_words;
+pub(crate) use key::{key_code, validity_words};
 
 /// How many of a failing expression's arguments `Status` has room for.
 pub(crate) const REPORTED_OPERANDS: usize = 3;

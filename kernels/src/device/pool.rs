@@ -174,7 +174,7 @@ mod tests {
     fn size_classes_are_aligned_and_waste_little() {
         for bytes in [0, 1, 256, 257, 5000, 1 << 20, (1 << 20) + 1, 3_000_000_000] {
             let size = size_class(bytes);
-            assert!(size >= bytes.max(1) && size % 256 == 0);
+            assert!(size >= bytes.max(1) && size.is_multiple_of(256));
             assert!(size <= bytes + bytes / 4 + 256);
         }
     }

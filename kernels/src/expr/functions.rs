@@ -92,6 +92,17 @@ impl Expr {
         ))
     }
 
+    /// As [`Self::shift`], by a number of seconds that differs from row to row.
+    pub fn shift_by_seconds(self, op: Arithmetic, seconds: Expr) -> Built {
+        let (DataType::Date32, DataType::Int64, Arithmetic::Add | Arithmetic::Subtract) =
+            (self.data_type(), seconds.data_type(), op)
+        else {
+            return refuse(format_args!("{op:?} of {} and a computed interval", self.data_type()));
+        };
+        let function = format!("add_seconds<{}>", if op == Arithmetic::Add { 1 } else { -1 });
+        Ok(Self::try_call(function, vec![self, seconds], DataType::Date32, Failure::Error))
+    }
+
     /// The days from `other` to `self`, both `Date32`, as an `Int64`.
     pub fn days_since(self, other: Expr) -> Built {
         let (later, earlier) = (self.cast(&DataType::Int64)?, other.cast(&DataType::Int64)?);

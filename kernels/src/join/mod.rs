@@ -22,7 +22,7 @@ use crate::{Result, Rows, Stream};
 use pairs::{Members, Pairs};
 pub use plan::{JoinKind, JoinPlan, Nulls};
 pub use table::KeyRange;
-use table::{Filled, is_set, none, row_numbers};
+use table::{Filled, is_set, row_numbers};
 pub(crate) use table::{KeyTable, Slots};
 
 /// The flags that `NOT IN` keeps about its list.
@@ -38,7 +38,7 @@ pub struct Join {
     filled: Filled,
     /// Present if probes must be expanded into pairs.
     members: Option<Members>,
-    /// A byte per build row, set when it has a match. Without `members`, only a leader's is.
+    /// A byte per partner, set when it has a match.
     matched: Buffer,
     seen: Buffer,
 }
@@ -68,9 +68,7 @@ impl Join {
         let filled = table::fill(stream, keys, &ranges, plan.nulls == Nulls::MatchEachOther)?;
         let expands = filled.has_repeats && (plan.kind.gives_pairs() || plan.condition.is_some());
         Ok(Self {
-            members: expands
-                .then(|| Members::list(stream, &filled.leaders, build.rows))
-                .transpose()?,
+            members: expands.then(|| Members::list(stream, &build, &filled.leaders)).transpose()?,
             matched: stream.zeroed(if plan.kind.marks_build_rows() { build.rows } else { 0 })?,
             seen: stream.zeroed(if plan.nulls == Nulls::MatchAnything { 2 } else { 0 })?,
             plan,
@@ -122,17 +120,22 @@ impl Join {
         Ok(Box::new((0..pairs).step_by(batch_rows).map(window).chain(verdicts.map(Ok))))
     }
 
-    /// `candidate` is a build row or null.
+    /// The build rows as probes find them. Without `members`, a leader stands for its whole key.
+    fn partners(&self) -> &Batch {
+        self.members.as_ref().map_or(&self.build, |members| &members.listed)
+    }
+
+    /// `candidate` is a partner or null.
     fn if_condition_holds(&self, candidate: Expr, probe_columns: &[Expr]) -> Expr {
         let Some(condition) = &self.plan.condition else {
             return candidate;
         };
         let condition =
-            condition.bind(&[self.build.at(&candidate).as_slice(), probe_columns].concat());
+            condition.bind(&[self.partners().at(&candidate).as_slice(), probe_columns].concat());
         candidate.clone().only_when((!candidate.is_null()).and(condition))
     }
 
-    /// What comes of probe rows that each have `partner`, a build row or null, as their one match.
+    /// What comes of probe rows that each have `partner`, which may be null, as their one match.
     fn output(&self, stream: &Stream, mut rows: Rows, partner: Expr) -> Result<Rows> {
         let kind = self.plan.kind;
         if kind.marks_build_rows() {
@@ -143,7 +146,7 @@ impl Join {
             if !pads {
                 rows.keep(!partner.clone().is_null());
             }
-            let build_columns = self.build.at(&rows.bind(partner, pads));
+            let build_columns = self.partners().at(&rows.bind(partner, pads));
             rows.columns.splice(0..0, build_columns);
         } else if kind.marks_build_rows() {
             return rows.run(stream).map(|()| Rows::nothing());
@@ -173,22 +176,24 @@ impl Join {
         if !kind.keeps_unmatched_probe_rows() {
             rows.keep(!leader.clone().is_null());
         }
-        let leader = rows.bind(leader, true);
+        let [first, end] = members.range_of(&rows.bind(leader, kind.keeps_unmatched_probe_rows()));
         // A row that may need padding gets a pair too many, after its others.
-        let pads = kind.gives_pairs() && kind.keeps_unmatched_probe_rows();
-        let mut size = members.size_of(&leader);
-        if pads && self.plan.condition.is_some() {
-            size = size.combine(Arithmetic::Add, Expr::index(1));
+        let (mut size, one) =
+            (end.clone().combine(Arithmetic::Subtract, first.clone()), Expr::index(1));
+        if kind.gives_pairs() && kind.keeps_unmatched_probe_rows() {
+            size = match self.plan.condition {
+                Some(_) => size.combine(Arithmetic::Add, one),
+                None => Expr::call("greatest", vec![size, one], DataType::UInt32),
+            };
         }
-        rows.columns.extend([leader.or_if_null(none()), size.or_if_null(Expr::index(pads.into()))]);
+        rows.columns.extend([first, end, size]);
         let mut probe = rows.collect(stream)?;
-        let extra = probe.columns.split_off(probe.columns.len() - 2);
+        let extra = probe.columns.split_off(probe.columns.len() - 3);
         Ok(Expansion {
             pairs: Pairs::number(
                 stream,
                 probe.rows,
-                extra[0].values.buffer.clone(),
-                &extra[1].values.buffer,
+                [0, 1, 2].map(|index| extra[index].values.buffer.clone()),
             )?,
             matched: stream.zeroed(probe.rows)?,
             probe,
@@ -197,8 +202,7 @@ impl Join {
 
     fn expand(&self, stream: &Stream, expansion: &Expansion, range: Range<usize>) -> Result<Rows> {
         let kind = self.plan.kind;
-        let members = self.members.as_ref().expect("only a join with members expands");
-        let (probe_of, build_of) = expansion.pairs.expand(stream, members, range.clone())?;
+        let (probe_of, build_of) = expansion.pairs.expand(stream, range.clone())?;
         let probe_row = Expr::stored(Column::from_buffer(DataType::UInt32, &probe_of));
         let candidate = row_numbers(&build_of, &Expr::position());
         let mut rows = Rows::new(0..range.len(), expansion.probe.at(&probe_row));
@@ -235,10 +239,9 @@ impl Join {
             return Vec::new();
         }
         let position = Expr::position();
-        let mut has_match = match self.members {
-            Some(_) => is_set(&self.matched, &position),
-            None => is_set(&self.matched, &row_numbers(&self.filled.leaders, &position)),
-        };
+        let partner_of =
+            self.members.as_ref().map_or(&self.filled.leaders, |members| &members.places);
+        let mut has_match = is_set(&self.matched, &row_numbers(partner_of, &position));
         if self.plan.nulls == Nulls::MatchAnything {
             let saw = |flag: usize| is_set(&self.seen, &Expr::index(flag));
             let key_is_null = Expr::stored(self.filled.table.keys[0].clone()).is_null();

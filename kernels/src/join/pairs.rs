@@ -4,72 +4,77 @@ use std::ops::Range;
 
 use arrow::datatypes::DataType;
 
-use crate::column::Column;
+use crate::column::{Batch, Column};
 use crate::device::Buffer;
 use crate::kernel::Kernel;
 use crate::scan::{starts_of, total_of};
-use crate::{Expr, Result, Stream};
+use crate::{Arithmetic, Expr, Result, Rows, Stream};
 
-/// The build rows, listed leader by leader.
+/// The build rows that have a leader, listed key by key so that a probe row's matches are adjacent.
 pub(super) struct Members {
-    sizes: Buffer,
+    pub listed: Batch,
+    /// Each build row's place in `listed`, or `NONE`.
+    pub places: Buffer,
+    /// By leader, where its rows start in `listed`.
     starts: Buffer,
-    rows: Buffer,
 }
 
 impl Members {
-    pub fn list(stream: &Stream, leaders: &Buffer, rows: usize) -> Result<Self> {
-        let (sizes, ranks) = (stream.zeroed(rows * 4)?, stream.allocate(rows * 4)?);
+    pub fn list(stream: &Stream, build: &Batch, leaders: &Buffer) -> Result<Self> {
+        let rows = build.rows;
+        let (sizes, places) = (stream.zeroed(rows * 4)?, stream.allocate(rows * 4)?);
         let kernel = |entry: &'static str| {
             let mut kernel = Kernel::new(stream, "pairs.cuh", entry);
             kernel
                 .count("rows", rows)
                 .pointer("const u32", "leaders", leaders)
-                .pointer("u32", "ranks", &ranks);
+                .pointer("u32", "ranks", &places);
             kernel
         };
         kernel("rank_members").pointer("u32", "sizes", &sizes).for_each(rows)?;
-        let (starts, members) = (starts_of(stream, &sizes, rows)?, stream.allocate(rows * 4)?);
+        let (starts, members) = (starts_of(stream, &sizes, rows)?, sizes);
         kernel("list_members")
             .pointer("const u64", "starts", &starts)
             .pointer("u32", "members", &members)
             .for_each(rows)?;
-        Ok(Self { sizes, starts, rows: members })
+        let member = Expr::stored(Column::from_buffer(DataType::UInt32, &members));
+        let listed =
+            Rows::new(0..total_of(stream, &starts)? as usize, build.at(&member)).collect(stream)?;
+        Ok(Self { listed, places, starts })
     }
 
-    /// How many rows a leader stands for, or null for null.
-    pub fn size_of(&self, leader: &Expr) -> Expr {
-        Expr::load(Column::from_buffer(DataType::UInt32, &self.sizes), leader)
+    /// Where a leader's rows start and end in `listed`. For null, both are zero.
+    pub fn range_of(&self, leader: &Expr) -> [Expr; 2] {
+        [leader.clone(), leader.clone().combine(Arithmetic::Add, Expr::index(1))].map(|index| {
+            let start = Expr::load(Column::from_buffer(DataType::UInt64, &self.starts), &index);
+            Expr::call("u32", vec![start], DataType::UInt32).or_if_null(Expr::index(0))
+        })
     }
 }
 
 /// The numbered pairs of one probe batch.
 pub(super) struct Pairs {
     probe_rows: usize,
-    leaders: Buffer,
+    firsts: Buffer,
+    ends: Buffer,
     starts: Buffer,
     pub count: usize,
 }
 
 impl Pairs {
-    /// Probe row `r` has the leader `leaders[r]` and is to have `sizes[r]` pairs.
+    /// Probe row `r` matches the listed rows from `firsts[r]` up to `ends[r]`, and is to have
+    /// `sizes[r]` pairs.
     pub fn number(
         stream: &Stream,
         probe_rows: usize,
-        leaders: Buffer,
-        sizes: &Buffer,
+        [firsts, ends, sizes]: [Buffer; 3],
     ) -> Result<Self> {
-        let starts = starts_of(stream, sizes, probe_rows)?;
-        Ok(Self { probe_rows, leaders, count: total_of(stream, &starts)? as usize, starts })
+        let starts = starts_of(stream, &sizes, probe_rows)?;
+        Ok(Self { probe_rows, firsts, ends, count: total_of(stream, &starts)? as usize, starts })
     }
 
-    /// The probe rows and the build rows of some pairs. A pair too many has the build row `NONE`.
-    pub fn expand(
-        &self,
-        stream: &Stream,
-        members: &Members,
-        range: Range<usize>,
-    ) -> Result<(Buffer, Buffer)> {
+    /// The probe rows and the listed rows of some pairs. A pair too many has `NONE` as the latter.
+    pub fn expand(&self, stream: &Stream, range: Range<usize>) -> Result<(Buffer, Buffer)> {
         let (probe_of, build_of) =
             (stream.allocate(range.len() * 4)?, stream.allocate(range.len() * 4)?);
         Kernel::new(stream, "pairs.cuh", "expand_pairs")
@@ -77,9 +82,8 @@ impl Pairs {
             .count("count", range.len())
             .count("probe_rows", self.probe_rows)
             .pointer("const u64", "pair_starts", &self.starts)
-            .pointer("const u32", "leaders", &self.leaders)
-            .pointer("const u64", "starts", &members.starts)
-            .pointer("const u32", "members", &members.rows)
+            .pointer("const u32", "firsts", &self.firsts)
+            .pointer("const u32", "ends", &self.ends)
             .pointer("u32", "probe_of", &probe_of)
             .pointer("u32", "build_of", &build_of)
             .for_each(range.len())?;

@@ -9,7 +9,7 @@ use crate::aggregate::{Aggregate, AggregateFunction, Aggregation, AggregationPla
 use crate::column::{Batch, Column, Repr, Vector, download, scalar_bits};
 use crate::device::Buffer;
 use crate::expr::{Expr, Op};
-use crate::{Result, Rows, Stream};
+use crate::{Comparison, Result, Rows, Stream};
 
 /// Integer keys get a slot each while that is at most this many slots a row. Clearing them is
 /// cheap next to hashing, and a probe then reads one slot and no key.
@@ -121,16 +121,11 @@ pub(super) fn fill(
 /// Row numbers in `buffer`, read at `index`, with `NONE` as null.
 pub(super) fn row_numbers(buffer: &Buffer, index: &Expr) -> Expr {
     let number = Expr::load(Column::from_buffer(DataType::UInt32, buffer), index);
-    number.clone().only_when(number.is(crate::Comparison::NotEqual, none()))
-}
-
-/// `NONE` of `basics.cuh`.
-pub(super) fn none() -> Expr {
-    Expr::index(u32::MAX as usize)
+    number.clone().only_when(number.is(Comparison::NotEqual, Expr::index(u32::MAX as usize)))
 }
 
 /// The bytes in `flags`, read at `index`. A null index gives false.
 pub(super) fn is_set(flags: &Buffer, index: &Expr) -> Expr {
     Expr::load(Column::from_buffer(DataType::Boolean, flags), index)
-        .is(crate::Comparison::NotDistinct, Expr::flag(true))
+        .is(Comparison::NotDistinct, Expr::flag(true))
 }

@@ -29,16 +29,27 @@ pub struct Sorter {
     types: Vec<DataType>,
     fetch: usize,
     batches: Vec<Batch>,
+    /// The keys of the `fetch`th row so far. Only rows before it are still of use.
+    threshold: Option<Vec<Expr>>,
 }
 
 impl Sorter {
     /// For rows of `types`. With a `fetch`, memory follows that and not the input.
     pub fn new(keys: Vec<SortKey>, types: Vec<DataType>, fetch: Option<usize>) -> Self {
-        Self { keys, types, fetch: fetch.unwrap_or(usize::MAX), batches: Vec::new() }
+        Self {
+            keys,
+            types,
+            fetch: fetch.unwrap_or(usize::MAX),
+            batches: Vec::new(),
+            threshold: None,
+        }
     }
 
     /// Adds rows.
-    pub fn push(&mut self, stream: &Stream, rows: &Rows) -> Result<()> {
+    pub fn push(&mut self, stream: &Stream, mut rows: Rows) -> Result<()> {
+        if let Some(threshold) = &self.threshold {
+            rows.keep(self.comes_before(&rows, threshold));
+        }
         self.batches.push(rows.collect(stream)?);
         if self.is_worth_thinning(self.batches.iter().map(Batch::len).sum()) {
             let all = Batch::concat(stream, &self.types, std::mem::take(&mut self.batches))?;
@@ -48,6 +59,7 @@ impl Sorter {
             best.columns
                 .iter_mut()
                 .try_for_each(|column| column.release_heaps(stream, self.fetch))?;
+            self.threshold = Some(self.key_values(&best.at(&Expr::index(self.fetch - 1))));
             self.batches.push(best);
         }
         Ok(())
@@ -93,14 +105,19 @@ impl Sorter {
         let threshold = self.key_values(&sampled(Expr::load(order, &Expr::index(self.fetch - 1))));
 
         let mut rows = Rows::from(batch);
-        let pairs = self.key_values(&rows.columns).into_iter().zip(threshold).zip(&self.keys);
-        let comes_before = pairs.rfold(Expr::flag(false), |later_keys, ((own, other), key)| {
-            let ties = own.clone().is(Comparison::NotDistinct, other.clone());
-            later_keys.when(ties, precedes(own, other, key.options))
-        });
         let offset = Expr::position().combine(Arithmetic::Remainder, Expr::index(spacing));
-        rows.keep(comes_before.or(offset.is(Comparison::Equal, Expr::index(0))));
+        rows.keep(
+            self.comes_before(&rows, &threshold).or(offset.is(Comparison::Equal, Expr::index(0))),
+        );
         rows.collect(stream)
+    }
+
+    fn comes_before(&self, rows: &Rows, threshold: &[Expr]) -> Expr {
+        let pairs = self.key_values(&rows.columns).into_iter().zip(threshold).zip(&self.keys);
+        pairs.rfold(Expr::flag(false), |later_keys, ((own, other), key)| {
+            let ties = own.clone().is(Comparison::NotDistinct, other.clone());
+            later_keys.when(ties, precedes(own, other.clone(), key.options))
+        })
     }
 }
 
