@@ -7,7 +7,7 @@
 
 // A slot's low half is CLAIMED while its record is being written, then FIRST_GROUP + the group.
 constexpr u32 CLAIMED = 1, FIRST_GROUP = 2;
-constexpr u32 REMEMBERED = 512;
+constexpr u32 REMEMBERED = CACHE_BYTES / 6 / 8, NEAR_BYTES = CACHE_BYTES / 6 * 5;
 
 template <class P> DEVICE u64* record_of(const P& p, u32 group) { return p.records + (u64)group * p.stride; }
 
@@ -19,7 +19,7 @@ template <class P, class K> DEVICE u32 find_or_add_group(const P& p, const K& ke
         u64* at = p.slots + slot;
         u64 entry = load_cached(at);
         if (entry == 0 && (entry = atomic_swap_if(at, 0ull, claim)) == 0) {
-            u32 group = p.settled + (u32)atomic_add(&p.status->produced, 1ull);
+            u32 group = p.settled + take_number(&p.status->produced);
             u64* record = record_of(p, group);
             key.store(record);
             ROLLED for (u32 word = K::WORDS; word < p.stride; word++) record[word] = 0;
@@ -72,8 +72,7 @@ template <class T> DEVICE bool merge_peers(u32 group, T& totals) {
 // groups cost no atomic at all until the block ends.
 template <class P> DEVICE void aggregate_groups(const P& p) {
     typedef decltype(p.totals({})) T;
-    // With the selection lists this leaves room for five blocks on a multiprocessor.
-    constexpr u32 NEAR_BYTES = 20 << 10, NEAR = NEAR_BYTES / WARPS / (sizeof(T) < 16 ? 16 : sizeof(T));
+    constexpr u32 NEAR = NEAR_BYTES / WARPS / (sizeof(T) < 16 ? 16 : sizeof(T));
     SHARED T near[WARPS][NEAR];
     SHARED u64 remembered[P::HAS_CODE ? REMEMBERED : 1];
     SHARED typename Selection<P>::List lists[WARPS];

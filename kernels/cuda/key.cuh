@@ -65,8 +65,10 @@ DEVICE u32 next_slot(u32 slot, u32 slot_bits) { return (slot + 1) & (~0u >> (32 
 template <class K, class KeyAt> DEVICE u32 find_hashed(const u64* slots, u32 slot_bits, const K& key, KeyAt key_at) {
     u32 tag = tag_of(key);
     for (u32 slot = home_slot(tag, slot_bits);; slot = next_slot(slot, slot_bits)) {
-        u64 entry = slots[slot];
-        if (entry == 0 || (entry >> 32 == tag && key == key_at((u32)entry - 1))) return (u32)entry - 1;
+        // Lanes pass over other tags first, so that they then read their keys together.
+        u64 entry;
+        while ((entry = slots[slot]) != 0 && entry >> 32 != tag) slot = next_slot(slot, slot_bits);
+        if (entry == 0 || key == key_at((u32)entry - 1)) return (u32)entry - 1;
     }
 }
 

@@ -24,13 +24,19 @@ template <class P> DEVICE void list_members(const P& p) {
 
 // Writes `p.count` pairs from number `p.first` on. Probe row `r` has the pairs from
 // `p.pair_starts[r]`, with the listed rows from `p.firsts[r]` up to `p.ends[r]`, then with NONE.
+// A warp takes neighbouring pairs, so after one search each lane only steps a few rows on.
 template <class P> DEVICE void expand_pairs(const P& p) {
-    u32 probe = 0;
-    for_each(p.count, [&](u32 i) {
-        u64 pair = p.first + i;
-        probe = gallop(probe, p.probe_rows - 1, [&](u32 row) { return p.pair_starts[row + 1] > pair; });
-        u32 member = p.firsts[probe] + (u32)(pair - p.pair_starts[probe]);
-        p.probe_of[i] = probe;
-        p.build_of[i] = member < p.ends[probe] ? member : NONE;
-    });
+    constexpr u32 WARP_PAIRS = P::TILE / WARPS;
+    for (u32 start = block() * P::TILE + warp() * WARP_PAIRS; start < p.count; start += blocks() * P::TILE) {
+        u64 pair = p.first + start;
+        auto has_pair = [&](u32 row) { return p.pair_starts[row + 1] > pair; };
+        u32 probe = first_reached(0, p.probe_rows - 1, has_pair);
+        for (u32 i = start + lane(); i < least(start + WARP_PAIRS, p.count); i += WARP) {
+            pair = p.first + i;
+            probe = gallop(probe, p.probe_rows - 1, has_pair);
+            u32 member = p.firsts[probe] + (u32)(pair - p.pair_starts[probe]);
+            p.probe_of[i] = probe;
+            p.build_of[i] = member < p.ends[probe] ? member : NONE;
+        }
+    }
 }

@@ -26,6 +26,8 @@ typedef double f64;
 
 constexpr u32 WARP = 32;
 constexpr u32 BLOCK = 256;
+// The shared memory that a block may spend on caching, with four or more blocks on a multiprocessor.
+constexpr u32 CACHE_BYTES = 24 << 10;
 
 DEVICE u32 thread() { return threadIdx.x; }
 DEVICE u32 block() { return blockIdx.x; }
@@ -76,6 +78,13 @@ template <class T> DEVICE T atomic_swap_if(T* at, T expected, T x) { return atom
 template <class T> DEVICE T load_relaxed(const T* at) { return *(const volatile T*)at; }
 template <class T> DEVICE void store_relaxed(T* at, T x) { *(volatile T*)at = x; }
 
+// A counter's next number. The lanes that happen to get here together make one atomic addition.
+DEVICE u32 take_number(u64* counter) {
+    u32 together = __activemask(), rank = __popc(together & ((1u << threadIdx.x % WARP) - 1));
+    u32 first = rank == 0 ? atomicAdd(counter, (u64)__popc(together)) : 0;
+    return __shfl_sync(together, first, lowest_one(together)) + rank;
+}
+
 // May be served from this multiprocessor's cache, and so miss what other blocks stored.
 DEVICE u64 load_cached(const u64* at) {
     u64 x;
@@ -110,6 +119,8 @@ DEVICE void store_release(u64* at, u64 x) {
 
 constexpr u32 WARP = 1;
 constexpr u32 BLOCK = 1;
+// Shared memory is the stack, and this much stays in a core's own cache.
+constexpr u32 CACHE_BYTES = 192 << 10;
 
 extern "C" int sched_yield() noexcept;
 static thread_local struct { u32 index, count; } grid;
@@ -167,6 +178,7 @@ DEVICE void atomic_add(f64* at, f64 x) {
     while (!__atomic_compare_exchange(at, &old, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
 }
 
+DEVICE u32 take_number(u64* counter) { return atomic_add(counter, 1ull); }
 DEVICE u64 load_cached(const u64* at) { return load_relaxed(at); }
 DEVICE u64 load_acquire(const u64* at) { return __atomic_load_n(at, __ATOMIC_ACQUIRE); }
 DEVICE void store_release(u64* at, u64 x) { __atomic_store_n(at, x, __ATOMIC_RELEASE); }

@@ -47,17 +47,19 @@ template <class P> DEVICE void scatter_digits(const P& p) {
             for (u32 digit = lane(); digit < DIGITS; digit += WARP) counts[digit] = 0;
             sync_warp();
 
-            K keys[ITEMS];
-            u16 ranks[ITEMS];
-            UNROLL for (u32 item = 0; item < ITEMS; item++) keys[item] = own + item * WARP < size ? p.keys[first + own + item * WARP] : 0;
+            // Keys are read again below, from the cache, as holding them would halve the occupancy.
+            u32 ranked[ITEMS];  // an item's digit, then its rank in the warp times DIGITS as well
+            UNROLL for (u32 item = 0; item < ITEMS; item++) {
+                ranked[item] = digit_of(p, p.keys[first + least(own + item * WARP, size - 1)]);
+            }
             UNROLL for (u32 item = 0; item < ITEMS; item++) {
                 bool present = own + item * WARP < size;
-                u32 digit = digit_of(p, keys[item]), peers = lanes_with_same(present ? digit : NONE);
+                u32 digit = ranked[item], peers = lanes_with_same(present ? digit : NONE);
                 u32 rank = count_ones(peers & lanes_below()), before = counts[digit];
                 sync_warp();
                 if (present && rank == 0) counts[digit] = before + count_ones(peers);
                 sync_warp();
-                ranks[item] = before + rank;
+                ranked[item] += (before + rank) * DIGITS;
             }
             sync_block();
 
@@ -82,8 +84,8 @@ template <class P> DEVICE void scatter_digits(const P& p) {
             UNROLL for (u32 item = 0; item < ITEMS; item++) {
                 u32 i = first + own + item * WARP;
                 if (own + item * WARP >= size) continue;
-                u32 slot = counts[digit_of(p, keys[item])] + ranks[item];
-                sorted_keys[slot] = keys[item];
+                u32 slot = counts[ranked[item] % DIGITS] + ranked[item] / DIGITS;
+                sorted_keys[slot] = p.keys[i];
                 sorted_rows[slot] = p.rows[i];
             }
             sync_block();

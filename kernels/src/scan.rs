@@ -4,7 +4,7 @@ use crate::device::Buffer;
 use crate::kernel::Kernel;
 use crate::{Result, Stream};
 
-const TILE: usize = 4096;
+const TILE: usize = 2048;
 
 /// Turns `count` sizes (`u32`) into `count + 1` starts (`u64`), of which the last is the total.
 pub(crate) fn starts_of(stream: &Stream, sizes: &Buffer, count: usize) -> Result<Buffer> {

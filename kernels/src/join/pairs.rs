@@ -10,6 +10,9 @@ use crate::kernel::Kernel;
 use crate::scan::{starts_of, total_of};
 use crate::{Arithmetic, Expr, Result, Rows, Stream};
 
+/// Pairs per block and step.
+const TILE: usize = 2048;
+
 /// The build rows that have a leader, listed key by key so that a probe row's matches are adjacent.
 pub(super) struct Members {
     pub listed: Batch,
@@ -78,6 +81,7 @@ impl Pairs {
         let (probe_of, build_of) =
             (stream.allocate(range.len() * 4)?, stream.allocate(range.len() * 4)?);
         Kernel::new(stream, "pairs.cuh", "expand_pairs")
+            .constant("TILE", TILE)
             .field("u64", "first", range.start as u64)
             .count("count", range.len())
             .count("probe_rows", self.probe_rows)
@@ -86,7 +90,7 @@ impl Pairs {
             .pointer("const u32", "ends", &self.ends)
             .pointer("u32", "probe_of", &probe_of)
             .pointer("u32", "build_of", &build_of)
-            .for_each(range.len())?;
+            .launch(range.len().div_ceil(TILE))?;
         Ok((probe_of, build_of))
     }
 }

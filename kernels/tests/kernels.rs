@@ -1,0 +1,191 @@
+//! The kernels on their own, against Arrow or plain Rust, at sizes around a warp and a tile.
+//! They run on the device that `DATAFUSION_CUDA_TEST_DEVICE` names, or else on `host`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::*;
+use arrow::compute::kernels::cmp;
+use arrow::compute::{SortColumn, SortOptions, concat_batches, filter_record_batch, lexsort};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use datafusion_cuda_kernels::*;
+use fastrand::Rng;
+
+const SIZES: [usize; 8] = [0, 1, 31, 32, 33, 2048, 3073, 20_000];
+
+fn stream() -> Arc<Stream> {
+    let name = std::env::var("DATAFUSION_CUDA_TEST_DEVICE").unwrap_or("host".into());
+    Arc::new(Stream::new(Device::open(name.parse().unwrap()).unwrap(), None).unwrap())
+}
+
+/// A key with repeats and nulls, the row's number, and a string. Sliced off a byte's boundary.
+fn table(rows: usize) -> RecordBatch {
+    let rng = &mut Rng::with_seed(rows as u64);
+    let keys: Int64Array =
+        (0..rows + 3).map(|_| (rng.u8(..10) > 0).then(|| rng.i64(-500..500))).collect();
+    let texts = keys
+        .iter()
+        .map(|key| key.map(|key| "é".repeat(key.unsigned_abs() as usize % 12) + &key.to_string()));
+    let (texts, numbers) =
+        (StringViewArray::from_iter(texts), Int64Array::from_iter_values(-3..rows as i64));
+    let columns: [(_, ArrayRef, _); 3] = [
+        ("key", Arc::new(keys), true),
+        ("row", Arc::new(numbers), true),
+        ("text", Arc::new(texts), true),
+    ];
+    RecordBatch::try_from_iter_with_nullable(columns).unwrap().slice(3, rows)
+}
+
+fn upload(stream: &Stream, batch: &RecordBatch) -> Rows {
+    let half = batch.num_rows() / 2;
+    let halves = [batch.slice(0, half), batch.slice(half, batch.num_rows() - half)];
+    Uploader::new(batch.schema()).upload(stream, &halves).unwrap().0
+}
+
+fn fetch(stream: &Stream, all: impl IntoIterator<Item = Rows>, types: &[DataType]) -> RecordBatch {
+    let schema = Arc::new(Schema::new(
+        types.iter().map(|kind| Field::new("", kind.clone(), true)).collect::<Vec<_>>(),
+    ));
+    let all = all.into_iter().filter(|rows| rows.max_len() > 0);
+    let pieces: Vec<_> = all
+        .flat_map(|rows| download(stream, &rows.collect(stream).unwrap(), &schema, 1000).unwrap().0)
+        .collect();
+    concat_batches(&schema, &pieces).unwrap()
+}
+
+const TYPES: [DataType; 3] = [DataType::Int64, DataType::Int64, DataType::Utf8View];
+
+fn column(index: usize) -> Expr {
+    Expr::input(index, &TYPES[index % 3]).unwrap()
+}
+
+fn integers(batch: &RecordBatch, index: usize) -> Vec<Option<i64>> {
+    batch.column(index).as_primitive::<Int64Type>().iter().collect()
+}
+
+#[test]
+fn a_filter_keeps_its_rows_in_order() {
+    let stream = stream();
+    for batch in SIZES.map(table) {
+        let least = Expr::literal(Arc::new(Int64Array::from(vec![100]))).unwrap();
+        let rows = upload(&stream, &batch)
+            .filter(&column(0).compare(Comparison::Greater, Zeros::Equal, least).unwrap());
+        let expected = filter_record_batch(
+            &batch,
+            &cmp::gt(batch.column(0), &Int64Array::new_scalar(100)).unwrap(),
+        )
+        .unwrap();
+        assert_eq!(fetch(&stream, [rows], &TYPES).columns(), expected.columns());
+    }
+}
+
+#[test]
+fn a_value_past_the_guessed_width_is_kept() {
+    let stream = stream();
+    let numbers =
+        Int64Array::from_iter_values((0..5000).map(|row| if row == 4000 { i64::MIN } else { 1 }));
+    let texts = StringArray::from_iter_values(
+        (0..5000).map(|row| if row == 4000 { "much longer than the rest" } else { "a" }),
+    );
+    let batch =
+        RecordBatch::try_from_iter([("n", Arc::new(numbers) as ArrayRef), ("s", Arc::new(texts))])
+            .unwrap();
+    assert_eq!(
+        fetch(&stream, [upload(&stream, &batch)], &[DataType::Int64, DataType::Utf8]).columns(),
+        batch.columns()
+    );
+}
+
+#[test]
+fn small_values_cross_the_link_narrow() {
+    let prices = Decimal128Array::from_iter_values(0..10_000);
+    let flags = StringViewArray::from_iter_values(["Y"; 10_000]);
+    let batch = RecordBatch::try_from_iter([
+        ("price", Arc::new(prices) as ArrayRef),
+        ("flag", Arc::new(flags)),
+    ])
+    .unwrap();
+    assert_eq!(Uploader::new(batch.schema()).upload(&stream(), &[batch]).unwrap().1, 10_000 * 4);
+}
+
+#[test]
+fn groups_are_summed() {
+    let stream = stream();
+    let mut plan = AggregationPlan::new(vec![column(0)], Phase::Values, Phase::Values).unwrap();
+    plan.add(Aggregate {
+        function: AggregateFunction::Sum,
+        arguments: vec![column(1)],
+        output: vec![DataType::Int64],
+    })
+    .unwrap();
+    let (mut aggregation, mut expected) =
+        (Aggregation::new(&stream, Arc::new(plan)).unwrap(), BTreeMap::new());
+    for batch in SIZES.map(table) {
+        aggregation.update(&stream, upload(&stream, &batch)).unwrap();
+        for (key, row) in integers(&batch, 0).into_iter().zip(integers(&batch, 1)) {
+            *expected.entry(key).or_insert(0) += row.unwrap();
+        }
+    }
+    let groups = fetch(&stream, aggregation.finish(300), &TYPES[..2]);
+    assert_eq!(groups.num_rows(), expected.len());
+    assert_eq!(
+        integers(&groups, 0)
+            .into_iter()
+            .zip(integers(&groups, 1).into_iter().flatten())
+            .collect::<BTreeMap<_, _>>(),
+        expected
+    );
+}
+
+#[test]
+fn a_sort_is_stable_by_integers_and_by_strings() {
+    let stream = stream();
+    let options = SortOptions { descending: true, nulls_first: false };
+    for (batch, key) in itertools::iproduct!(SIZES.map(table), [0, 2]) {
+        let mut sorter =
+            Sorter::new(vec![SortKey { value: column(key), options }], TYPES.to_vec(), None);
+        sorter.push(&stream, upload(&stream, &batch)).unwrap();
+        let sorted = fetch(&stream, sorter.finish(&stream, 5000).unwrap(), &TYPES);
+        let by = [(key, Some(options)), (1, None)]
+            .map(|(index, options)| SortColumn { values: batch.column(index).clone(), options });
+        assert_eq!(sorted.column(1), &lexsort(&by, None).unwrap()[1]);
+    }
+}
+
+#[test]
+fn a_join_gives_every_pair_in_probe_order() {
+    let (stream, build) = (stream(), table(700));
+    for (probe, key) in itertools::iproduct!(SIZES[..7].iter().copied().map(table), [0, 2]) {
+        let plan = JoinPlan {
+            kind: JoinKind::Inner,
+            keys: vec![(column(key), column(key))],
+            nulls: Nulls::MatchNothing,
+            condition: None,
+            left_types: TYPES.to_vec(),
+            right_types: TYPES.to_vec(),
+        };
+        let batches = vec![upload(&stream, &build).collect(&stream).unwrap()];
+        let join = Arc::new(Join::build(&stream, Arc::new(plan), batches).unwrap());
+        let pairs = join.probe(&stream, upload(&stream, &probe), 999).unwrap();
+        let pairs = fetch(
+            &stream,
+            pairs.map(|rows| rows.unwrap().project(&[column(4), column(1)])),
+            &TYPES[..2],
+        );
+
+        assert!(integers(&pairs, 0).is_sorted());
+        let mut actual: Vec<_> = integers(&pairs, 0)
+            .into_iter()
+            .flatten()
+            .zip(integers(&pairs, 1).into_iter().flatten())
+            .collect();
+        actual.sort();
+        let all =
+            itertools::iproduct!((0..).zip(integers(&probe, 0)), (0..).zip(integers(&build, 0)));
+        let expected: Vec<(i64, i64)> = all
+            .filter(|(left, right)| left.1.is_some() && left.1 == right.1)
+            .map(|(left, right)| (left.0, right.0))
+            .collect();
+        assert_eq!(actual, expected);
+    }
+}

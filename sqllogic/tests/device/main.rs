@@ -1,0 +1,51 @@
+//! Runs on the device that `DATAFUSION_CUDA_TEST_DEVICE` names, or else on `host`.
+
+mod files;
+mod limits;
+mod planning;
+mod random;
+mod scans;
+
+use datafusion::error::Result;
+use datafusion::prelude::SessionContext;
+use datafusion_cuda_sqllogic::{Outcome, session, set, test_device};
+
+/// A strict session, and a table `t` of 10,000 rows in four partitions.
+async fn with_table() -> SessionContext {
+    let ctx = session(&test_device()).unwrap();
+    on_stock(&ctx, "CREATE TABLE t AS SELECT value AS i, value % 7 AS k, 'row number ' || value AS s FROM range(10000)").await;
+    ctx
+}
+
+async fn run(ctx: &SessionContext, sql: &str) -> Result<Outcome> {
+    Outcome::of(ctx.sql(sql).await?).await
+}
+
+async fn on_stock(ctx: &SessionContext, sql: &str) -> Outcome {
+    set(ctx, "gpu.enabled", false).unwrap();
+    let outcome = run(ctx, sql).await.unwrap();
+    set(ctx, "gpu.enabled", true).unwrap();
+    outcome
+}
+
+async fn error_of(ctx: &SessionContext, sql: &str) -> String {
+    run(ctx, sql).await.err().expect("an error").strip_backtrace()
+}
+
+/// Asserts that the device ran and gave stock's rows, in stock's order if the query has one.
+async fn same_as_stock(ctx: &SessionContext, sql: &str) -> Outcome {
+    let (stock, ours) =
+        (on_stock(ctx, sql).await, run(ctx, sql).await.unwrap().on_device().unwrap());
+    let (mut expected, mut actual) = (stock.rows().unwrap(), ours.rows().unwrap());
+    if !sql.rsplit(')').next().unwrap().contains("ORDER BY") {
+        expected.sort();
+        actual.sort();
+    }
+    assert_eq!(ours.schema(), stock.schema());
+    assert!(expected == actual, "{sql}\n{}", ours.plan_text());
+    ours
+}
+
+fn node_names(outcome: &Outcome) -> Vec<String> {
+    outcome.plan_text().lines().map(|line| line.trim().split(':').next().unwrap().into()).collect()
+}

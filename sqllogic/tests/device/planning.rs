@@ -1,0 +1,252 @@
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::{ExecutionPlan, collect};
+use datafusion_cuda::{GpuSessionExt, PlacementReport};
+
+use super::*;
+
+const GROUPED: &str = "SELECT k, sum(i * 2) AS total FROM t WHERE i % 2 = 0 GROUP BY k ORDER BY k";
+
+#[tokio::test]
+async fn an_island_has_no_exchanges_at_any_number_of_partitions() {
+    let ctx = with_table().await;
+    for partitions in [1, 2, 16] {
+        set(&ctx, "datafusion.execution.target_partitions", partitions).unwrap();
+        let mut names = node_names(&same_as_stock(&ctx, GROUPED).await);
+        names.retain(|name| name != "GpuProjectionExec");
+        assert_eq!(
+            names,
+            [
+                "DeviceToHostExec",
+                "GpuSortExec",
+                "GpuAggregateExec",
+                "GpuFilterExec",
+                "HostToDeviceExec",
+                "DataSourceExec"
+            ]
+        );
+    }
+}
+
+#[tokio::test]
+async fn device_nodes_run_above_and_below_a_cpu_node() {
+    let ctx = with_table().await;
+    set(&ctx, "gpu.strict", false).unwrap();
+    let queries = [
+        (
+            "ProjectionExec",
+            "SELECT upper(s) AS u, count(*) FROM (SELECT s FROM t WHERE k = 1 UNION ALL SELECT upper(s) FROM t WHERE k = 2) GROUP BY s",
+        ),
+        (
+            "BoundedWindowAggExec",
+            "SELECT i, n + 1 FROM (SELECT i, rank() OVER (PARTITION BY k ORDER BY i DESC) AS n FROM t WHERE i > 5) WHERE n % 9 = 1",
+        ),
+        ("AggregateExec", "SELECT k + 1, median(i) + 1 FROM t WHERE i > 5 GROUP BY k"),
+        (
+            "HashJoinExec",
+            "SELECT sum(a.n + b.n) FROM (SELECT i, count(*) n FROM t GROUP BY i) a JOIN (SELECT i, max(k) n FROM t GROUP BY i) b ON a.i = b.i AND abs(a.n - b.n) > 2",
+        ),
+    ];
+    // So that the CPU join is partitioned, and relies on how its inputs are hashed.
+    set(&ctx, "datafusion.optimizer.hash_join_single_partition_threshold", 0).unwrap();
+    set(&ctx, "datafusion.optimizer.hash_join_single_partition_threshold_rows", 0).unwrap();
+    for (partitions, (node, sql)) in itertools::iproduct!([1, 5], queries) {
+        set(&ctx, "datafusion.execution.target_partitions", partitions).unwrap();
+        let names = node_names(&same_as_stock(&ctx, sql).await);
+        let at = names.iter().rposition(|name| name == node).unwrap_or_else(|| panic!("{names:?}"));
+        let any_on_device = |names: &[String]| names.iter().any(|name| name.starts_with("Gpu"));
+        assert!(any_on_device(&names[..at]) && any_on_device(&names[at..]), "{names:?}");
+    }
+}
+
+#[tokio::test]
+async fn strict_mode_lists_every_leftover_with_every_reason() {
+    let ctx = with_table().await;
+    let sql =
+        "SELECT upper(s), abs(i), row_number() OVER (PARTITION BY k ORDER BY i) FROM t WHERE i > 9";
+    let error = error_of(&ctx, sql).await;
+    for part in [
+        "ProjectionExec: the function upper",
+        "the function abs",
+        "BoundedWindowAggExec",
+        "gpu.allow_cpu",
+    ] {
+        assert!(error.contains(part), "{error}");
+    }
+    set(&ctx, "gpu.allow_cpu", "ProjectionExec").unwrap();
+    assert!(!error_of(&ctx, sql).await.contains("ProjectionExec"));
+    set(&ctx, "gpu.allow_cpu", "projectionexec, BoundedWindowAggExec").unwrap();
+    assert!(node_names(&same_as_stock(&ctx, sql).await).contains(&"RepartitionExec".into()));
+}
+
+#[tokio::test]
+async fn what_is_quicker_on_the_cpu_stays_there_with_its_reason() {
+    let ctx = with_table().await;
+    set(&ctx, "gpu.strict", false).unwrap();
+    set(&ctx, "gpu.min_rows", 10_001).unwrap();
+    let queries = [
+        (GROUPED, "it reads 10000 rows, fewer than gpu.min_rows"),
+        (
+            "SELECT DISTINCT value % 1000 FROM range(100000000000) LIMIT 3",
+            "a LIMIT lets the CPU stop early",
+        ),
+        (
+            "SELECT value, count(*) FROM range(100000000000) GROUP BY value LIMIT 3",
+            "a LIMIT lets the CPU stop early",
+        ),
+        (
+            "WITH RECURSIVE r AS (SELECT 1 n UNION ALL SELECT n + 1 + 0 * (1 / (500 - n)) FROM r) SELECT n + 1 FROM r LIMIT 3",
+            "recursive",
+        ),
+    ];
+    for (sql, reason) in queries {
+        let outcome = run(&ctx, sql).await.unwrap();
+        let report = PlacementReport::of(&outcome.plan, ctx.copied_config().options());
+        assert!(report.to_string().contains(reason), "{report}");
+        assert!(outcome.rows().unwrap().len() >= 3);
+    }
+    set(&ctx, "gpu.min_rows", 10_000).unwrap();
+    same_as_stock(&ctx, GROUPED).await;
+}
+
+#[tokio::test]
+async fn a_users_function_is_not_taken_for_the_built_in_of_its_name() {
+    let ctx = with_table().await;
+    let first = Arc::new(|args: &[ColumnarValue]| Ok(args[0].clone()));
+    ctx.register_udf(create_udf(
+        "nullif",
+        vec![DataType::Int64; 2],
+        DataType::Int64,
+        Volatility::Immutable,
+        first,
+    ));
+    assert!(
+        error_of(&ctx, "SELECT nullif(i, k) FROM t")
+            .await
+            .contains("the function nullif is not supported")
+    );
+}
+
+#[tokio::test]
+async fn explain_names_the_device_in_both_formats_and_analyze_counts_rows() {
+    let ctx = with_table().await;
+    let text = async |sql: String| run(&ctx, &sql).await.unwrap().rows().unwrap().concat().concat();
+    for format in ["indent", "tree"] {
+        let plan = text(format!("EXPLAIN FORMAT {format} {GROUPED}")).await;
+        assert!(plan.contains("GpuAggregateExec") && plan.contains(&test_device()), "{plan}");
+    }
+    let plan = text(format!("EXPLAIN ANALYZE {GROUPED}")).await;
+    let rows = [
+        ("HostToDeviceExec", "10.00 K"),
+        ("GpuFilterExec", "5.00 K"),
+        ("GpuAggregateExec", "7"),
+        ("DeviceToHostExec", "7"),
+    ];
+    for (node, rows) in rows {
+        let line = plan.lines().find(|line| line.contains(node)).unwrap();
+        assert!(
+            line.contains(&format!("output_rows={rows},"))
+                && line.contains("output_bytes=")
+                && line.contains("elapsed_compute="),
+            "{line}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn options_are_listed_and_bad_values_are_refused() {
+    let ctx = with_table().await;
+    run(&ctx, "SET gpu.memory_limit = '2g'").await.unwrap();
+    let all = run(&ctx, "SHOW ALL").await.unwrap().rows().unwrap();
+    assert_eq!(all.iter().filter(|row| row[0].starts_with("gpu.")).count(), 7);
+    assert!(all.contains(&vec!["gpu.memory_limit".into(), (2u64 << 30).to_string()]));
+    for (setting, advice) in [
+        ("device = 'tpu'", "auto, cuda, cuda:N or host"),
+        ("batch_rows = 0", "from 1 to"),
+        ("memory_limit = 'lots'", "such as '512M'"),
+        ("strict = 'maybe'", "true or false"),
+        ("speed = 11", "gpu.min_rows"),
+    ] {
+        assert!(error_of(&ctx, &format!("SET gpu.{setting}")).await.contains(advice), "{setting}");
+    }
+    same_as_stock(&ctx, GROUPED).await;
+}
+
+#[tokio::test]
+async fn with_gpu_keeps_the_session_and_can_be_repeated() {
+    let ctx = with_table().await;
+    let (id, rules) = (ctx.session_id(), ctx.state().physical_optimizers().len());
+    let ctx = ctx.with_gpu().unwrap();
+    assert_eq!(
+        (ctx.state().session_id(), ctx.state().physical_optimizers().len()),
+        (id.as_str(), rules)
+    );
+    same_as_stock(&ctx, GROUPED).await;
+
+    let built = SessionContext::from(
+        SessionStateBuilder::new().with_default_features().with_gpu().unwrap().build(),
+    );
+    set(&built, "gpu.device", test_device()).unwrap();
+    same_as_stock(&built, "SELECT sum(value) FROM range(200000) WHERE value % 3 = 0").await;
+}
+
+#[tokio::test]
+async fn a_plan_can_run_twice() {
+    let ctx = with_table().await;
+    let first = same_as_stock(
+        &ctx,
+        "SELECT a.k, count(*) FROM t a JOIN t b ON a.i = b.k GROUP BY a.k ORDER BY a.k",
+    )
+    .await;
+    assert_eq!(collect(first.plan.clone(), ctx.task_ctx()).await.unwrap(), first.batches);
+}
+
+/// A cluster runs the halves in different places, so either may meet stock's other half.
+#[tokio::test]
+async fn each_half_of_an_aggregate_works_with_the_other_half_of_stock() {
+    let ctx = with_table().await;
+    let sql = "SELECT k, count(nullif(k, 3)), sum(i), min(s), avg(nullif(k, 3)), avg(CAST(nullif(k, 3) AS DECIMAL(9, 2))) FROM t GROUP BY k";
+    let mut expected = on_stock(&ctx, sql).await.rows().unwrap();
+    expected.sort();
+    let state = ctx.state();
+    let placement =
+        state.physical_optimizers().iter().find(|rule| rule.name() == "GpuPlacement").unwrap();
+    let on_device = |plan| placement.optimize(plan, state.config_options()).unwrap();
+
+    for partial_on_device in [true, false] {
+        set(&ctx, "gpu.enabled", false).unwrap();
+        let stock = ctx.sql(sql).await.unwrap().create_physical_plan().await.unwrap();
+        let mut partial = stock.clone();
+        while partial
+            .downcast_ref::<AggregateExec>()
+            .is_none_or(|node| *node.mode() != AggregateMode::Partial)
+        {
+            partial = partial.children()[0].clone();
+        }
+        let partial = if partial_on_device { on_device(partial) } else { partial };
+        let states = collect(partial.clone(), ctx.task_ctx()).await.unwrap();
+        let source = datafusion::datasource::memory::MemorySourceConfig::try_new_exec(
+            &[states],
+            partial.schema(),
+            None,
+        )
+        .unwrap();
+        let source: Arc<dyn ExecutionPlan> = Arc::new(CoalescePartitionsExec::new(source));
+        let last = replace_children_if_necessary(stock, vec![source]).unwrap();
+        let plan = if partial_on_device { last } else { on_device(last) };
+        let outcome =
+            Outcome { batches: collect(plan.clone(), ctx.task_ctx()).await.unwrap(), plan };
+        let mut actual = outcome.rows().unwrap();
+        actual.sort();
+        assert_eq!(actual, expected);
+        let half =
+            if partial_on_device { Outcome { plan: partial, batches: vec![] } } else { outcome };
+        assert!(half.on_device().unwrap().plan_text().contains("GpuAggregateExec"));
+    }
+}

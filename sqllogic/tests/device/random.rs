@@ -1,0 +1,50 @@
+use datafusion_cuda_sqllogic::random::{Family, check};
+use datafusion_cuda_sqllogic::test_device;
+
+/// The plans of the queries that had rows to compare, which must be most of them.
+async fn plans(family: Family, seeds: u64) -> String {
+    let mut plans = Vec::new();
+    for seed in 0..seeds {
+        plans.extend(
+            check(family, seed, &test_device()).await.unwrap_or_else(|error| panic!("{error}")),
+        );
+    }
+    assert!(plans.len() as u64 > seeds * 2 / 3, "only {} queries were compared", plans.len());
+    plans.concat()
+}
+
+#[tokio::test]
+async fn expressions() {
+    assert!(plans(Family::Expressions, 30).await.contains("GpuFilterExec"));
+}
+
+#[tokio::test]
+async fn aggregates() {
+    assert!(plans(Family::Aggregate, 24).await.contains("GpuAggregateExec"));
+}
+
+#[tokio::test]
+async fn sorts() {
+    assert!(plans(Family::Sort, 24).await.contains("fetch="));
+}
+
+#[tokio::test]
+async fn joins() {
+    let plans = plans(Family::Join, 60).await;
+    let kinds = [
+        "Inner",
+        "Left",
+        "Right",
+        "Full",
+        "LeftSemi",
+        "LeftAnti",
+        "LeftMark",
+        "RightSemi",
+        "RightAnti",
+        "RightMark",
+    ];
+    let features = ["MatchEachOther", "MatchAnything", "GpuNestedLoopJoinExec"].map(String::from);
+    for feature in kinds.map(|kind| format!("join_type={kind},")).into_iter().chain(features) {
+        assert!(plans.contains(&feature), "no seed made a plan with {feature}");
+    }
+}

@@ -1,0 +1,85 @@
+use std::sync::Arc;
+
+use datafusion::physical_plan::ExecutionPlan;
+use tempfile::TempDir;
+
+use super::*;
+
+/// Adds `p`, which is `t` in a Parquet file of ten row groups, in order of `i`.
+async fn with_parquet() -> (SessionContext, TempDir) {
+    let (ctx, folder) = (with_table().await, tempfile::tempdir().unwrap());
+    let path = folder.path().join("p.parquet");
+    let path = path.display();
+    let copy = format!(
+        "COPY (SELECT * FROM t ORDER BY i) TO '{path}' OPTIONS ('format.max_row_group_size' 1000)"
+    );
+    run(&ctx, &copy).await.unwrap().on_device().unwrap();
+    on_stock(&ctx, &format!("CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{path}'")).await;
+    (ctx, folder)
+}
+
+fn most_rows_scanned(plan: &Arc<dyn ExecutionPlan>) -> usize {
+    let own = plan
+        .metrics()
+        .and_then(|metrics| metrics.output_rows())
+        .filter(|_| plan.name() == "DataSourceExec");
+    plan.children().into_iter().map(most_rows_scanned).chain(own).max().unwrap_or(0)
+}
+
+#[tokio::test]
+async fn computed_columns_stay_out_of_scans() {
+    let (ctx, _folder) = with_parquet().await;
+    let outcome = same_as_stock(&ctx, "SELECT i * (1 - k) FROM p").await;
+    assert!(node_names(&outcome).contains(&"GpuProjectionExec".into()));
+    assert!(outcome.plan_text().contains("projection=[i, k]"));
+}
+
+#[tokio::test]
+async fn strict_mode_sees_work_inside_a_scan() {
+    let (ctx, _folder) = with_parquet().await;
+    assert!(
+        error_of(&ctx, "SELECT upper(s) FROM p")
+            .await
+            .contains("DataSourceExec: the scan computes upper")
+    );
+    set(&ctx, "datafusion.execution.parquet.pushdown_filters", true).unwrap();
+    assert!(error_of(&ctx, "SELECT s FROM p WHERE k = 1").await.contains("the scan filters rows"));
+}
+
+#[tokio::test]
+async fn a_join_prunes_the_row_groups_of_its_probe_side() {
+    let (ctx, _folder) = with_parquet().await;
+    on_stock(&ctx, "CREATE TABLE few(i BIGINT) AS VALUES (2500), (3100), (NULL)").await;
+    let outcome = same_as_stock(&ctx, "SELECT p.s FROM few JOIN p ON few.i = p.i").await;
+    assert_eq!(most_rows_scanned(&outcome.plan), 2000);
+    same_as_stock(
+        &ctx,
+        "SELECT p.s FROM few JOIN p ON few.i IS NOT DISTINCT FROM nullif(p.i, 9000)",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn sorted_files_are_merged_and_not_concatenated() {
+    let (ctx, folder) = (with_table().await, tempfile::tempdir().unwrap());
+    let folder = folder.path().display();
+    for part in 0..3 {
+        on_stock(&ctx, &format!("COPY (SELECT i, k FROM t WHERE i % 3 = {part} ORDER BY i) TO '{folder}/{part}.parquet'")).await;
+    }
+    on_stock(&ctx, &format!("CREATE EXTERNAL TABLE sorted(i BIGINT, k BIGINT) STORED AS PARQUET LOCATION '{folder}/' WITH ORDER (i)")).await;
+    for sql in [
+        "SELECT i, k + 1 FROM sorted WHERE k > 1 ORDER BY i",
+        "SELECT k FROM sorted WHERE k > 1 ORDER BY i LIMIT 20 OFFSET 5",
+        "SELECT i, count(*) FROM sorted GROUP BY i ORDER BY i",
+    ] {
+        assert!(on_stock(&ctx, sql).await.plan_text().contains("SortPreservingMergeExec"));
+        same_as_stock(&ctx, sql).await;
+    }
+}
+
+#[tokio::test]
+async fn answers_from_statistics_can_be_computed_with() {
+    let (ctx, _folder) = with_parquet().await;
+    same_as_stock(&ctx, "SELECT count(*), min(i) FROM p").await;
+    same_as_stock(&ctx, "SELECT sum(i) FROM t WHERE i < (SELECT max(k) FROM p)").await;
+}
