@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -211,7 +212,7 @@ async fn a_plan_can_run_twice() {
 #[tokio::test]
 async fn each_half_of_an_aggregate_works_with_the_other_half_of_stock() {
     let ctx = with_table().await;
-    let sql = "SELECT k, count(nullif(k, 3)), sum(i), min(s), avg(nullif(k, 3)), avg(CAST(nullif(k, 3) AS DECIMAL(9, 2))) FROM t GROUP BY k";
+    let sql = "SELECT k, count(nullif(k, 3)), sum(i), min(s), avg(nullif(k, 3)), avg(CAST(nullif(k, 3) AS DECIMAL(9, 2))) AS exact FROM t GROUP BY k";
     let mut expected = on_stock(&ctx, sql).await.rows().unwrap();
     expected.sort();
     let state = ctx.state();
@@ -231,12 +232,7 @@ async fn each_half_of_an_aggregate_works_with_the_other_half_of_stock() {
         }
         let partial = if partial_on_device { on_device(partial) } else { partial };
         let states = collect(partial.clone(), ctx.task_ctx()).await.unwrap();
-        let source = datafusion::datasource::memory::MemorySourceConfig::try_new_exec(
-            &[states],
-            partial.schema(),
-            None,
-        )
-        .unwrap();
+        let source = MemorySourceConfig::try_new_exec(&[states], partial.schema(), None).unwrap();
         let source: Arc<dyn ExecutionPlan> = Arc::new(CoalescePartitionsExec::new(source));
         let last = replace_children_if_necessary(stock, vec![source]).unwrap();
         let plan = if partial_on_device { last } else { on_device(last) };

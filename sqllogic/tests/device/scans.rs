@@ -15,6 +15,8 @@ async fn with_parquet() -> (SessionContext, TempDir) {
     );
     run(&ctx, &copy).await.unwrap().on_device().unwrap();
     on_stock(&ctx, &format!("CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{path}'")).await;
+    // With no repartition above it, DataFusion pushes all that it can into the scan.
+    set(&ctx, "datafusion.execution.target_partitions", 1).unwrap();
     (ctx, folder)
 }
 
