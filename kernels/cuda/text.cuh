@@ -87,11 +87,12 @@ DEVICE bool substring(Text text, i64 start, Text& out) {
     return substring(text, (u64)start == 1ull << 63 ? start : greatest(start, 1ll), text.size(), out);
 }
 
-// The first `byte` from `at` on, or the end. It tests 8 bytes a step.
-DEVICE u32 find_byte(Text text, u32 at, u8 byte) {
+// Where `first` next comes from `at` on, before `second` unless that is zero, or else the end.
+// It tests 8 places a step.
+DEVICE u32 find_bytes(Text text, u32 at, u8 first, u8 second) {
     constexpr u64 ONES = 0x0101010101010101;
     ROLLED for (; at < text.size(); at += 8) {
-        u64 others = text.word(at) ^ ONES * byte;
+        u64 others = (text.word(at) ^ ONES * first) | (second ? text.word(at + 1) ^ ONES * second : 0);
         u64 hits = (others - ONES) & ~others & ONES << 7;
         if (hits) return least(text.size(), at + lowest_one(hits) / 8);
     }
@@ -112,7 +113,10 @@ DEVICE bool like(Text text, Text pattern) {
             }
             bool after_wildcard = step++ == retry_step, any = wanted == '_';
             if (wanted == '\\' && step < pattern.size()) wanted = pattern[step++];
-            if (after_wildcard && !any) at = retry_at = find_byte(text, at, wanted);
+            if (after_wildcard && !any) {
+                u8 next = (u8)pattern.word(step);
+                at = retry_at = find_bytes(text, at, wanted, next == '%' || next == '_' || next == '\\' ? 0 : next);
+            }
             if (at == text.size()) return false;
             if (any || text[at] == wanted) {
                 at = any ? skip_characters(text, at, 1) : at + 1;

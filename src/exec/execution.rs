@@ -27,8 +27,8 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn stream(&self) -> kernels::Result<Stream> {
-        Stream::new(self.device, self.memory_limit)
+    fn stream(&self) -> Result<Arc<Stream>> {
+        Stream::new(self.device, self.memory_limit).map(Arc::new).map_err(from_device)
     }
 }
 
@@ -80,9 +80,14 @@ impl Execution {
         input: Arc<dyn ExecutionPlan>,
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<Self> {
-        let stream = Arc::new(settings.stream().map_err(from_device)?);
+        let stream = settings.stream()?;
         let metrics = Metrics::register(metrics);
         Ok(Self { settings, task, inputs: vec![input], may_stop_early: false, metrics, stream })
+    }
+
+    /// For work that overlaps the island's.
+    pub(super) fn on_new_stream(&self) -> Result<Self> {
+        Ok(Self { stream: self.settings.stream()?, ..self.clone() })
     }
 
     /// Runs an input that this node needs all of before it gives a row.

@@ -118,8 +118,8 @@ impl Feed {
         at_once: usize,
     ) -> Result<()> {
         let upload = |batches: Vec<RecordBatch>| {
-            let (uploader, settings) = (self.uploader.clone(), self.execution.settings);
-            self.execution.on_device(move |_| uploader.upload(&settings.stream()?, &batches))
+            let (uploader, execution) = (self.uploader.clone(), self.execution.on_new_stream());
+            async move { execution?.on_device(move |stream| uploader.upload(stream, &batches)).await }
         };
         let mut uploads = std::pin::pin!(groups.map_ok(upload).try_buffered(at_once));
         while let Some((rows, bytes)) = uploads.try_next().await? {
@@ -141,7 +141,7 @@ struct Gathered {
 }
 
 impl Gathered {
-    /// At least `wanted` more rows and at most `most`. `rest` holds the part of a batch that did not fit last time.
+    /// From `wanted` to `most` more rows. `rest` holds what did not fit last time.
     async fn take(
         batches: &mut (impl futures::Stream<Item = Result<RecordBatch>> + Unpin),
         rest: &mut Option<RecordBatch>,

@@ -152,7 +152,10 @@ impl Writer<'_> {
             4 => format!(
                 "{} {not}LIKE '{}'",
                 self.text(),
-                self.pick(&["%b", "a%b%", "%_c_", "%é%", "%\\%%", "%b%a%b", "_"])
+                self.pick(&[
+                    "%b", "a%b%", "%_c_", "%é%", "%\\%%", "%b%a%b", "%ab%bc", "%fix_%", "%x, b%",
+                    "_"
+                ])
             ),
             5 => format!("{} IS {not}NULL", self.any_column().name),
             6 => {

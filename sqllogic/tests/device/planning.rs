@@ -212,7 +212,7 @@ async fn a_plan_can_run_twice() {
 #[tokio::test]
 async fn each_half_of_an_aggregate_works_with_the_other_half_of_stock() {
     let ctx = with_table().await;
-    let sql = "SELECT k, count(nullif(k, 3)), sum(i), min(s), avg(nullif(k, 3)), avg(CAST(nullif(k, 3) AS DECIMAL(9, 2))) AS exact FROM t GROUP BY k";
+    let sql = "SELECT k, count(nullif(k, 3)), sum(i), min(s), avg(nullif(k, 3)), avg(CAST(nullif(k, 4) AS DECIMAL(9, 2))) FROM t GROUP BY k";
     let mut expected = on_stock(&ctx, sql).await.rows().unwrap();
     expected.sort();
     let state = ctx.state();

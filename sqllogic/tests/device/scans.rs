@@ -80,6 +80,23 @@ async fn sorted_files_are_merged_and_not_concatenated() {
 }
 
 #[tokio::test]
+async fn random_floats_from_parquet_are_filtered_and_grouped() {
+    let (ctx, folder) = (with_table().await, tempfile::tempdir().unwrap());
+    let path = folder.path().join("floats.parquet");
+    let path = path.display();
+    let floats = "SELECT sin(value) AS col_0, cos(value * 3) AS col_1, sin(value * 7) AS col_2 FROM range(60000)";
+    on_stock(&ctx, &format!("COPY ({floats}) TO '{path}'")).await;
+    on_stock(&ctx, &format!("CREATE EXTERNAL TABLE floats STORED AS PARQUET LOCATION '{path}'"))
+        .await;
+    let outcome = same_as_stock(
+        &ctx,
+        "SELECT col_2, sum(col_1 * 2) FROM floats WHERE col_0 > 0 GROUP BY col_2",
+    )
+    .await;
+    assert!(outcome.rows().unwrap().len() > 29_000);
+}
+
+#[tokio::test]
 async fn answers_from_statistics_can_be_computed_with() {
     let (ctx, _folder) = with_parquet().await;
     same_as_stock(&ctx, "SELECT count(*), min(i) FROM p").await;
