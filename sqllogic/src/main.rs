@@ -5,6 +5,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use datafusion_cuda_sqllogic::random::{self, Family};
 use datafusion_cuda_sqllogic::script;
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
+use itertools::Itertools;
 
 /// Checks a device against `.slt` files and against stock DataFusion.
 ///
@@ -61,26 +63,31 @@ fn main() -> ExitCode {
 /// Gives whether everything passed.
 #[tokio::main]
 async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn Error>> {
-    let (mut passed, mut failed) = (0, 0);
-    let mut record = |outcome: Result<(), Box<dyn Error>>| match outcome {
-        Ok(()) => passed += 1,
-        Err(error) => {
-            failed += 1;
-            println!("{error}\n");
-        }
-    };
+    let (device, mut checks) = (&device, Vec::new());
     match command {
         Command::Files { paths, complete } => {
-            for path in paths {
-                for file in script::files_at(&path)? {
-                    record(script::run_file(&file, &device, complete).await);
-                }
+            for file in paths.iter().map(|path| script::files_at(path)).flatten_ok() {
+                checks.push(
+                    async move { script::run_file(&file?, device, complete).await }.boxed_local(),
+                );
             }
         }
         Command::Random { seed, count, family } => {
             let families = if family.is_empty() { Family::ALL.to_vec() } else { family };
-            for (seed, &family) in itertools::iproduct!(seed..seed + count, &families) {
-                record(random::check(family, seed, &device).await.map(drop));
+            for (seed, family) in itertools::iproduct!(seed..seed + count, families) {
+                checks.push(random::check(family, seed, device).map_ok(drop).boxed_local());
+            }
+        }
+    }
+    // Most of the time goes to compiling kernels, which runs on other threads.
+    let mut outcomes = stream::iter(checks).buffered(std::thread::available_parallelism()?.get());
+    let (mut passed, mut failed) = (0, 0);
+    while let Some(outcome) = outcomes.next().await {
+        match outcome {
+            Ok(()) => passed += 1,
+            Err(error) => {
+                failed += 1;
+                println!("{error}\n");
             }
         }
     }
