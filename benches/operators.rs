@@ -2,24 +2,20 @@
 //!
 //! `cargo bench --bench operators [NAME]...` runs on the GPU if there is one, else on the host device.
 
+mod common;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch};
+use common::{floats, is_chosen, strict_config, table, with_device};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::dataframe::DataFrameWriteOptions;
-use datafusion::datasource::MemTable;
 use datafusion::error::Result;
-use datafusion::execution::SessionStateBuilder;
-use datafusion::prelude::{ParquetReadOptions, SessionConfig, SessionContext};
-use datafusion_cuda::{GpuOptions, GpuSessionExt};
-use datafusion_cuda_kernels::{Device, DeviceId};
+use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use fastrand::Rng;
 use futures::TryStreamExt;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const SIZES: [usize; 2] = [2_000_000, 20_000_000];
 const RUNS: usize = 3;
@@ -36,23 +32,6 @@ const WORKLOADS: [(&str, &str); 8] = [
     ("top-100", "SELECT value, dense FROM facts ORDER BY value DESC LIMIT 100"),
 ];
 
-fn table(
-    partitions: usize,
-    rows: usize,
-    mut columns: impl FnMut(usize, usize) -> Vec<(&'static str, ArrayRef)>,
-) -> Result<Arc<MemTable>> {
-    let mut parts = vec![Vec::new(); partitions];
-    for start in (0..rows).step_by(8192) {
-        parts[start * partitions / rows]
-            .push(RecordBatch::try_from_iter(columns(start, 8192.min(rows - start)))?);
-    }
-    Ok(Arc::new(MemTable::try_new(parts[0][0].schema(), parts)?))
-}
-
-fn floats(rng: &mut Rng, rows: usize) -> ArrayRef {
-    Arc::new(Float64Array::from_iter_values((0..rows).map(|_| rng.f64() * 2.0 - 1.0)))
-}
-
 fn keyed(rng: &mut Rng, keys: &[i64]) -> Vec<(&'static str, ArrayRef)> {
     let sparse = keys.iter().map(|key| key.wrapping_mul(0x2545_F491_4F6C_DD1D));
     vec![
@@ -66,20 +45,20 @@ async fn register(ctx: &SessionContext, rows: usize, parquet: &str) -> Result<()
     let (partitions, rng) = (ctx.copied_config().target_partitions(), &mut Rng::with_seed(1));
     let mut keys: Vec<i64> = (0..rows as i64 / 4).collect();
     rng.shuffle(&mut keys);
-    ctx.register_table(
-        "keys",
-        table(partitions, keys.len(), |start, rows| keyed(rng, &keys[start..][..rows]))?,
-    )?;
+    let built = table(partitions, keys.len(), |start, rows| keyed(rng, &keys[start..][..rows]));
+    ctx.register_table("keys", Arc::new(built?))?;
     let facts = table(partitions, rows, |_, rows| {
         let chosen: Vec<i64> = (0..rows).map(|_| rng.i64(0..keys.len() as i64)).collect();
         keyed(rng, &chosen)
     });
-    ctx.register_table("facts", facts?)?;
+    ctx.register_table("facts", Arc::new(facts?))?;
 
     let random = table(partitions, rows, |_, rows| {
         ["col_0", "col_1", "col_2"].map(|name| (name, floats(rng, rows))).to_vec()
     })?;
-    ctx.read_table(random)?.write_parquet(parquet, DataFrameWriteOptions::new(), None).await?;
+    ctx.read_table(Arc::new(random))?
+        .write_parquet(parquet, DataFrameWriteOptions::new(), None)
+        .await?;
     ctx.register_parquet("t", parquet, ParquetReadOptions::default()).await
 }
 
@@ -113,14 +92,7 @@ async fn digest(ctx: &SessionContext, sql: &str) -> Result<(usize, f64, usize)> 
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let chosen: Vec<String> =
-        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let device = Device::open(DeviceId::Cuda(0))
-        .or_else(|_| Device::open(DeviceId::Host))
-        .expect("a device");
-    let mut config = SessionConfig::new().with_option_extension(GpuOptions::default());
-    config.options_mut().set("gpu.device", &device.id().to_string())?;
-    config.options_mut().set("gpu.strict", "true")?;
+    let (device, config) = strict_config()?;
     println!("{device:?}, best of {RUNS}");
     println!(
         "workload               rows  stock ms  device ms  speed-up  device ns/row  device peak MB"
@@ -130,10 +102,9 @@ async fn main() -> Result<()> {
         let folder = tempfile::tempdir()?;
         let stock = SessionContext::new_with_config(config.clone());
         register(&stock, rows, &folder.path().join("t.parquet").to_string_lossy()).await?;
-        let ours =
-            SessionContext::from(SessionStateBuilder::from(stock.state()).with_gpu()?.build());
+        let ours = with_device(&stock)?;
         for (name, sql) in WORKLOADS {
-            if !chosen.is_empty() && !chosen.iter().any(|part| name.contains(part)) {
+            if !is_chosen(name) {
                 continue;
             }
             let (expected, actual) = (digest(&stock, sql).await?, digest(&ours, sql).await?);

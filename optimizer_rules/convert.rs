@@ -124,7 +124,13 @@ impl Converter {
             (Vec::<Arc<dyn ExecutionPlan>>::new(), ordered_input.is_some());
         for (index, input) in tagged.inputs.iter().enumerate() {
             let leads = ordered_input == Some(index);
-            let converted = self.on_device(input, ordered && leads)?;
+            let mut converted =
+                self.on_device(input, leads && (ordered || operator.needed_sort().is_some()))?;
+            if let Some(sort) = operator.needed_sort()
+                && !converted.facts().ordering_satisfy(sort.ordering.clone())?
+            {
+                converted = sorted(converted, sort.clone());
+            }
             // A stock join breaks ties by the order of its other side, which ours does not keep.
             keeps_order &= if leads {
                 has_order_of(&input.node, &converted)?
@@ -133,7 +139,9 @@ impl Converter {
             };
             inputs.push(Arc::new(converted));
         }
-        Ok(GpuExec::new(operator, inputs, facts_of(&tagged.node, keeps_order)))
+        let mut facts = facts_of(&tagged.node, keeps_order);
+        facts.add_orderings(operator.needed_sort().map(|sort| sort.ordering.clone()));
+        Ok(GpuExec::new(operator, inputs, facts))
     }
 }
 

@@ -5,18 +5,21 @@
 //! 3. [`transfers`] joins each island to the CPU nodes around it.
 //! 4. [`strict`] reports what is left on the CPU.
 //!
-//! Earlier, [`fence_scans`] keeps work out of file scans so that the passes can see it.
+//! Earlier, [`fence_scans`] keeps work out of file scans so that the passes can see it, and
+//! [`window_filters`] does the same for the filters of window aggregates.
 
 mod convert;
 mod fence_scans;
 mod strict;
 pub(crate) mod tag;
 mod transfers;
+mod window_filters;
 
 use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
@@ -28,9 +31,10 @@ use crate::exec::Settings;
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 /// Adds our rules to DataFusion's, unless they are there.
-pub(crate) fn install(rules: &mut Vec<Rule>) {
+pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     if rules.iter().any(|rule| rule.name() == GpuPlacement.name()) {
-        return;
+        return builder;
     }
     for rule in rules.iter_mut().filter(|rule| rule.name() == ProjectionPushdown::new().name()) {
         *rule = Arc::new(fence_scans::FenceScans(rule.clone()));
@@ -40,6 +44,7 @@ pub(crate) fn install(rules: &mut Vec<Rule>) {
         .rposition(|rule| rule.name() == SanityCheckPlan::new().name())
         .unwrap_or(rules.len());
     rules.splice(last..last, [Arc::new(GpuPlacement) as Rule, Arc::new(strict::GpuStrictCheck)]);
+    builder.with_optimizer_rule(Arc::new(window_filters::GpuWindowFilters))
 }
 
 /// The first three passes. They are one rule because no plan between them could run.

@@ -13,6 +13,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitio
 use super::convert::{facts_of, is_single};
 use super::tag::{Consumer, Tagged};
 use crate::exec::{DeviceToHostExec, GpuExec, Settings, Upload};
+use crate::lower::types_of;
 
 pub(super) fn upload(input: Arc<dyn ExecutionPlan>, settings: Settings) -> GpuExec {
     let facts = facts_of(&input, is_single(&input));
@@ -28,11 +29,8 @@ pub(super) fn download(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let stock = &replaced.node;
     let facts = facts_of(stock, ordered);
-    let types = |plan: &dyn ExecutionPlan| {
-        plan.schema().fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>()
-    };
     assert_or_internal_err!(
-        types(&island) == types(stock.as_ref()),
+        types_of(&island.schema()) == types_of(&stock.schema()),
         "an island changed the columns of {}",
         stock.name()
     );

@@ -1,7 +1,7 @@
 //! A GPU execution layer for Apache DataFusion.
 //!
 //! [`GpuSessionExt::with_gpu`] adds optimizer rules that move filters, projections, aggregates,
-//! joins and sorts to an NVIDIA GPU, and leave the rest of a plan on the CPU. Kernels are generated
+//! joins, sorts and windows to an NVIDIA GPU, and leave the rest of a plan on the CPU. Kernels are generated
 //! and compiled at run time, so building this crate needs no CUDA.
 //!
 //! ```
@@ -29,8 +29,12 @@ mod lower;
 mod optimizer_rules;
 mod options;
 mod report;
+mod rolling;
+mod search;
 mod session;
 
 pub use options::GpuOptions;
 pub use report::{CpuNode, PlacementReport};
+pub use rolling::{Closed, Rolling, RollingExt, Statistic};
+pub use search::Haystack;
 pub use session::GpuSessionExt;

@@ -75,7 +75,7 @@ impl GpuOptions {
         config.extensions.get().unwrap_or(&DEFAULT)
     }
 
-    fn open_device(&self) -> Result<&'static Device> {
+    pub(crate) fn open_device(&self) -> Result<&'static Device> {
         match Device::open(self.device.unwrap_or(DeviceId::Cuda(0))) {
             Err(_) if self.device.is_none() && self.host_fallback => Device::open(DeviceId::Host),
             opened => opened,

@@ -20,8 +20,7 @@ impl GpuSessionExt for SessionStateBuilder {
         if extensions.get::<GpuOptions>().is_none() {
             extensions.insert(GpuOptions::default());
         }
-        optimizer_rules::install(&mut self.physical_optimizers().get_or_insert_default().rules);
-        Ok(self)
+        Ok(optimizer_rules::install(self))
     }
 }
 

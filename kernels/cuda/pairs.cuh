@@ -13,12 +13,10 @@ template <class P> DEVICE void rank_members(const P& p) {
     });
 }
 
-// Lists the rows, and turns each row's rank into its place in the list.
 template <class P> DEVICE void list_members(const P& p) {
     for_each(p.rows, [&](u32 row) {
-        u32 leader = p.leaders[row], place = leader == NONE ? NONE : p.starts[leader] + p.ranks[row];
-        p.ranks[row] = place;
-        if (leader != NONE) p.members[place] = row;
+        u32 leader = p.leaders[row];
+        if (leader != NONE) p.members[p.starts[leader] + p.ranks[row]] = row;
     });
 }
 

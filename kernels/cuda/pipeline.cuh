@@ -4,6 +4,7 @@
 // the filters and join probes for one row. The sink adds what it needs of each chosen row.
 #include "calendar.cuh"
 #include "column.cuh"
+#include "frame.cuh"
 #include "key.cuh"
 
 // Read by `pipeline/program.rs`.

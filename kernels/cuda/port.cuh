@@ -55,12 +55,14 @@ constexpr bool SPARE_STORES = false;
 DEVICE u32 count_ones(u32 x) { return __popc(x); }
 DEVICE u32 lowest_one(u32 x) { return __ffs(x) - 1; }
 DEVICE u32 lowest_one(u64 x) { return __ffsll(x) - 1; }
+DEVICE u32 highest_one(u32 x) { return 31 - __clz(x); }
 DEVICE u32 swap_bytes(u32 x) { return __byte_perm(x, 0, 0x0123); }
 DEVICE void copy_bytes(void* to, const void* from, u32 size) { memcpy(to, from, size); }
 DEVICE f32 float_remainder(f32 a, f32 b) { return fmodf(a, b); }
 DEVICE f64 float_remainder(f64 a, f64 b) { return fmod(a, b); }
 DEVICE f64 round_half_away(f64 x) { return round(x); }
 DEVICE f64 round_to_zero(f64 x) { return trunc(x); }
+DEVICE f64 square_root(f64 x) { return sqrt(x); }
 
 // Eight bytes at any address. Only the aligned words that hold them are touched.
 DEVICE u64 load_unaligned(const u8* at) {
@@ -143,12 +145,14 @@ constexpr bool SPARE_STORES = true;
 DEVICE u32 count_ones(u32 x) { return x; }
 DEVICE u32 lowest_one(u32 x) { return __builtin_ctz(x); }
 DEVICE u32 lowest_one(u64 x) { return __builtin_ctzll(x); }
+DEVICE u32 highest_one(u32 x) { return 31 - __builtin_clz(x); }
 DEVICE u32 swap_bytes(u32 x) { return __builtin_bswap32(x); }
 DEVICE void copy_bytes(void* to, const void* from, u32 size) { __builtin_memcpy(to, from, size); }
 DEVICE f32 float_remainder(f32 a, f32 b) { return __builtin_fmodf(a, b); }
 DEVICE f64 float_remainder(f64 a, f64 b) { return __builtin_fmod(a, b); }
 DEVICE f64 round_half_away(f64 x) { return __builtin_round(x); }
 DEVICE f64 round_to_zero(f64 x) { return __builtin_trunc(x); }
+DEVICE f64 square_root(f64 x) { return __builtin_sqrt(x); }
 
 DEVICE u64 load_unaligned(const u8* at) {
     u64 x;

@@ -23,18 +23,21 @@ const HEADERS: &[(&str, &str)] = headers![
     "collect.cuh",
     "column.cuh",
     "convert.cuh",
+    "frame.cuh",
     "heap.cuh",
     "join.cuh",
     "key.cuh",
     "number.cuh",
     "pairs.cuh",
     "pipeline.cuh",
+    "places.cuh",
     "port.cuh",
     "radix.cuh",
     "rank.cuh",
     "rehash.cuh",
     "scan.cuh",
     "text.cuh",
+    "window.cuh",
 ];
 
 /// The most that NVRTC 12.0 passes by value. A larger argument goes through device memory.
@@ -64,6 +67,7 @@ pub(crate) fn with_headers(source: &str) -> String {
 }
 
 /// One launch of the function `entry` of `header`.
+#[derive(Clone)]
 pub(crate) struct Kernel<'a> {
     pub stream: &'a Stream,
     header: &'static str,
@@ -84,6 +88,11 @@ impl<'a> Kernel<'a> {
             argument: Vec::new(),
             buffers: Vec::new(),
         }
+    }
+
+    /// Another function of the same header, starting from the same `P`.
+    pub fn with_entry(&self, entry: &'static str) -> Self {
+        Self { entry, ..self.clone() }
     }
 
     /// Adds source to `P`.

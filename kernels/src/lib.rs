@@ -1,5 +1,5 @@
 //! The device side of `datafusion-cuda`: devices and their memory, columns, typed expressions,
-//! and the fused kernels that filter, aggregate, join and sort them.
+//! and the fused kernels that filter, aggregate, join and sort them and compute windows.
 //!
 //! This crate knows Arrow but not DataFusion. It is an implementation detail of
 //! `datafusion-cuda`, released in step with it, and makes no promise of a stable API.
@@ -18,12 +18,14 @@ mod kernel;
 mod pipeline;
 mod scan;
 mod sort;
+mod window;
 
 pub use aggregate::{Aggregate, AggregateFunction, Aggregation, AggregationPlan, Phase};
 pub use column::{Batch, Uploader, check_type, download};
 pub use device::{Bandwidth, Device, DeviceId, Stream};
 pub use error::{Error, Result, Unsupported};
 pub use expr::{Arithmetic, Comparison, DatePart, Expr, Zeros};
-pub use join::{Join, JoinKind, JoinPlan, KeyRange, Nulls};
+pub use join::{Band, Join, JoinKind, JoinPlan, KeyRange, Limit, Nulls};
 pub use pipeline::{MAX_BATCH_ROWS, Observer, Rows};
-pub use sort::{SortKey, Sorter};
+pub use sort::{Haystack, SortKey, Sorter};
+pub use window::{Edge, Frame, WindowFunction, WindowPlan, Windower};

@@ -161,6 +161,8 @@ fn a_join_gives_every_pair_in_probe_order() {
             keys: vec![(column(key), column(key))],
             nulls: Nulls::MatchNothing,
             condition: None,
+            band: None,
+            only_counts: false,
             left_types: TYPES.to_vec(),
             right_types: TYPES.to_vec(),
         };

@@ -18,6 +18,9 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, future, stream};
 use super::{GpuExec, RowStream};
 use crate::error::from_device;
 
+/// What one batch of a node's output may take, in Arrow's form.
+const MAX_OUTPUT_BYTES: usize = 1 << 30;
+
 /// The options that an island was planned with.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Settings {
@@ -35,6 +38,8 @@ impl Settings {
 #[derive(Clone)]
 pub(crate) struct Execution {
     pub(super) settings: Settings,
+    /// The most rows that this node gives at once: fewer than the setting if they are wide.
+    pub(super) batch_rows: usize,
     pub(super) task: Arc<TaskContext>,
     pub(super) inputs: Vec<Arc<dyn ExecutionPlan>>,
     /// Whether a limit above may stop after a few rows, so that first batches should be small.
@@ -82,7 +87,15 @@ impl Execution {
     ) -> Result<Self> {
         let stream = settings.stream()?;
         let metrics = Metrics::register(metrics);
-        Ok(Self { settings, task, inputs: vec![input], may_stop_early: false, metrics, stream })
+        Ok(Self {
+            batch_rows: settings.batch_rows,
+            settings,
+            task,
+            inputs: vec![input],
+            may_stop_early: false,
+            metrics,
+            stream,
+        })
     }
 
     /// For work that overlaps the island's.
@@ -104,11 +117,14 @@ impl Execution {
             );
             return stream::once(future::err(error)).boxed();
         };
-        let execution = Self {
+        let mut execution = Self {
             inputs: node.inputs.clone(),
             metrics: Metrics::register(&node.metrics),
             ..self.clone()
         };
+        let configured = self.settings.batch_rows;
+        execution.batch_rows =
+            configured.min(MAX_OUTPUT_BYTES.div_ceil(row_bytes(&node.schema()).max(1)));
         let mut rows = node.operator.clone().execute(execution.clone());
         if !node.is_transfer() {
             let observer = execution.observer(node);
@@ -168,14 +184,14 @@ impl Execution {
     /// Gives every item of an input to `update`.
     pub(super) async fn consume<State: Send + 'static>(
         &self,
-        input: usize,
+        input: RowStream,
         state: State,
         update: fn(&mut State, &Stream, Rows) -> kernels::Result<()>,
     ) -> Result<State> {
         let step = |mut state: State, rows: Rows| {
             self.on_device(move |stream| update(&mut state, stream, rows).map(|()| state))
         };
-        self.whole_input(input).try_fold(state, step).await
+        input.try_fold(state, step).await
     }
 }
 

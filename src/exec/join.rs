@@ -19,6 +19,8 @@ pub(crate) struct Join {
     pub columns: Vec<Expr>,
     /// What scans on the probe side prune by. Its children are the probe keys.
     pub dynamic_filter: Option<Arc<dyn PhysicalExpr>>,
+    /// Whether its inputs are those of the stock join the other way round.
+    pub is_swapped: bool,
     pub details: Details,
 }
 
@@ -32,7 +34,7 @@ impl Operator for Join {
     }
 
     fn ordered_input(&self) -> Option<usize> {
-        self.plan.kind.keeps_probe_order().then_some(1)
+        (self.plan.kind.keeps_probe_order() && !self.is_swapped).then_some(1)
     }
 
     fn published_filters(&self) -> Vec<Arc<dyn PhysicalExpr>> {
@@ -49,9 +51,10 @@ impl Operator for Join {
 
 impl Join {
     async fn build_then_probe(self: Arc<Self>, execution: Execution) -> Result<RowStream> {
-        let batches = execution.consume(0, Vec::new(), |batches, stream, rows| {
-            rows.collect(stream).map(|batch| batches.push(batch))
-        });
+        let batches =
+            execution.consume(execution.whole_input(0), Vec::new(), |batches, stream, rows| {
+                rows.collect(stream).map(|batch| batches.push(batch))
+            });
         let (batches, plan) = (batches.await?, self.plan.clone());
         let join =
             execution.on_device(move |stream| kernels::Join::build(stream, plan, batches)).await?;
@@ -60,7 +63,7 @@ impl Join {
             return Ok(stream::empty().boxed());
         }
 
-        let (join, batch_rows) = (Arc::new(join), execution.settings.batch_rows);
+        let (join, batch_rows) = (Arc::new(join), execution.batch_rows);
         let probing = join.clone();
         let matches =
             execution.input(1).map_ok(move |rows| probe(execution.clone(), probing.clone(), rows));
@@ -99,7 +102,7 @@ impl Join {
 
 fn probe(execution: Execution, join: Arc<kernels::Join>, rows: Rows) -> RowStream {
     let start = async move {
-        let batch_rows = execution.settings.batch_rows;
+        let batch_rows = execution.batch_rows;
         let steps = execution.on_device(move |stream| join.probe(stream, rows, batch_rows)).await?;
         Ok(stream::try_unfold((execution, steps), |(execution, mut steps)| async move {
             let (rows, steps) =

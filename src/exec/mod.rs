@@ -13,6 +13,7 @@ mod projection;
 mod sort;
 mod union;
 mod upload;
+mod window;
 
 use std::any::Any;
 use std::fmt;
@@ -43,6 +44,7 @@ pub(crate) use projection::Projection;
 pub(crate) use sort::Sort;
 pub(crate) use union::Union;
 pub(crate) use upload::Upload;
+pub(crate) use window::Window;
 
 /// Each item must be consumed before the next is asked for.
 type RowStream = BoxStream<'static, Result<Rows>>;
@@ -58,6 +60,11 @@ pub(crate) trait Operator: Any + Send + Sync {
 
     /// The input whose order the output has.
     fn ordered_input(&self) -> Option<usize> {
+        None
+    }
+
+    /// The order that its one input must have, and that its output keeps.
+    fn needed_sort(&self) -> Option<&Sort> {
         None
     }
 

@@ -5,6 +5,7 @@ use datafusion_cuda_kernels::{SortKey, Sorter};
 
 use super::execution::deferred;
 use super::{Details, Execution, Operator, RowStream};
+use crate::lower::types_of;
 
 #[derive(Clone)]
 pub(crate) struct Sort {
@@ -25,11 +26,10 @@ impl Operator for Sort {
 
     fn execute(self: Arc<Self>, execution: Execution) -> RowStream {
         deferred(async move {
-            let schema = execution.inputs[0].schema();
-            let types = schema.fields().iter().map(|field| field.data_type().clone()).collect();
+            let types = types_of(&execution.inputs[0].schema());
             let empty = Sorter::new(self.keys.clone(), types, self.fetch);
-            let full = execution.consume(0, empty, Sorter::push).await?;
-            let batch_rows = execution.settings.batch_rows;
+            let full = execution.consume(execution.whole_input(0), empty, Sorter::push).await?;
+            let batch_rows = execution.batch_rows;
             execution.on_device(move |stream| full.finish(stream, batch_rows)).await
         })
     }

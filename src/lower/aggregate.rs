@@ -17,16 +17,13 @@ use datafusion_cuda_kernels::{self as kernels, AggregateFunction, AggregationPla
 use itertools::Itertools;
 
 use super::expr::constant;
-use super::{Lowering, is_exchange, list, named};
+use super::match_counts::MatchCounts;
+use super::{Lowering, list, named, past_exchanges};
 use crate::exec::Aggregate;
 
 /// The partial half that feeds `last` through nothing but exchanges.
 fn partial_half(last: &AggregateExec) -> Option<&AggregateExec> {
-    let mut input = last.input();
-    while is_exchange(input) && input.fetch().is_none() {
-        input = input.children()[0];
-    }
-    input.downcast_ref::<AggregateExec>().filter(|first| {
+    past_exchanges(last.input()).downcast_ref::<AggregateExec>().filter(|first| {
         *first.mode() == AggregateMode::Partial
             && last.mode().input_mode() == AggregateInputMode::Partial
             && first.aggr_expr() == last.aggr_expr()
@@ -35,16 +32,16 @@ fn partial_half(last: &AggregateExec) -> Option<&AggregateExec> {
 }
 
 impl Lowering {
-    /// Replaces `input` if the operator stands for the partial half too. A limit on an aggregate
+    /// Replaces `inputs` if the operator stands for more nodes than one. A limit on an aggregate
     /// is ignored, as it is only a hint from a limit above.
     pub(super) fn aggregate(
         &mut self,
         last: &AggregateExec,
-        input: &mut Arc<dyn ExecutionPlan>,
+        inputs: &mut Vec<Arc<dyn ExecutionPlan>>,
     ) -> Option<Aggregate> {
         let first = partial_half(last).unwrap_or(last);
-        *input = first.input().clone();
-        let schema = input.schema();
+        *inputs = vec![first.input().clone()];
+        let schema = first.input().schema();
         let takes = if first.mode().input_mode() == AggregateInputMode::Raw {
             Phase::Values
         } else {
@@ -61,7 +58,13 @@ impl Lowering {
 
         let groups = first.group_expr().expr();
         let keys = groups.iter().map(|(key, _)| self.expr(key, &schema)).collect();
-        let mut plan = self.accept(AggregationPlan::new(keys, takes, gives))?;
+        let mut counted = MatchCounts::under(first);
+        // A number of matches is a partial count.
+        let mut plan = self.accept(AggregationPlan::new(
+            keys,
+            if counted.is_some() { Phase::State } else { takes },
+            gives,
+        ))?;
         let mut state_columns = self.columns(&schema, None).into_iter().skip(groups.len());
         // Equal arguments become one expression, and so share accumulators.
         let mut known: HashMap<(PhysicalExprRef, Option<PhysicalExprRef>), Expr> = HashMap::new();
@@ -80,6 +83,9 @@ impl Lowering {
                 lowered.clone()
             };
             let arguments = match (takes, call.expressions().as_slice()) {
+                _ if counted.is_some() => {
+                    counted.iter_mut().flat_map(|counted| counted.counts.next()).collect()
+                }
                 (Phase::State, _) => state_columns.by_ref().take(state.len()).collect(),
                 (_, [only])
                     if counts_rows && constant(only).is_some_and(|value| !value.is_null()) =>
@@ -102,12 +108,18 @@ impl Lowering {
             (Phase::State, Phase::Values) => AggregateMode::Final,
             (Phase::State, Phase::State) => AggregateMode::PartialReduce,
         };
-        let details = vec![
+        let mut details = vec![
             ("mode", format!("{mode:?}")),
             ("gby", list(groups.iter().map(|(key, name)| named(key, name)))),
             ("aggr", list(first.aggr_expr().iter().map(|call| call.name()).collect_vec())),
         ];
-        Some(Aggregate { plan: Arc::new(plan), details })
+        let counted = counted.map(|counted| {
+            *inputs = counted.inputs;
+            details.push(("counting", counted.join.name.into()));
+            details.extend(counted.join.details.iter().cloned());
+            Arc::new(counted.join)
+        });
+        Some(Aggregate { plan: Arc::new(plan), counted, details })
     }
 
     /// Known by its Rust type, so a user's function with a built-in's name is not mistaken for it.

@@ -2,16 +2,20 @@
 //! converts, so a report cannot disagree with a plan.
 
 mod aggregate;
+mod band;
 mod expr;
 mod failure;
 mod functions;
 mod interval;
 mod join;
+mod match_counts;
 mod scan;
+mod window;
+mod window_functions;
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
@@ -34,6 +38,7 @@ use itertools::Itertools;
 
 use crate::exec::{DeviceToHostExec, Filter, GpuExec, Operator, Projection, Sort};
 pub(crate) use scan::{is_file_scan, work_inside_scan};
+pub(crate) use window_functions::window_aggregate;
 
 /// What a node is to an island.
 pub(crate) enum Role {
@@ -114,6 +119,14 @@ pub(crate) fn is_exchange(node: &Arc<dyn ExecutionPlan>) -> bool {
         || only_buffers(node)
 }
 
+/// What gives `node` all its rows.
+fn past_exchanges(mut node: &Arc<dyn ExecutionPlan>) -> &Arc<dyn ExecutionPlan> {
+    while is_exchange(node) && node.fetch().is_none() && !node.is::<GlobalLimitExec>() {
+        node = node.children()[0];
+    }
+    node
+}
+
 /// Lowers one node. It goes on after a refusal, with a stand-in, so as to find all the others.
 #[derive(Default)]
 struct Lowering {
@@ -141,7 +154,7 @@ impl Lowering {
     fn operator(
         &mut self,
         node: &Arc<dyn ExecutionPlan>,
-        inputs: &mut [Arc<dyn ExecutionPlan>],
+        inputs: &mut Vec<Arc<dyn ExecutionPlan>>,
     ) -> Option<Arc<dyn Operator>> {
         let schema = inputs[0].schema();
         if let Some(filter) = node.downcast_ref::<FilterExec>() {
@@ -154,9 +167,12 @@ impl Lowering {
         } else if let Some(sort) = node.downcast_ref::<SortExec>() {
             Some(Arc::new(self.sort(sort.expr(), &schema, sort.fetch())))
         } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
-            Some(Arc::new(self.aggregate(aggregate, &mut inputs[0])?))
+            Some(Arc::new(self.aggregate(aggregate, inputs)?))
         } else if let Some(join) = join::describe(node) {
-            Some(Arc::new(self.join(join)))
+            *inputs = join.inputs.to_vec();
+            Some(Arc::new(self.join(&join, false)))
+        } else if let Some(window) = self.window(node, &schema) {
+            Some(Arc::new(window))
         } else {
             self.refuse("there is no such operator on the device");
             None
@@ -191,6 +207,10 @@ impl Lowering {
             .filter_map(|index| self.accept(Expr::input(index, schema.field(index).data_type())))
             .collect()
     }
+}
+
+pub(crate) fn types_of(schema: &Schema) -> Vec<DataType> {
+    schema.fields().iter().map(|field| field.data_type().clone()).collect()
 }
 
 fn list(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {

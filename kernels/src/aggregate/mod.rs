@@ -5,6 +5,8 @@
 //! stored differently meet in one table.
 
 mod accumulator;
+mod extremes;
+mod mean;
 mod plan;
 mod table;
 
@@ -19,6 +21,8 @@ use crate::device::Buffer;
 use crate::pipeline::Program;
 use crate::{Comparison, Expr, Result, Rows, Stream};
 use accumulator::Accumulator;
+pub(crate) use extremes::extremes;
+pub(crate) use mean::{decimal_mean, halves, needs_halves};
 pub use plan::{Aggregate, AggregateFunction, AggregationPlan, Phase};
 use table::GroupTable;
 

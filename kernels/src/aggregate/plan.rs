@@ -1,20 +1,15 @@
 //! Breaks aggregate functions down into accumulators, which they share where they can.
 
-use std::sync::Arc;
-
-use arrow::array::Decimal128Array;
 use arrow::datatypes::{DataType, Int64Type};
 
 use super::accumulator::{Accumulator, Fold};
+use super::{decimal_mean, halves, needs_halves};
 use crate::Unsupported;
 use crate::column::check_type;
-use crate::expr::{Arithmetic, Expr, Failure, Op};
+use crate::expr::{Arithmetic, Expr, Op};
 
 /// A key's parts are all in registers at once.
 const MAX_KEYS: usize = 64;
-
-/// The most digits for which a 128-bit sum cannot overflow in practice, as DataFusion reckons.
-const MAX_SINGLE_SUM_PRECISION: u8 = 25;
 
 /// All of them skip nulls.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -145,37 +140,16 @@ impl AggregationPlan {
             let count = count.cast(&output[0])?.only_when(!sum.clone().is_null());
             return Ok(vec![count, sum.retyped(&output[1])]);
         }
-        let (&DataType::Decimal128(digits, scale), &DataType::Decimal128(precision, mean_scale)) =
-            (addend.data_type(), &output[0])
-        else {
-            let sum = self.fold(Fold::Sum, addend);
-            return Ok(vec![sum.arithmetic(
-                Arithmetic::Divide,
-                count.cast(&DataType::Float64)?,
-                &output[0],
-            )?]);
-        };
-
-        let decimal = |value: i128| Expr::constant(Arc::new(Decimal128Array::from(vec![value])));
-        let input = self.input;
-        let mut half = |function: &str| {
-            self.fold(
-                Fold::Sum,
-                &Expr::call(function, vec![addend.clone()], addend.data_type().clone()),
-            )
-        };
-        let (high, low) = match input == Phase::Values && digits > MAX_SINGLE_SUM_PRECISION {
-            true => (half("high_half"), half("low_half")),
-            false => (decimal(0), self.fold(Fold::Sum, addend)),
-        };
-        let unit = Expr::number::<Int64Type>(10i64.pow((mean_scale - scale) as u32));
-        let limit = 10i128.pow(precision.into()) - 1;
-        let op = Op::Call {
-            function: "decimal_mean".into(),
-            failure: Some(Failure::Error),
-            bound: Some(limit as u128),
-        };
-        let mean = Expr::new(op, vec![high, low, count, unit, decimal(limit)], output[0].clone());
-        Ok(vec![mean.explained_by(|_| "Arithmetic Overflow in AvgAccumulator".into())])
+        if self.input == Phase::Values && needs_halves(addend.data_type()) {
+            let [high, low] = halves(addend).map(|half| self.fold(Fold::Sum, &half));
+            return Ok(vec![decimal_mean(Some(high), low, count, &output[0])]);
+        }
+        let sum = self.fold(Fold::Sum, addend);
+        Ok(vec![match output[0].is_decimal() {
+            true => decimal_mean(None, sum, count, &output[0]),
+            false => {
+                sum.arithmetic(Arithmetic::Divide, count.cast(&DataType::Float64)?, &output[0])?
+            }
+        }])
     }
 }

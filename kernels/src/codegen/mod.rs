@@ -8,6 +8,7 @@ mod cast;
 mod key;
 mod leaves;
 mod logic;
+mod search;
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -141,11 +142,13 @@ impl<'k, 's> Emitter<'k, 's> {
         match &expr.0.op {
             Op::And | Op::Or => return self.connective(expr),
             Op::Case => return self.case(expr),
+            Op::Search => return self.search(expr),
             _ => {}
         }
         let values = self.values(args)?;
         Ok(match &expr.0.op {
-            Op::And | Op::Or | Op::Case => unreachable!("handled above"),
+            Op::And | Op::Or | Op::Case | Op::Search => unreachable!("handled above"),
+            Op::Searched => unreachable!("its search has defined it"),
             Op::Input(_) => unreachable!("inputs are bound before code is generated"),
             Op::Literal(value) => self.literal(data_type, &value()?)?,
             Op::Position { index, nullable } => leaves::position(*index, *nullable),

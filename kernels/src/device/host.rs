@@ -13,9 +13,10 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::backend::{Backend, Description, Direction, Function, Queue, Space};
 use crate::{Error, Result};
 
-/// No fused multiply-add, so floats round as DataFusion's do. Kernels need no C++ library.
+/// No fused multiply-add, so floats round as DataFusion's do. Packing a struct's fields into
+/// vectors stalls on their stores. Kernels need no C++ library.
 const FLAGS: &str = "-std=c++17 -O2 -ffp-contract=off -fno-strict-aliasing -fno-math-errno \
-                     -fno-exceptions -w -fPIC -shared -s -pipe -nodefaultlibs";
+                     -fno-tree-slp-vectorize -fno-exceptions -w -fPIC -shared -s -pipe -nodefaultlibs";
 const LIBRARIES: [&str; 3] = ["-lm", "-lc", "-lgcc"];
 
 /// More blocks than threads, so that a thread that starts late leaves its share to the others.
@@ -23,6 +24,11 @@ const BLOCKS_PER_THREAD: usize = 4;
 
 /// Hash tables are read at random, which is slow on small pages.
 const HUGE_PAGE: usize = 2 << 20;
+
+/// Columns that all start on a huge page compete for the same few cache sets, so each large
+/// allocation starts one of this many steps into its page.
+const STAGGERS: u32 = 64;
+const STAGGER_BYTES: usize = 4096 + 256;
 
 type Entry = unsafe extern "C" fn(argument: *const u64, block: u32, blocks: u32);
 
@@ -95,23 +101,27 @@ impl Backend for Host {
     }
 
     fn allocate(&self, _: Space, bytes: usize) -> Result<Option<u64>> {
-        let mut address = ptr::null_mut();
-        let huge = bytes >= HUGE_PAGE;
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let (mut address, huge) = (ptr::null_mut(), bytes >= HUGE_PAGE);
+        let step = if huge { NEXT.fetch_add(1, Ordering::Relaxed) % STAGGERS } else { 0 };
+        let skipped = step as usize * STAGGER_BYTES;
+        let alignment = if huge { HUGE_PAGE } else { 256 };
         // SAFETY: the alignment is a power of two, and the advice covers only the new memory.
         unsafe {
-            if libc::posix_memalign(&mut address, if huge { HUGE_PAGE } else { 256 }, bytes) != 0 {
+            if libc::posix_memalign(&mut address, alignment, skipped + bytes) != 0 {
                 return Ok(None);
             }
             if huge {
-                libc::madvise(address, bytes, libc::MADV_HUGEPAGE);
+                libc::madvise(address, skipped + bytes, libc::MADV_HUGEPAGE);
             }
         }
-        Ok(Some(address as u64))
+        Ok(Some(address as u64 + skipped as u64))
     }
 
-    unsafe fn release(&self, _: Space, address: u64, _: usize) {
-        // SAFETY: the caller passes an unused address from `allocate`.
-        unsafe { libc::free(address as *mut _) }
+    unsafe fn release(&self, _: Space, address: u64, bytes: usize) {
+        let skipped = if bytes >= HUGE_PAGE { address % HUGE_PAGE as u64 } else { 0 };
+        // SAFETY: the caller passes an unused address from `allocate`, which had skipped this much.
+        unsafe { libc::free((address - skipped) as *mut _) }
     }
 
     fn compile(&self, source: &str) -> Result<Vec<u8>> {

@@ -2,6 +2,7 @@
 
 mod build;
 mod functions;
+mod search;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -58,6 +59,10 @@ pub(crate) enum Op {
     Or,
     Not,
     IsNull,
+    /// A binary search. Its arguments are the two ends, the index being tried, and the test.
+    Search,
+    /// The index that a search is trying.
+    Searched,
     /// Pairs of condition and result, then the default.
     Case,
     /// A device function, which gives null if any argument is null. One that can fail returns
@@ -132,6 +137,11 @@ impl Expr {
     /// The type of its values.
     pub fn data_type(&self) -> &DataType {
         &self.0.data_type
+    }
+
+    /// Whether it may raise an error for some row.
+    pub fn can_fail(&self) -> bool {
+        self.0.can_fail
     }
 
     /// Makes the error for when this node fails, from its arguments in the failing row. There are

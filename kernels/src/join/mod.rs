@@ -4,6 +4,8 @@
 //! of the probing rows' kernel. Otherwise the probe rows are collected with their numbers of
 //! matches, and the pairs become a new source of rows, a bounded range at a time.
 
+mod band;
+mod members;
 mod pairs;
 mod plan;
 mod table;
@@ -17,10 +19,11 @@ use itertools::Itertools;
 
 use crate::column::{Batch, Column};
 use crate::device::Buffer;
-use crate::expr::{Arithmetic, Expr, Op};
+use crate::expr::{Comparison, Expr, Op};
 use crate::{Result, Rows, Stream};
-use pairs::{Members, Pairs};
-pub use plan::{JoinKind, JoinPlan, Nulls};
+use members::Members;
+use pairs::Pairs;
+pub use plan::{Band, JoinKind, JoinPlan, Limit, Nulls};
 pub use table::KeyRange;
 use table::{Filled, is_set, row_numbers};
 pub(crate) use table::{KeyTable, Slots};
@@ -68,7 +71,9 @@ impl Join {
         let filled = table::fill(stream, keys, &ranges, plan.nulls == Nulls::MatchEachOther)?;
         let expands = filled.has_repeats && (plan.kind.gives_pairs() || plan.condition.is_some());
         Ok(Self {
-            members: expands.then(|| Members::list(stream, &build, &filled.leaders)).transpose()?,
+            members: expands
+                .then(|| Members::list(stream, &plan, &build, &filled.leaders))
+                .transpose()?,
             matched: stream.zeroed(if plan.kind.marks_build_rows() { build.rows } else { 0 })?,
             seen: stream.zeroed(if plan.nulls == Nulls::MatchAnything { 2 } else { 0 })?,
             plan,
@@ -110,6 +115,20 @@ impl Join {
             return Ok(Box::new(iter::once(self.output(stream, rows, partner))));
         };
 
+        // How many candidates there are may be all that is asked.
+        let kind = self.plan.kind;
+        if self.condition().is_none()
+            && (self.plan.only_counts || !(kind.gives_pairs() || kind.marks_build_rows()))
+        {
+            let [first, end] = members.range_of(&self.plan, &leader, &rows.columns);
+            if self.plan.only_counts {
+                rows = self.counted(rows, end.minus(first));
+            } else {
+                self.apply_verdict(&mut rows, first.is(Comparison::Less, end));
+            }
+            return Ok(Box::new(iter::once(Ok(rows))));
+        }
+
         let expansion = Arc::new(self.count_pairs(stream, members, rows, leader)?);
         let pairs = expansion.pairs.count;
         let verdicts = self.probe_verdicts(&expansion);
@@ -125,9 +144,27 @@ impl Join {
         self.members.as_ref().map_or(&self.build, |members| &members.listed)
     }
 
+    /// What a candidate must still satisfy.
+    fn condition(&self) -> Option<&Expr> {
+        self.members
+            .as_ref()
+            .map_or(self.plan.condition.as_ref(), |members| members.condition(&self.plan))
+    }
+
+    /// The output of a join that only counts, for rows that each have `matches` as a `UInt32`.
+    fn counted(&self, mut rows: Rows, matches: Expr) -> Rows {
+        let matches = rows.bind(matches, false);
+        if !self.plan.kind.keeps_unmatched_probe_rows() {
+            rows.keep(matches.clone().is(Comparison::Greater, Expr::index(0)));
+        }
+        rows.columns.splice(0..0, self.plan.left_types.iter().map(Expr::null));
+        rows.columns.push(matches.converted(DataType::Int64));
+        rows
+    }
+
     /// `candidate` is a partner or null.
     fn if_condition_holds(&self, candidate: Expr, probe_columns: &[Expr]) -> Expr {
-        let Some(condition) = &self.plan.condition else {
+        let Some(condition) = self.condition() else {
             return candidate;
         };
         let condition =
@@ -138,6 +175,9 @@ impl Join {
     /// What comes of probe rows that each have `partner`, which may be null, as their one match.
     fn output(&self, stream: &Stream, mut rows: Rows, partner: Expr) -> Result<Rows> {
         let kind = self.plan.kind;
+        if self.plan.only_counts {
+            return Ok(self.counted(rows, (!partner.is_null()).converted(DataType::UInt32)));
+        }
         if kind.marks_build_rows() {
             rows.mark(&self.matched, partner.clone());
         }
@@ -176,14 +216,14 @@ impl Join {
         if !kind.keeps_unmatched_probe_rows() {
             rows.keep(!leader.clone().is_null());
         }
-        let [first, end] = members.range_of(&rows.bind(leader, kind.keeps_unmatched_probe_rows()));
+        let leader = rows.bind(leader, kind.keeps_unmatched_probe_rows());
+        let [first, end] = members.range_of(&self.plan, &leader, &rows.columns);
         // A row that may need padding gets a pair too many, after its others.
-        let (mut size, one) =
-            (end.clone().combine(Arithmetic::Subtract, first.clone()), Expr::index(1));
+        let (mut size, one) = (end.clone().minus(first.clone()), Expr::index(1));
         if kind.gives_pairs() && kind.keeps_unmatched_probe_rows() {
-            size = match self.plan.condition {
-                Some(_) => size.combine(Arithmetic::Add, one),
-                None => Expr::call("greatest", vec![size, one], DataType::UInt32),
+            size = match self.condition() {
+                Some(_) => size.plus(one),
+                None => size.greatest(one),
             };
         }
         rows.columns.extend([first, end, size]);
@@ -209,7 +249,7 @@ impl Join {
         let partner = self.if_condition_holds(candidate.clone(), &rows.columns);
 
         let judges_probe_rows = kind.keeps_unmatched_probe_rows() || kind == JoinKind::RightSemi;
-        if judges_probe_rows && self.plan.condition.is_some() {
+        if judges_probe_rows && self.condition().is_some() {
             let mut marking = rows.clone();
             marking
                 .mark(&expansion.matched, probe_row.clone().only_when(!partner.clone().is_null()));

@@ -2,58 +2,13 @@
 
 use std::ops::Range;
 
-use arrow::datatypes::DataType;
-
-use crate::column::{Batch, Column};
 use crate::device::Buffer;
 use crate::kernel::Kernel;
 use crate::scan::{starts_of, total_of};
-use crate::{Arithmetic, Expr, Result, Rows, Stream};
+use crate::{Result, Stream};
 
 /// Pairs per block and step.
 const TILE: usize = 2048;
-
-/// The build rows that have a leader, listed key by key so that a probe row's matches are adjacent.
-pub(super) struct Members {
-    pub listed: Batch,
-    /// Each build row's place in `listed`, or `NONE`.
-    pub places: Buffer,
-    /// By leader, where its rows start in `listed`.
-    starts: Buffer,
-}
-
-impl Members {
-    pub fn list(stream: &Stream, build: &Batch, leaders: &Buffer) -> Result<Self> {
-        let rows = build.rows;
-        let (sizes, places) = (stream.zeroed(rows * 4)?, stream.allocate(rows * 4)?);
-        let kernel = |entry: &'static str| {
-            let mut kernel = Kernel::new(stream, "pairs.cuh", entry);
-            kernel
-                .count("rows", rows)
-                .pointer("const u32", "leaders", leaders)
-                .pointer("u32", "ranks", &places);
-            kernel
-        };
-        kernel("rank_members").pointer("u32", "sizes", &sizes).for_each(rows)?;
-        let (starts, members) = (starts_of(stream, &sizes, rows)?, sizes);
-        kernel("list_members")
-            .pointer("const u64", "starts", &starts)
-            .pointer("u32", "members", &members)
-            .for_each(rows)?;
-        let member = Expr::stored(Column::from_buffer(DataType::UInt32, &members));
-        let listed =
-            Rows::new(0..total_of(stream, &starts)? as usize, build.at(&member)).collect(stream)?;
-        Ok(Self { listed, places, starts })
-    }
-
-    /// Where a leader's rows start and end in `listed`. For null, both are zero.
-    pub fn range_of(&self, leader: &Expr) -> [Expr; 2] {
-        [leader.clone(), leader.clone().combine(Arithmetic::Add, Expr::index(1))].map(|index| {
-            let start = Expr::load(Column::from_buffer(DataType::UInt64, &self.starts), &index);
-            Expr::call("u32", vec![start], DataType::UInt32).or_if_null(Expr::index(0))
-        })
-    }
-}
 
 /// The numbered pairs of one probe batch.
 pub(super) struct Pairs {

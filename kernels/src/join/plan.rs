@@ -44,10 +44,35 @@ pub struct JoinPlan {
     pub nulls: Nulls,
     /// What a pair must also satisfy, over the left columns and then the right.
     pub condition: Option<Expr>,
+    /// The same condition, if part of it can be answered by binary search.
+    pub band: Option<Band>,
+    /// Whether to give each right row once, with nulls as the left columns and then an `Int64` of
+    /// its matches. For an inner or a right join whose band is its whole condition.
+    pub only_counts: bool,
     /// The types of the left columns.
     pub left_types: Vec<DataType>,
     /// The types of the right columns.
     pub right_types: Vec<DataType>,
+}
+
+/// A value of the left side that must lie within limits from the right side.
+pub struct Band {
+    /// Over the left columns.
+    pub point: Expr,
+    /// What it must be above.
+    pub lower: Option<Limit>,
+    /// What it must be below.
+    pub upper: Option<Limit>,
+    /// The rest of the condition.
+    pub rest: Option<Expr>,
+}
+
+/// One end of a [`Band`].
+pub struct Limit {
+    /// Over the right columns, and of the point's type.
+    pub value: Expr,
+    /// Whether the point may equal it.
+    pub is_inclusive: bool,
 }
 
 impl JoinKind {

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::DataType;
 
-use crate::aggregate::{Aggregate, AggregateFunction, Aggregation, AggregationPlan, Phase};
-use crate::column::{Batch, Column, Repr, Vector, download, scalar_bits};
+use crate::aggregate::extremes;
+use crate::column::{Batch, Column, Repr, Vector, scalar_bits};
 use crate::device::Buffer;
-use crate::expr::{Expr, Op};
-use crate::{Comparison, Result, Rows, Stream};
+use crate::{Comparison, Expr, Result, Rows, Stream};
 
 /// Integer keys get a slot each while that is at most this many slots a row. Clearing them is
 /// cheap next to hashing, and a probe then reads one slot and no key.
@@ -38,21 +37,7 @@ pub(super) fn key_range(stream: &Stream, key: &Column, rows: usize) -> Result<Op
     if data_type.is_floating() || data_type.is_null() {
         return Ok(None);
     }
-    let value = Expr::new(Op::Input(0), vec![], data_type.clone());
-    let mut plan =
-        AggregationPlan::new(Vec::new(), Phase::Values, Phase::Values).expect("there are no keys");
-    for function in [AggregateFunction::Min, AggregateFunction::Max] {
-        let aggregate =
-            Aggregate { function, arguments: vec![value.clone()], output: vec![data_type.clone()] };
-        plan.add(aggregate).expect("every type has a least and a greatest value");
-    }
-    let mut extremes = Aggregation::new(stream, Arc::new(plan))?;
-    extremes.update(stream, Rows::new(0..rows, vec![Expr::stored(key.clone())]))?;
-    let extremes = extremes.finish(1)[0].collect(stream)?;
-    let schema =
-        Schema::new(["min", "max"].map(|name| Field::new(name, data_type.clone(), true)).to_vec());
-    let (batches, _) = download(stream, &extremes, &Arc::new(schema), 1)?;
-    Ok(Some([0, 1].map(|index| batches[0].column(index).clone())))
+    extremes(stream, rows, Expr::stored(key.clone())).map(Some)
 }
 
 impl Slots {

@@ -53,6 +53,11 @@ impl Rows {
         Ok(Batch { rows, columns: self.columns.iter().map(column).collect() })
     }
 
+    /// One column of `rows` rows.
+    pub(crate) fn compute(stream: &Stream, rows: usize, value: Expr) -> Result<Column> {
+        Ok(Self::new(0..rows, vec![value]).collect(stream)?.columns.remove(0))
+    }
+
     fn write(
         &self,
         stream: &Stream,

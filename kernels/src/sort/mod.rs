@@ -1,15 +1,18 @@
 //! Sorting, and finding the first rows of an order without sorting the rest.
 
+mod haystack;
 mod order;
 mod radix;
 mod rank;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use crate::column::{Batch, Column};
 use crate::{Arithmetic, Comparison, Expr, Result, Rows, Stream};
+pub use haystack::Haystack;
+pub(crate) use order::sorted_order;
 
 /// Fewer rows than this are quicker to sort than to thin out.
 const FEW_ROWS: usize = 8192;
@@ -92,7 +95,7 @@ impl Sorter {
     fn order_among(&self, stream: &Stream, count: usize, columns: &[Expr]) -> Result<Column> {
         let values = Rows::new(0..count, self.key_values(columns)).collect(stream)?;
         let keys = values.columns.into_iter().zip(self.keys.iter().map(|key| key.options));
-        order::sorted_order(stream, keys.collect(), count)
+        sorted_order(stream, keys.collect(), count)
     }
 
     /// Some rows among which are the first `fetch`: an evenly spaced sample, and the rows that come
@@ -113,17 +116,7 @@ impl Sorter {
     }
 
     fn comes_before(&self, rows: &Rows, threshold: &[Expr]) -> Expr {
-        let pairs = self.key_values(&rows.columns).into_iter().zip(threshold).zip(&self.keys);
-        pairs.rfold(Expr::flag(false), |later_keys, ((own, other), key)| {
-            let ties = own.clone().is(Comparison::NotDistinct, other.clone());
-            later_keys.when(ties, precedes(own, other.clone(), key.options))
-        })
+        let options = self.keys.iter().map(|key| key.options);
+        Expr::precedes(izip!(self.key_values(&rows.columns), threshold.iter().cloned(), options))
     }
-}
-
-/// For values that do not tie.
-fn precedes(own: Expr, other: Expr, options: SortOptions) -> Expr {
-    let by_nulls = if options.nulls_first { own.clone() } else { other.clone() }.is_null();
-    own.is(if options.descending { Comparison::Greater } else { Comparison::Less }, other)
-        .or_if_null(by_nulls)
 }

@@ -86,7 +86,7 @@ fn pack(fields: impl Iterator<Item = Field>) -> Vec<Field> {
 }
 
 /// The numbers of `count` rows in sorted order, as a `UInt32` column. Ties keep their order.
-pub(super) fn sorted_order(
+pub(crate) fn sorted_order(
     stream: &Stream,
     mut keys: Vec<(Column, SortOptions)>,
     count: usize,
@@ -100,20 +100,21 @@ pub(super) fn sorted_order(
         fields_of(Expr::new(Op::Input(index), vec![], key.data_type.clone()), key, *options)
     });
 
-    let compute = |expr: Expr| -> Result<Column> {
-        Ok(Rows::new(0..count, vec![expr]).collect(stream)?.columns.remove(0))
-    };
-    let mut order = compute(Expr::position())?;
+    let mut order = Rows::compute(stream, count, Expr::position())?;
     let mut row = Expr::position();
     for Field { value, bits } in pack(fields).into_iter().rev() {
         let columns: Vec<Expr> =
             keys.iter().map(|(key, _)| Expr::load(key.clone(), &row)).collect();
         let mut value = value.bind(&columns);
         if bits <= 32 {
-            value = Expr::call("u32", vec![value], DataType::UInt32);
+            value = value.converted(DataType::UInt32);
         }
-        order.values.buffer =
-            sort_by_word(stream, compute(value)?.values, order.values.buffer, count)?;
+        order.values.buffer = sort_by_word(
+            stream,
+            Rows::compute(stream, count, value)?.values,
+            order.values.buffer,
+            count,
+        )?;
         row = Expr::stored(order.clone());
     }
     Ok(order)

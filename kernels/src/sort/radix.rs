@@ -21,6 +21,9 @@ pub(super) fn sort_by_word(
     rows: Buffer,
     count: usize,
 ) -> Result<Buffer> {
+    if count < 2 {
+        return Ok(rows);
+    }
     let span = count.div_ceil(MAX_CHUNKS).next_multiple_of(TILE);
     let chunks = count.div_ceil(span);
     let word = words.repr;

@@ -2,6 +2,7 @@
 
 mod query;
 mod table;
+mod window;
 
 use std::error::Error;
 use std::mem::discriminant;
@@ -18,6 +19,9 @@ use table::{Column, pick, random_table};
 /// A join of skewed keys makes up to the product of its sides.
 const MOST_JOIN_ROWS: [usize; 2] = [2500, 120];
 
+/// Stock takes time for each row of each frame.
+const MOST_WINDOW_ROWS: usize = 2049;
+
 /// What a query is mainly about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Family {
@@ -29,11 +33,16 @@ pub enum Family {
     Join,
     /// Sorts, limits and unions.
     Sort,
+    /// Joins on inequalities.
+    Band,
+    /// Window functions and their frames.
+    Window,
 }
 
 impl Family {
     /// Every family.
-    pub const ALL: [Self; 4] = [Self::Expressions, Self::Aggregate, Self::Join, Self::Sort];
+    pub const ALL: [Self; 6] =
+        [Self::Expressions, Self::Aggregate, Self::Join, Self::Sort, Self::Band, Self::Window];
 }
 
 /// Gives the device's plan, or nothing if the query fails on stock DataFusion too.
@@ -42,12 +51,17 @@ pub async fn check(
     seed: u64,
     device: &str,
 ) -> Result<Option<String>, Box<dyn Error>> {
-    let rng = &mut Rng::with_seed(seed * Family::ALL.len() as u64 + family as u64);
+    let rng = &mut Rng::with_seed(seed * 4 + family as u64);
     let columns: Vec<_> = (0..6).map(|index| Column::random(rng, format!("c{index}"))).collect();
-    let mut most_rows = if family == Family::Join { MOST_JOIN_ROWS } else { [usize::MAX, 0] };
-    if family == Family::Join {
-        rng.shuffle(&mut most_rows);
-    }
+    let most_rows = match family {
+        Family::Join | Family::Band => {
+            let mut sides = MOST_JOIN_ROWS;
+            rng.shuffle(&mut sides);
+            sides
+        }
+        Family::Window => [MOST_WINDOW_ROWS, 0],
+        _ => [usize::MAX, 0],
+    };
 
     let (stock, ours) = (session(STOCK)?, session(device)?);
     for (name, most_rows) in ["l", "r"].into_iter().zip(most_rows) {
@@ -68,6 +82,8 @@ pub async fn check(
         Family::Aggregate => writer.aggregate(),
         Family::Join => writer.join(),
         Family::Sort => writer.sort(),
+        Family::Band => writer.band_join(),
+        Family::Window => writer.window(),
     };
     let types: Vec<_> = columns.iter().map(|column| column.data_type.to_string()).collect();
     let context = |why| {

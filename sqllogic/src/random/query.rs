@@ -24,15 +24,15 @@ fn is_exact(column: &Column) -> bool {
 }
 
 impl Writer<'_> {
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         pick(self.rng, choices)
     }
 
-    fn any_column(&mut self) -> Column {
+    pub fn any_column(&mut self) -> Column {
         pick(self.rng, self.columns)
     }
 
-    fn column_or(&mut self, otherwise: &str, suits: impl Fn(&Column) -> bool) -> String {
+    pub fn column_or(&mut self, otherwise: &str, suits: impl Fn(&Column) -> bool) -> String {
         let names = self
             .columns
             .iter()
@@ -42,7 +42,7 @@ impl Writer<'_> {
         self.rng.choice(names).map_or(otherwise.into(), String::clone)
     }
 
-    fn some(&mut self, most: usize, mut write: impl FnMut(&mut Self) -> String) -> Vec<String> {
+    pub fn some(&mut self, most: usize, mut write: impl FnMut(&mut Self) -> String) -> Vec<String> {
         (0..self.rng.usize(1..=most)).map(|_| write(self)).unique().collect()
     }
 
@@ -125,7 +125,7 @@ impl Writer<'_> {
         }
     }
 
-    fn condition(&mut self, depth: u8) -> String {
+    pub fn condition(&mut self, depth: u8) -> String {
         let op = self.pick(&[
             "=",
             "<>",
@@ -197,7 +197,7 @@ impl Writer<'_> {
         if self.rng.bool() { format!("WHERE {}", self.condition(1)) } else { String::new() }
     }
 
-    fn aliased(items: &[String]) -> String {
+    pub fn aliased(items: &[String]) -> String {
         items.iter().enumerate().map(|(index, item)| format!("{item} AS v{index}")).join(", ")
     }
 
@@ -273,7 +273,45 @@ impl Writer<'_> {
                 self.pick(&[format!("l.{other} < r.{other}"), "(l.id + r.id) % 3 = 0".into()]),
             );
         }
-        let (on, key, payload) = (tests.join(" AND "), &keys[0], self.any_column().name);
+        self.join_on(&tests.join(" AND "), &keys[0])
+    }
+
+    pub fn band_join(&mut self) -> Query {
+        let (points, limits) = self.pick(&[("l", "r"), ("r", "l")]);
+        let column = self.any_column();
+        let name = &column.name;
+        let ends = match &column.data_type {
+            number if number.is_numeric() && !column.is_wild => (
+                format!("{limits}.{name} - {limits}.id % 3"),
+                format!("{limits}.{name} + {limits}.id % 9 - 2"),
+            ),
+            _ => (
+                format!("{limits}.{name}"),
+                format!("CASE WHEN {limits}.id % 4 > 0 THEN {limits}.{name} END"),
+            ),
+        };
+        let lower = format!("{points}.{name} {} {}", self.pick(&[">", ">=", ">="]), ends.0);
+        let upper = format!("{} {} {points}.{name}", ends.1, self.pick(&[">", ">=", ">="]));
+        let mut tests = self
+            .pick(&[vec![&lower, &upper], vec![&upper, &lower], vec![&lower], vec![&upper]])
+            .into_iter()
+            .cloned()
+            .collect_vec();
+        tests.extend(self.rng.bool().then(|| "l.id % 3 = r.id % 4".into()));
+        tests.extend((self.rng.u8(..4) == 0).then(|| "(l.id + r.id) % 3 = 0".into()));
+        let on = tests.join(" AND ");
+        if self.rng.u8(..3) > 0 {
+            return self.join_on(&on, name);
+        }
+        let kind = self.pick(&["INNER", "LEFT"]);
+        let sql = format!(
+            "SELECT {limits}.id % 50, count(*), count({points}.id) FROM {limits} {kind} JOIN {points} ON {on} GROUP BY 1"
+        );
+        Query { sql, is_ordered: false }
+    }
+
+    fn join_on(&mut self, on: &str, key: &str) -> Query {
+        let payload = self.any_column().name;
         let sql = match self.rng.u8(..12) {
             0..6 => {
                 let kind = self.pick(&["INNER", "LEFT", "RIGHT", "FULL"]);

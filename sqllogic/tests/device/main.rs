@@ -5,6 +5,8 @@ mod limits;
 mod planning;
 mod random;
 mod scans;
+mod search;
+mod windows;
 
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;

@@ -46,7 +46,7 @@ async fn device_nodes_run_above_and_below_a_cpu_node() {
         ),
         (
             "BoundedWindowAggExec",
-            "SELECT i, n + 1 FROM (SELECT i, rank() OVER (PARTITION BY k ORDER BY i DESC) AS n FROM t WHERE i > 5) WHERE n % 9 = 1",
+            "SELECT i, n + 1 FROM (SELECT i, bit_xor(i) OVER (PARTITION BY k ORDER BY i DESC) AS n FROM t WHERE i > 5) WHERE n % 9 = 1",
         ),
         ("AggregateExec", "SELECT k + 1, median(i) + 1 FROM t WHERE i > 5 GROUP BY k"),
         (
@@ -70,7 +70,7 @@ async fn device_nodes_run_above_and_below_a_cpu_node() {
 async fn strict_mode_lists_every_leftover_with_every_reason() {
     let ctx = with_table().await;
     let sql =
-        "SELECT upper(s), abs(i), row_number() OVER (PARTITION BY k ORDER BY i) FROM t WHERE i > 9";
+        "SELECT upper(s), abs(i), bit_xor(i) OVER (PARTITION BY k ORDER BY i) FROM t WHERE i > 9";
     let error = error_of(&ctx, sql).await;
     for part in [
         "ProjectionExec: the function upper",

@@ -43,8 +43,28 @@ async fn joins() {
         "RightAnti",
         "RightMark",
     ];
-    let features = ["MatchEachOther", "MatchAnything", "GpuNestedLoopJoinExec"].map(String::from);
+    let features = ["MatchEachOther", "MatchAnything", "GpuBandJoinExec"].map(String::from);
     for feature in kinds.map(|kind| format!("join_type={kind},")).into_iter().chain(features) {
         assert!(plans.contains(&feature), "no seed made a plan with {feature}");
+    }
+}
+
+#[tokio::test]
+async fn band_joins() {
+    let plans = plans(Family::Band, 36).await;
+    for feature in [
+        "GpuBandJoinExec: join_type=Inner",
+        "GpuBandJoinExec: join_type=Full",
+        "counting=GpuBandJoinExec",
+    ] {
+        assert!(plans.contains(feature), "no seed made a plan with {feature}");
+    }
+}
+
+#[tokio::test]
+async fn windows() {
+    let plans = plans(Family::Window, 30).await;
+    for feature in ["ROWS BETWEEN", "RANGE BETWEEN", "GROUPS BETWEEN", "IGNORE NULLS", "FILTER"] {
+        assert!(plans.contains(feature), "no seed made a plan with {feature}");
     }
 }

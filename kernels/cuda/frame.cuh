@@ -1,0 +1,24 @@
+// Row functions that find a window's frame.
+#include "number.cuh"
+
+DEVICE u32 moved_within(u32 at, i64 by, u32 low, u32 high) { return (u32)least(greatest(at + by, (i64)low), (i64)high); }
+
+// Which of `tiles` a row is in, from 1. The first tiles take a row more if they cannot be equal.
+DEVICE u64 tile_of(u32 row, u32 rows, u32 tiles) {
+    u32 small = rows / tiles, large_tiles = rows % tiles, in_large = large_tiles * (small + 1);
+    return 1 + (row < in_large ? row / (small + 1) : large_tiles + (row - in_large) / small);
+}
+
+// The key at which a RANGE frame starts or ends. An unsigned key stops at zero, as DataFusion's does.
+template <i32 SIGN, class T> DEVICE bool offset_key(i128 key, i128 offset, T& out) {
+    i128 moved;
+    if (!(SIGN > 0 ? checked_add(key, offset, moved) : checked_subtract(key, offset, moved))) return false;
+    return narrow(IS_SIGNED<T> ? moved : greatest(moved, (i128)0), out);
+}
+
+// `squares` is the sum of squared deviations of `count` values.
+template <u32 FREEDOM, bool ROOT> DEVICE bool spread(f64 squares, u32 count, f64& out) {
+    out = count > 1 ? squares / (count - FREEDOM) : 0;
+    if (ROOT) out = square_root(out);
+    return count > FREEDOM;
+}

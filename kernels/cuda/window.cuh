@@ -1,0 +1,106 @@
+// Aggregates over any frames, in work per row that does not follow the frame. Nothing is ever
+// subtracted, so a huge value, an infinity or a NaN touches only the frames that hold it.
+//
+// Rows are cut into spans of SPAN. A frame is the tail of one span, some whole spans, and the head
+// of another. Level k of a table holds, for each span, the totals from and to the edges of its
+// aligned run of 2^k spans, so any run of whole spans is one tail and one head of some level.
+//
+// `p.state(row)` is a row's partial result, which can `merge` another and is empty when zero.
+#include "accumulator.cuh"
+#include "pipeline.cuh"
+
+constexpr u32 SPAN = 16;
+
+// Merged by Chan's formula, which never takes the difference of two large sums.
+struct Moments {
+    f64 count, mean, squares;
+    DEVICE void merge(Moments other) {
+        if (other.count == 0) return;
+        f64 gap = other.mean - mean, step = gap * (other.count / (count + other.count));
+        squares += other.squares + gap * count * step;
+        mean += step;
+        count += other.count;
+    }
+};
+
+// A value that is not finite deviates from itself by NaN.
+DEVICE Moments moments(f64 x, bool present) { return {(f64)present, x, x - x}; }
+
+template <class T> DEVICE void store_result(void* to, u32 row, T state) { ((u64*)to)[row] = bit_cast<u64>(state); }
+DEVICE void store_result(void* to, u32 row, Moments state) { ((f64*)to)[row] = state.squares; }
+// A sum of negative zeros is zero.
+DEVICE void store_result(void* to, u32 row, FloatSum<0> state) { ((f64*)to)[row] = state.total + 0.0; }
+DEVICE void store_result(void* to, u32 row, WideSum<0> state) { ((i128*)to)[row] = join_words(state.low, state.high); }
+template <class T, bool LEAST> DEVICE void store_result(void* to, u32 row, WideExtreme<0, T, LEAST> state) {
+    ((T*)to)[row] = state.present ? load_field((const T*)state.words) : T{};
+}
+
+template <class T> DEVICE T merged(T first, T second) { return first.merge(second), first; }
+
+// For each row, the totals from its span's start and to its span's end. A span is shared by as many
+// lanes as it has rows, or else belongs to one. Level 0 of the table gets each span's total.
+template <class P> DEVICE void total_spans(const P& p) {
+    typedef decltype(p.state({})) T;
+    constexpr u32 LANES = WARP < SPAN ? 1 : SPAN, OWN = SPAN / LANES;
+    T *heads = (T*)p.heads, *tails = (T*)p.tails, *table = (T*)p.table;
+    auto state = [&](u32 row) { return row < p.rows ? p.state({{row}}) : T{}; };
+    for_each<1024 / OWN>((p.spans * LANES + WARP - 1) / WARP * WARP, [&](u32 i) {
+        u32 first = i * OWN, last = first + OWN - 1, place = i % LANES;
+        T head = state(first), tail = state(last);
+        for (u32 k = 1; k < OWN; k++) {
+            heads[first + k - 1] = head, tails[last - k + 1] = tail;
+            head.merge(state(first + k)), tail.merge(state(last - k));
+        }
+        UNROLL for (u32 distance = 1; distance < LANES; distance *= 2) {
+            T before = shuffle(head, lane() - distance), after = shuffle(tail, lane() + distance);
+            if (place >= distance) head.merge(before);
+            if (place + distance < LANES) tail.merge(after);
+        }
+        if (i / LANES >= p.spans) return;
+        heads[last] = head, tails[first] = tail;
+        if (place == 0) table[i / LANES] = tail;
+    });
+}
+
+// A level is its heads and then its tails, but level 0 has one array for both.
+template <class T> DEVICE T* heads_of(T* table, u32 spans, u32 level) { return table + (u64)spans * (level ? 2 * level - 1 : 0); }
+template <class T> DEVICE T* tails_of(T* table, u32 spans, u32 level) { return table + (u64)spans * 2 * level; }
+
+template <class P> DEVICE void raise_level(const P& p) {
+    typedef decltype(p.state({})) T;
+    T* table = (T*)p.table;
+    const T *heads = heads_of(table, p.spans, p.level - 1), *tails = tails_of(table, p.spans, p.level - 1);
+    u32 half = 1u << (p.level - 1);
+    for_each(p.spans, [&](u32 span) {
+        u32 middle = (span | half) & ~(half - 1);
+        T head = heads[span], tail = tails[span];
+        if (span >= middle) head.merge(heads[middle - 1]);
+        else if (middle < p.spans) tail.merge(tails[middle]);
+        heads_of(table, p.spans, p.level)[span] = head;
+        tails_of(table, p.spans, p.level)[span] = tail;
+    });
+}
+
+// No frame has more whole spans than a run of the top level, `p.level`.
+template <class P> DEVICE void total_frames(const P& p) {
+    typedef decltype(p.state({})) T;
+    const T *heads = (const T*)p.heads, *tails = (const T*)p.tails, *table = (const T*)p.table;
+    for_each(p.rows, [&](u32 row) {
+        u32 first = p.starts[row], end = p.ends[row];
+        T total = {};
+        if (first < end) {
+            u32 last = end - 1, from = first / SPAN + 1, to = last / SPAN;
+            if (from > to) {
+                ROLLED for (u32 i = first; i <= last; i++) total.merge(p.state({{i}}));
+            } else {
+                total = merged(tails[first], heads[last]);
+                if (from + 1 == to) total.merge(table[from]);
+                if (from + 1 < to) {
+                    u32 level = least(highest_one(from ^ (to - 1)), p.level);
+                    total.merge(merged(tails_of(table, p.spans, level)[from], heads_of(table, p.spans, level)[to - 1]));
+                }
+            }
+        }
+        store_result(p.results, row, total);
+    });
+}

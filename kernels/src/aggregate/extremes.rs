@@ -1,0 +1,31 @@
+//! The least and greatest values of a column, for the host to plan with.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{Field, Schema};
+
+use super::{Aggregate, AggregateFunction, Aggregation, AggregationPlan, Phase};
+use crate::column::download;
+use crate::expr::{Expr, Op};
+use crate::{Result, Rows, Stream};
+
+/// Of `value` over `0..rows`, each as an array of one. Both are null if it has no values.
+pub(crate) fn extremes(stream: &Stream, rows: usize, value: Expr) -> Result<[ArrayRef; 2]> {
+    let data_type = value.data_type().clone();
+    let input = Expr::new(Op::Input(0), vec![], data_type.clone());
+    let mut plan =
+        AggregationPlan::new(Vec::new(), Phase::Values, Phase::Values).expect("there are no keys");
+    for function in [AggregateFunction::Min, AggregateFunction::Max] {
+        let aggregate =
+            Aggregate { function, arguments: vec![input.clone()], output: vec![data_type.clone()] };
+        plan.add(aggregate).expect("every type has a least and a greatest value");
+    }
+    let mut aggregation = Aggregation::new(stream, Arc::new(plan))?;
+    aggregation.update(stream, Rows::new(0..rows, vec![value]))?;
+    let both = aggregation.finish(1)[0].collect(stream)?;
+    let schema =
+        Schema::new(["min", "max"].map(|name| Field::new(name, data_type.clone(), true)).to_vec());
+    let (batches, _) = download(stream, &both, &Arc::new(schema), 1)?;
+    Ok([0, 1].map(|index| batches[0].column(index).clone()))
+}

@@ -1,0 +1,54 @@
+//! Orders and binary search, as expressions.
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+
+use super::{Arithmetic, Comparison, Expr, Op};
+
+impl Expr {
+    /// The first index from `low` up to `high` at which `reached` is true, or `high`. It must be
+    /// true from there on, and must not be able to fail.
+    pub(crate) fn first_reached(
+        low: Expr,
+        high: Expr,
+        reached: impl FnOnce(&Expr) -> Expr,
+    ) -> Self {
+        let index = Self::new(Op::Searched, vec![], DataType::UInt32);
+        let reached = reached(&index);
+        Self::new(Op::Search, vec![low, high, index, reached], DataType::UInt32)
+    }
+
+    /// Whether the first row of keys sorts before the second. Never null.
+    pub(crate) fn precedes(keys: impl IntoIterator<Item = (Expr, Expr, SortOptions)>) -> Self {
+        let keys: Vec<_> = keys.into_iter().collect();
+        keys.into_iter().rfold(Self::flag(false), |later_keys, (own, other, options)| {
+            let ties = own.clone().is(Comparison::NotDistinct, other.clone());
+            let by_nulls = if options.nulls_first { own.clone() } else { other.clone() }.is_null();
+            let comparison =
+                if options.descending { Comparison::Greater } else { Comparison::Less };
+            later_keys.when(ties, own.is(comparison, other).or_if_null(by_nulls))
+        })
+    }
+
+    /// For two indices.
+    pub(crate) fn plus(self, other: Expr) -> Self {
+        self.combine(Arithmetic::Add, other)
+    }
+
+    pub(crate) fn minus(self, other: Expr) -> Self {
+        self.combine(Arithmetic::Subtract, other)
+    }
+
+    pub(crate) fn least(self, other: Expr) -> Self {
+        Self::call("least<u32>", vec![self, other], DataType::UInt32)
+    }
+
+    pub(crate) fn greatest(self, other: Expr) -> Self {
+        Self::call("greatest<u32>", vec![self, other], DataType::UInt32)
+    }
+
+    /// C++'s conversion, for a number that is known to fit.
+    pub(crate) fn converted(self, to: DataType) -> Self {
+        Self::call(crate::column::Repr::of(&to).to_string(), vec![self], to)
+    }
+}

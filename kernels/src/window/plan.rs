@@ -1,0 +1,173 @@
+//! What a window is asked to compute.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+
+use super::frame::offset_key;
+use crate::column::check_type;
+use crate::{Expr, SortKey, Unsupported};
+
+/// Functions over rows that come sorted by partition and then by order. The output is the input's
+/// columns and then one for each call.
+pub struct WindowPlan {
+    pub(super) partition_by: Vec<Expr>,
+    pub(super) order_by: Vec<SortKey>,
+    pub(super) types: Vec<DataType>,
+    /// Calls with one frame share its bounds.
+    pub(super) frames: Vec<Frame>,
+    pub(super) calls: Vec<Call>,
+}
+
+pub(super) struct Call {
+    pub function: WindowFunction,
+    pub frame: usize,
+    pub result: DataType,
+}
+
+/// The rows around each row that a function sees.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Frame {
+    /// The first of them.
+    pub start: Edge,
+    /// The last of them.
+    pub end: Edge,
+}
+
+/// One end of a frame. Offsets are negative for `PRECEDING`.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Edge {
+    /// That of the partition.
+    Unbounded,
+    /// This many rows away.
+    Rows(i64),
+    /// This many groups of peers away. Zero is `CURRENT ROW` in a `RANGE` frame too.
+    Groups(i64),
+    /// Where the order's one key is this far away.
+    Range {
+        /// One value of the key's type, or an interval.
+        offset: ArrayRef,
+        /// False for `PRECEDING`.
+        following: bool,
+    },
+}
+
+/// Arguments are over the input's columns. Aggregates skip nulls.
+#[derive(Clone)]
+#[expect(missing_docs)]
+pub enum WindowFunction {
+    RowNumber,
+    Rank,
+    DenseRank,
+    PercentRank,
+    CumeDist,
+    Ntile(u64),
+    /// `lead`, or `lag` if `offset` is negative.
+    Shift {
+        value: Expr,
+        offset: i64,
+        default: Expr,
+        skips_nulls: bool,
+    },
+    /// From 1 at the frame's start, or from -1 at its end.
+    Nth {
+        value: Expr,
+        n: i64,
+        skips_nulls: bool,
+    },
+    Count(Expr),
+    Sum(Expr),
+    Average(Expr),
+    Min(Expr),
+    Max(Expr),
+    /// The variance, or with `root` the standard deviation.
+    Spread {
+        value: Expr,
+        of_sample: bool,
+        root: bool,
+    },
+}
+
+impl WindowFunction {
+    pub(super) fn argument(&self) -> Option<&Expr> {
+        match self {
+            Self::Shift { value, .. } | Self::Nth { value, .. } | Self::Spread { value, .. } => {
+                Some(value)
+            }
+            Self::Count(value)
+            | Self::Sum(value)
+            | Self::Average(value)
+            | Self::Min(value)
+            | Self::Max(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// For a function that ignores its frame, the rows that it does depend on.
+    fn reach(&self) -> Option<Frame> {
+        let (start, end) = match *self {
+            Self::RowNumber | Self::Rank | Self::DenseRank => (Edge::Unbounded, Edge::Rows(0)),
+            Self::Shift { offset, skips_nulls: false, .. } => {
+                (Edge::Rows(offset.min(0)), Edge::Rows(offset.max(0)))
+            }
+            Self::PercentRank | Self::CumeDist | Self::Ntile(_) | Self::Shift { .. } => {
+                (Edge::Unbounded, Edge::Unbounded)
+            }
+            _ => return None,
+        };
+        Some(Frame { start, end })
+    }
+}
+
+impl WindowPlan {
+    /// For an input of `types`, with no calls yet.
+    pub fn new(partition_by: Vec<Expr>, order_by: Vec<SortKey>, types: Vec<DataType>) -> Self {
+        Self { partition_by, order_by, types, frames: Vec::new(), calls: Vec::new() }
+    }
+
+    /// `result` is the type that DataFusion gives the call.
+    pub fn add(
+        &mut self,
+        function: WindowFunction,
+        frame: Frame,
+        result: DataType,
+    ) -> Result<(), Unsupported> {
+        use DataType::*;
+        check_type(&result)?;
+        let suits = match (&function, function.argument().map(Expr::data_type)) {
+            (WindowFunction::Sum(_), Some(Int64 | UInt64)) => true,
+            (WindowFunction::Sum(_) | WindowFunction::Average(_), argument) => {
+                matches!(argument, Some(Float64 | Decimal128(_, 0..)))
+            }
+            (WindowFunction::Spread { .. }, argument) => argument == Some(&Float64),
+            _ => true,
+        };
+        if let Some(argument) = function.argument().filter(|_| !suits) {
+            return Err(Unsupported(format!(
+                "this window aggregate of {} is not supported",
+                argument.data_type()
+            )));
+        }
+
+        let frame = function.reach().unwrap_or(frame);
+        for edge in [&frame.start, &frame.end] {
+            match (edge, self.order_by.as_slice()) {
+                (Edge::Range { offset, following }, [key]) => {
+                    drop(offset_key(key.value.clone(), offset, *following)?)
+                }
+                (Edge::Range { .. }, _) => {
+                    return Err(Unsupported(
+                        "a RANGE offset needs exactly one ORDER BY key".into(),
+                    ));
+                }
+                _ => {}
+            }
+        }
+        let known = self.frames.iter().position(|known| *known == frame);
+        let frame = known.unwrap_or_else(|| {
+            self.frames.push(frame);
+            self.frames.len() - 1
+        });
+        self.calls.push(Call { function, frame, result });
+        Ok(())
+    }
+}

@@ -1,0 +1,187 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch};
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::Float64Type;
+use datafusion::prelude::col;
+use datafusion_cuda::{Closed, Rolling, RollingExt, Statistic};
+use fastrand::Rng;
+
+use super::*;
+
+/// The sum and the sample variance of whole numbers, exactly, or what a value that is not finite makes of them.
+fn exact(values: &[f64]) -> (Option<f64>, Option<f64>) {
+    let (count, many) = (values.len() as i128, values.len() > 1);
+    if values.iter().any(|value| !value.is_finite()) {
+        return (Some(values.iter().sum()), many.then_some(f64::NAN));
+    }
+    let sum: i128 = values.iter().map(|&value| value as i128).sum();
+    let squares: i128 = values.iter().map(|&value| (value as i128).pow(2)).sum();
+    let variance = || (count * squares - sum * sum) as f64 / (count * (count - 1)) as f64;
+    ((count > 0).then_some(sum as f64), many.then(variance))
+}
+
+#[tokio::test]
+async fn a_huge_value_an_infinity_or_a_nan_touches_only_the_frames_that_hold_it() {
+    let rng = &mut Rng::with_seed(7);
+    let mut values: Vec<_> =
+        (0..3000).map(|_| (rng.u8(..9) > 0).then(|| 1e9 + f64::from(rng.u16(..1000)))).collect();
+    for (row, value) in
+        [(100, 1e17), (900, f64::INFINITY), (905, f64::NEG_INFINITY), (1700, f64::NAN)]
+    {
+        values[row] = Some(value);
+    }
+    let columns = [
+        ("i", Arc::new(Int64Array::from_iter_values(0..3000)) as ArrayRef),
+        ("x", Arc::new(Float64Array::from(values.clone()))),
+    ];
+    let ctx = session(&test_device()).unwrap();
+    ctx.register_batch("v", RecordBatch::try_from_iter(columns).unwrap()).unwrap();
+    set(&ctx, "gpu.batch_rows", 700).unwrap();
+
+    for (before, after) in [(0, 0), (1, 0), (15, 0), (29, 3), (64, 0), (300, 100)] {
+        let frame = format!("ORDER BY i ROWS BETWEEN {before} PRECEDING AND {after} FOLLOWING");
+        let sql = format!(
+            "SELECT sum(x) OVER w, var_samp(x) OVER w, stddev(x) OVER w FROM v WINDOW w AS ({frame}) ORDER BY i"
+        );
+        let outcome = run(&ctx, &sql).await.unwrap().on_device().unwrap();
+        let all = concat_batches(&outcome.schema(), &outcome.batches).unwrap();
+        assert_eq!(all.num_rows(), values.len());
+        for row in 0..values.len() {
+            let held: Vec<f64> = values
+                [row.saturating_sub(before)..values.len().min(row + after + 1)]
+                .iter()
+                .flatten()
+                .copied()
+                .collect();
+            let (sum, variance) = exact(&held);
+            for (column, expected, tolerance) in
+                [(0, sum, 1e-14), (1, variance, 1e-6), (2, variance.map(f64::sqrt), 1e-6)]
+            {
+                let actual = all
+                    .column(column)
+                    .as_primitive::<Float64Type>()
+                    .slice(row, 1)
+                    .iter()
+                    .next()
+                    .unwrap();
+                let agree = |(actual, expected): (f64, f64)| match expected.is_finite() {
+                    true => (actual - expected).abs() <= expected.abs() * tolerance,
+                    false => actual == expected || (actual.is_nan() && expected.is_nan()),
+                };
+                assert!(
+                    actual.zip(expected).map_or(actual == expected, agree),
+                    "{frame}, row {row}: {actual:?} for {expected:?}"
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn bounded_frames_stream() {
+    let ctx = session(&test_device()).unwrap();
+    let frames = "sum(value) OVER (ORDER BY value ROWS 9 PRECEDING), count(*) OVER (ORDER BY value RANGE BETWEEN 2 PRECEDING AND 2 FOLLOWING)";
+    let outcome = run(
+        &ctx,
+        &format!(
+            "SELECT {frames} FROM range(1000000000000) WHERE value % 2 = 0 LIMIT 1 OFFSET 20000"
+        ),
+    )
+    .await;
+    assert_eq!(outcome.unwrap().on_device().unwrap().rows().unwrap(), [["399910", "3"]]);
+}
+
+#[tokio::test]
+async fn the_top_rows_of_each_partition_are_found() {
+    let ctx = with_table().await;
+    set(&ctx, "datafusion.optimizer.enable_window_topn", true).unwrap();
+    for call in [
+        "row_number() OVER (PARTITION BY k ORDER BY i DESC)",
+        "rank() OVER (PARTITION BY k ORDER BY i / 20)",
+    ] {
+        let outcome = same_as_stock(
+            &ctx,
+            &format!("SELECT * FROM (SELECT i, k, {call} AS n FROM t) WHERE n <= 4"),
+        )
+        .await;
+        assert!(outcome.plan_text().contains("GpuWindowExec: top=4"), "{}", outcome.plan_text());
+    }
+}
+
+#[tokio::test]
+async fn a_window_that_is_reversed_to_share_a_sort_keeps_its_meaning() {
+    let calls = "lag(i, 2) OVER up, lag(i, 3, -1) OVER down, nth_value(i, 2) OVER down, first_value(nullif(i % 5, 0)) IGNORE NULLS OVER down, sum(i) OVER down AS total";
+    let windows = "up AS (PARTITION BY k ORDER BY i), down AS (PARTITION BY k ORDER BY i DESC ROWS BETWEEN 3 PRECEDING AND 1 FOLLOWING)";
+    let outcome =
+        same_as_stock(&with_table().await, &format!("SELECT i, {calls} FROM t WINDOW {windows}"))
+            .await;
+    assert_eq!(outcome.plan_text().matches("GpuSortExec").count(), 1);
+}
+
+async fn rolled(window: Rolling, statistic: Statistic, column: &str) -> Result<Vec<String>> {
+    let ctx = session(&test_device())?;
+    let rows = "('a','2024-01-01',1),('a','2024-01-02',2),('b','2024-01-02',100),('a','2024-01-04',NULL),('a','2024-01-05',8)";
+    on_stock(
+        &ctx,
+        &format!("CREATE TABLE v(g VARCHAR, day DATE, \"Big.N\" BIGINT) AS VALUES {rows}"),
+    )
+    .await;
+    let typed = "SELECT *, CAST(\"Big.N\" AS INT) n, CAST(\"Big.N\" AS REAL) r, CAST(\"Big.N\" AS DOUBLE) d, CAST(day AS TIMESTAMP) ts FROM v";
+    let frame = ctx.sql(typed).await?.rolling(&window.group_by(["g"]), &[statistic], [column])?;
+    let outcome = Outcome::of(
+        frame.filter(col("g").eq(datafusion::prelude::lit("a")))?.sort_by(vec![col("day")])?,
+    )
+    .await?
+    .on_device()?;
+    Ok(outcome.rows()?.into_iter().filter_map(|mut row| row.pop()).collect())
+}
+
+#[tokio::test]
+async fn rolling_follows_its_size_its_closed_side_and_min_periods() {
+    let (rows, days) = (
+        |size| Rolling::rows("day", size),
+        |time, days: u64| Rolling::duration(time, Duration::from_secs(days * 86_400)),
+    );
+    let cases = [
+        (rows(2), Statistic::Mean, "d", ["NULL", "1.5", "NULL", "NULL"]),
+        (rows(2).min_periods(1), Statistic::Sum, "Big.N", ["1", "3", "2", "8"]),
+        (rows(2).min_periods(1).closed(Closed::Left), Statistic::Max, "n", ["NULL", "1", "2", "2"]),
+        (
+            rows(3).min_periods(2).closed(Closed::Both),
+            Statistic::Min,
+            "r",
+            ["NULL", "1.0", "1.0", "1.0"],
+        ),
+        (
+            rows(3).min_periods(2),
+            Statistic::Std,
+            "n",
+            ["NULL", "0.7071067811865476", "0.7071067811865476", "4.242640687119285"],
+        ),
+        (days("day", 3), Statistic::Sum, "r", ["1.0", "3.0", "2.0", "8.0"]),
+        (days("ts", 3), Statistic::Sum, "n", ["1", "3", "2", "8"]),
+        (days("ts", 3).closed(Closed::Both), Statistic::Sum, "n", ["1", "3", "3", "10"]),
+        (
+            days("day", 3).closed(Closed::Neither),
+            Statistic::Mean,
+            "Big.N",
+            ["NULL", "1.0", "2.0", "NULL"],
+        ),
+    ];
+    for (window, statistic, column, expected) in cases {
+        assert_eq!(
+            rolled(window.clone(), statistic, column).await.unwrap(),
+            expected,
+            "{statistic:?} {window:?}"
+        );
+    }
+    for (window, cause) in [
+        (rows(0), "holds no row"),
+        (days("n", 1), "needs a Date32 or a timestamp"),
+        (Rolling::rows("when", 2), "when"),
+    ] {
+        assert!(rolled(window, Statistic::Sum, "n").await.unwrap_err().to_string().contains(cause));
+    }
+}
