@@ -182,8 +182,7 @@ async fn main() -> Result<()> {
         for (columns, frames) in [(10, &[30][..]), (100, &[30, 3000]), (1000, &[30])] {
             let names = register_wide(&stock, columns)?;
             for ((statistic, name), &rows) in itertools::iproduct!(statistics, frames) {
-                let runs = if columns < 1000 { 5 } else { 2 };
-                let timing = best_of(runs, rolling(&ours, &names, statistic, rows).await?).await?;
+                let timing = best_of(4, rolling(&ours, &names, statistic, rows).await?).await?;
                 println!(
                     "{columns:7}  {rows:5}  {name:>9}  {:10.3}  {:21.2}",
                     timing.planning,

@@ -135,7 +135,9 @@ impl Haystack {
                 )?;
                 let (found, _) =
                     download(&stream, &find(&self.sorted, rows).collect(&stream)?, &schema, step)?;
-                parts.extend(found.iter().map(|batch| batch.column(0).clone()));
+                for batch in found {
+                    parts.push(batch?.column(0).clone());
+                }
             }
             Ok(())
         };

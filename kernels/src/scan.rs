@@ -24,5 +24,5 @@ pub(crate) fn starts_of(stream: &Stream, sizes: &Buffer, count: usize) -> Result
 
 /// Waits for the total at the end of `starts`.
 pub(crate) fn total_of(stream: &Stream, starts: &Buffer) -> Result<u64> {
-    Ok(stream.read(&starts.skip(starts.len() - 8))?.wait()?[0])
+    Ok(stream.read(&starts.skip(starts.len() - 8))?.wait()?.as_slice()[0])
 }

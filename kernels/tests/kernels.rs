@@ -48,7 +48,12 @@ fn fetch(stream: &Stream, all: impl IntoIterator<Item = Rows>, types: &[DataType
     ));
     let all = all.into_iter().filter(|rows| rows.max_len() > 0);
     let pieces: Vec<_> = all
-        .flat_map(|rows| download(stream, &rows.collect(stream).unwrap(), &schema, 1000).unwrap().0)
+        .flat_map(|rows| {
+            download(stream, &rows.collect(stream).unwrap(), &schema, 1000)
+                .unwrap()
+                .0
+                .map(Result::unwrap)
+        })
         .collect();
     concat_batches(&schema, &pieces).unwrap()
 }

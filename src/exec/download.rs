@@ -9,9 +9,10 @@ use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_cuda_kernels::download;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{TryStreamExt, stream};
 
 use super::{Execution, Settings, show, single_partition};
+use crate::error::from_device;
 
 /// The top of an island. It runs the island and gives its rows as Arrow batches.
 #[derive(Debug)]
@@ -84,13 +85,14 @@ impl ExecutionPlan for DeviceToHostExec {
         let batches = execution.input(0).and_then(move |rows| {
             let (execution, schema) = (execution.clone(), schema.clone());
             async move {
-                let fetch = move |stream: &Arc<_>| {
-                    download(stream, &rows.collect(stream)?, &schema, piece_rows)
-                };
-                let (batches, bytes) = execution.on_device(fetch).await?;
-                execution.metrics.rows.add(batches.iter().map(|batch| batch.num_rows()).sum());
+                let fetch = execution.on_device(move |stream| {
+                    let batch = rows.collect(stream)?;
+                    Ok((batch.len(), download(stream, &batch, &schema, piece_rows)?))
+                });
+                let (rows, (pieces, bytes)) = fetch.await?;
+                execution.metrics.rows.add(rows);
                 execution.metrics.bytes.add(bytes);
-                Ok(stream::iter(batches).map(Ok))
+                Ok(stream::iter(pieces).map_err(from_device))
             }
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten())))

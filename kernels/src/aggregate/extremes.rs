@@ -26,6 +26,7 @@ pub(crate) fn extremes(stream: &Stream, rows: usize, value: Expr) -> Result<[Arr
     let both = aggregation.finish(1)[0].collect(stream)?;
     let schema =
         Schema::new(["min", "max"].map(|name| Field::new(name, data_type.clone(), true)).to_vec());
-    let (batches, _) = download(stream, &both, &Arc::new(schema), 1)?;
-    Ok([0, 1].map(|index| batches[0].column(index).clone()))
+    let both =
+        download(stream, &both, &Arc::new(schema), 1)?.0.next().expect("there is one row")?;
+    Ok([0, 1].map(|index| both.column(index).clone()))
 }

@@ -14,40 +14,44 @@ use itertools::Itertools;
 
 use super::upload::Integer;
 use super::{Batch, Column, INLINE_BYTES, Repr, heap_bytes, merge_heaps, repack_texts};
-use crate::device::Readback;
+use crate::device::{self, Readback, Received};
 use crate::{Result, Stream};
 
-/// `batch` in pieces of at most `piece_rows`, each with memory of its own, and the bytes received.
+/// `batch` in pieces of at most `piece_rows`, and the bytes received. Each piece has memory of its
+/// own and is made when it is asked for, with no more need of the device.
 pub fn download(
     stream: &Stream,
     batch: &Batch,
     schema: &SchemaRef,
     piece_rows: usize,
-) -> Result<(Vec<RecordBatch>, usize)> {
+) -> Result<(impl Iterator<Item = Result<RecordBatch>> + Send + use<>, usize)> {
     let columns = batch.columns.iter().map(|column| Incoming::start(stream, column, batch.rows));
-    let columns: Vec<Incoming> = columns.try_collect()?;
-    let pieces = (0..batch.rows).step_by(piece_rows).map(|start| -> Result<RecordBatch> {
-        let rows = start..batch.rows.min(start + piece_rows);
+    let columns: Vec<Incoming<Readback>> = columns.try_collect()?;
+    let columns: Vec<Incoming<Received>> = columns.into_iter().map(Incoming::wait).try_collect()?;
+    let (bytes, all_rows, schema) =
+        (columns.iter().map(|column| column.bytes).sum(), batch.rows, schema.clone());
+    let pieces = (0..all_rows).step_by(piece_rows).map(move |start| {
+        let rows = start..all_rows.min(start + piece_rows);
         let arrays = columns.iter().zip(schema.fields());
         let arrays = arrays.map(|(column, field)| column.array(field.data_type(), rows.clone()));
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         Ok(RecordBatch::try_new_with_options(schema.clone(), arrays.try_collect()?, &options)?)
     });
-    Ok((pieces.try_collect()?, columns.iter().map(|column| column.bytes).sum()))
+    Ok((pieces, bytes))
 }
 
-struct Incoming<'a> {
+struct Incoming<Bytes> {
     repr: Repr,
-    values: Readback<'a>,
-    validity: Option<Readback<'a>>,
+    values: Bytes,
+    validity: Option<Bytes>,
     /// With their addresses on the device, in order.
-    heaps: Vec<(u64, Readback<'a>)>,
+    heaps: Vec<(u64, Bytes)>,
     /// Whether rows share their strings, so that the heaps came as they are and not repacked.
     is_shared: bool,
     bytes: usize,
 }
 
-impl<'a> Incoming<'a> {
+impl<'a> Incoming<Readback<'a>> {
     fn start(stream: &'a Stream, column: &Column, rows: usize) -> Result<Self> {
         let mut values = column.values.first(rows);
         let (mut heaps, mut is_shared) = (Vec::new(), false);
@@ -64,7 +68,7 @@ impl<'a> Incoming<'a> {
         }
         let validity = column.validity.as_ref().map(|validity| validity.first(rows));
         let read_heap =
-            |heap: &crate::device::Buffer| stream.read(heap).map(|read| (heap.address(), read));
+            |heap: &device::Buffer| stream.read(heap).map(|read| (heap.address(), read));
         Ok(Self {
             repr: column.values.repr,
             bytes: values.len() + validity.as_ref().map_or(0, |_| rows) + heap_bytes(&heaps),
@@ -75,13 +79,24 @@ impl<'a> Incoming<'a> {
         })
     }
 
+    fn wait(self) -> Result<Incoming<Received>> {
+        let Self { repr, values, validity, heaps, is_shared, bytes } = self;
+        let heaps = heaps
+            .into_iter()
+            .map(|(address, heap)| heap.wait().map(|heap| (address, heap)))
+            .try_collect()?;
+        let (values, validity) = (values.wait()?, validity.map(Readback::wait).transpose()?);
+        Ok(Incoming { repr, values, validity, heaps, is_shared, bytes })
+    }
+}
+
+impl Incoming<Received> {
     fn array(&self, data_type: &DataType, rows: Range<usize>) -> Result<ArrayRef> {
-        let flags = |bytes: &[u8]| BooleanBuffer::collect_bool(bytes.len(), |row| bytes[row] != 0);
-        let validity = self.validity.as_ref().map(Readback::wait).transpose()?;
+        let validity = self.validity.as_ref().map(Received::as_slice);
         let nulls = validity.map(|bytes| NullBuffer::new(flags(&bytes[rows.clone()])));
         let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
         let width = self.repr.width();
-        let values: &[u8] = &self.values.wait()?[rows.start * width..rows.end * width];
+        let values: &[u8] = &self.values.as_slice()[rows.start * width..rows.end * width];
 
         let buffer = match Repr::of(data_type) {
             _ if data_type.is_null() => return Ok(Arc::new(NullArray::new(rows.len()))),
@@ -105,10 +120,10 @@ impl<'a> Incoming<'a> {
         values: &[u8],
         nulls: Option<NullBuffer>,
     ) -> Result<ArrayRef> {
-        let heaps: Vec<&[u8]> = self.heaps.iter().map(|(_, heap)| heap.wait()).try_collect()?;
         let bytes_at = |address: u64| {
-            let heap = self.heaps.partition_point(|(start, _)| *start <= address) - 1;
-            &heaps[heap][(address - self.heaps[heap].0) as usize..]
+            let (start, heap) =
+                &self.heaps[self.heaps.partition_point(|(start, _)| *start <= address) - 1];
+            &heap.as_slice::<u8>()[(address - start) as usize..]
         };
         let strings = values.chunks_exact(self.repr.width()).enumerate().map(|(row, value)| {
             if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
@@ -135,6 +150,17 @@ impl<'a> Incoming<'a> {
         // The cast refuses what 32-bit offsets cannot hold, where their builder would panic.
         Ok(arrow::compute::cast(&LargeStringArray::from_iter(strings), data_type)?)
     }
+}
+
+/// Packs bytes that are 0 or 1, eight with each multiplication.
+fn flags(bytes: &[u8]) -> BooleanBuffer {
+    let pack = |eight: [u8; 8]| {
+        (u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
+    };
+    let (whole, rest) = bytes.as_chunks();
+    let last = std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0));
+    let packed: Vec<u8> = whole.iter().copied().chain([last]).map(pack).collect();
+    BooleanBuffer::new(packed.into(), 0, bytes.len())
 }
 
 fn widen<To: Integer>(values: &[u8], width: usize) -> Buffer {

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread::{self, Thread};
 use std::{fs, ptr};
 
 use libloading::Library;
@@ -16,7 +17,7 @@ use crate::{Error, Result};
 /// No fused multiply-add, so floats round as DataFusion's do. Packing a struct's fields into
 /// vectors stalls on their stores. Kernels need no C++ library.
 const FLAGS: &str = "-std=c++17 -O2 -ffp-contract=off -fno-strict-aliasing -fno-math-errno \
-                     -fno-tree-slp-vectorize -fno-exceptions -w -fPIC -shared -s -pipe -nodefaultlibs";
+                     -fno-tree-vectorize -fno-exceptions -w -fPIC -shared -s -pipe -nodefaultlibs";
 const LIBRARIES: [&str; 3] = ["-lm", "-lc", "-lgcc"];
 
 /// More blocks than threads, so that a thread that starts late leaves its share to the others.
@@ -148,6 +149,29 @@ impl Backend for Host {
     }
 }
 
+struct Launch {
+    entry: Entry,
+    argument: Vec<u64>,
+    blocks: u32,
+    started: AtomicU32,
+    finished: AtomicU32,
+    caller: Thread,
+}
+
+impl Launch {
+    fn run_blocks(&self) {
+        while let block = self.started.fetch_add(1, Ordering::Relaxed)
+            && block < self.blocks
+        {
+            // SAFETY: the caller of `launch` vouches for the kernel, and waits for every block.
+            unsafe { (self.entry)(self.argument.as_ptr(), block, self.blocks) };
+            if self.finished.fetch_add(1, Ordering::Release) + 1 == self.blocks {
+                self.caller.unpark();
+            }
+        }
+    }
+}
+
 /// Does its work before it returns.
 struct Immediate(Arc<ThreadPool>);
 
@@ -167,21 +191,23 @@ impl Queue for Immediate {
     unsafe fn launch(&self, function: &Function, blocks: u32, argument: &[u64]) -> Result<()> {
         // SAFETY: `load` stored an `Entry` there.
         let entry = unsafe { std::mem::transmute::<usize, Entry>(function.entry) };
-        let next = AtomicU32::new(0);
-        let run_blocks = || {
-            let claim =
-                || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&block| block < blocks);
-            while let Some(block) = claim() {
-                // SAFETY: the caller vouches for the kernel and its argument.
-                unsafe { entry(argument.as_ptr(), block, blocks) };
-            }
-        };
-        self.0.in_place_scope(|scope| {
-            for _ in 1..self.0.current_num_threads().min(blocks as usize) {
-                scope.spawn(|_| run_blocks());
-            }
-            run_blocks();
+        let launch = Arc::new(Launch {
+            entry,
+            argument: argument.to_vec(),
+            blocks,
+            started: AtomicU32::new(0),
+            finished: AtomicU32::new(0),
+            caller: thread::current(),
         });
+        for _ in 1..self.0.current_num_threads().min(blocks as usize) {
+            let launch = launch.clone();
+            self.0.spawn(move || launch.run_blocks());
+        }
+        // A small kernel is over before a helper wakes, so this waits for blocks and not for helpers.
+        launch.run_blocks();
+        while launch.finished.load(Ordering::Acquire) < blocks {
+            thread::park();
+        }
         Ok(())
     }
 

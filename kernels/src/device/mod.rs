@@ -21,7 +21,7 @@ use cache::KernelCache;
 pub(crate) use pool::Buffer;
 use pool::Pool;
 pub use stream::Stream;
-pub(crate) use stream::{Readback, Staging};
+pub(crate) use stream::{Readback, Received, Staging};
 
 /// Names a device, and is written `cuda:N` or `host`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

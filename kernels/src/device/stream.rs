@@ -204,11 +204,19 @@ pub(crate) struct Readback<'a> {
 }
 
 impl Readback<'_> {
-    pub fn wait<T: Pod>(&self) -> Result<&[T]> {
+    pub fn wait(self) -> Result<Received> {
         self.stream.synchronize()?;
+        Ok(Received(self.host))
+    }
+}
+
+/// A device buffer's contents, on the host.
+pub(crate) struct Received(Buffer);
+
+impl Received {
+    pub fn as_slice<T: Pod>(&self) -> &[T] {
         // SAFETY: this is mapped host memory, and the work that wrote it has finished.
-        let bytes =
-            unsafe { slice::from_raw_parts(self.host.address() as *const u8, self.host.len()) };
-        Ok(bytemuck::cast_slice(bytes))
+        let bytes = unsafe { slice::from_raw_parts(self.0.address() as *const u8, self.0.len()) };
+        bytemuck::cast_slice(bytes)
     }
 }

@@ -130,7 +130,7 @@ impl<'s> Program<'s> {
         let compiling = self.kernel.stream.compile_time();
         let started = Instant::now();
         self.kernel.launch(self.tiles)?;
-        let status: Status = self.kernel.stream.read(&self.status)?.wait()?[0];
+        let status: Status = self.kernel.stream.read(&self.status)?.wait()?.as_slice()[0];
         let elapsed =
             started.elapsed().saturating_sub(self.kernel.stream.compile_time() - compiling);
         if let Some(failed) = status.failure.checked_sub(1) {

@@ -39,7 +39,7 @@ pub(super) fn sort_by_word(
 
     let bits = stream.zeroed(8)?;
     kernel("differing_bits", &words.buffer).pointer("u64", "bits", &bits).for_each(count)?;
-    let mut unsorted: u64 = stream.read(&bits)?.wait()?[0];
+    let mut unsorted: u64 = stream.read(&bits)?.wait()?.as_slice()[0];
 
     let mut from = (words.buffer, rows);
     let mut to = (stream.allocate(count * word.width())?, stream.allocate(count * 4)?);
