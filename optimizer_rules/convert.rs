@@ -93,7 +93,9 @@ impl Converter {
                     Some(sort) => {
                         let fetch = sort.fetch.filter(|_| !has_partition_constants(node));
                         let input = self.on_device(&tagged.inputs[0], false)?;
-                        if ordered || fetch.is_some() {
+                        let is_missing =
+                            ordered && !input.facts().ordering_satisfy(sort.ordering.clone())?;
+                        if is_missing || fetch.is_some() {
                             sorted(input, Sort { fetch, ..sort.clone() })
                         } else {
                             input

@@ -6,13 +6,15 @@
 //! 4. [`strict`] reports what is left on the CPU.
 //!
 //! Earlier, [`fence_scans`] keeps work out of file scans so that the passes can see it, and
-//! [`window_filters`] does the same for the filters of window aggregates.
+//! [`window_filters`] does the same for the filters of window aggregates. [`whole_scans`] lets a
+//! window stream over a sorted source.
 
 mod convert;
 mod fence_scans;
 mod strict;
 pub(crate) mod tag;
 mod transfers;
+mod whole_scans;
 mod window_filters;
 
 use std::sync::Arc;
@@ -21,6 +23,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_plan::ExecutionPlan;
@@ -36,8 +39,12 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     if rules.iter().any(|rule| rule.name() == GpuPlacement.name()) {
         return builder;
     }
-    for rule in rules.iter_mut().filter(|rule| rule.name() == ProjectionPushdown::new().name()) {
-        *rule = Arc::new(fence_scans::FenceScans(rule.clone()));
+    for rule in rules.iter_mut() {
+        if rule.name() == ProjectionPushdown::new().name() {
+            *rule = Arc::new(fence_scans::FenceScans(rule.clone()));
+        } else if rule.name() == EnsureRequirements::new().name() {
+            *rule = Arc::new(whole_scans::WholeScans(rule.clone()));
+        }
     }
     let last = rules
         .iter()

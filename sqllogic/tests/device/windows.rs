@@ -4,7 +4,8 @@ use std::time::Duration;
 use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::Float64Type;
-use datafusion::prelude::col;
+use datafusion::datasource::MemTable;
+use datafusion::prelude::{col, lit};
 use datafusion_cuda::{Closed, Rolling, RollingExt, Statistic};
 use fastrand::Rng;
 
@@ -94,6 +95,27 @@ async fn bounded_frames_stream() {
 }
 
 #[tokio::test]
+async fn a_sorted_table_is_not_split_and_sorted_again() {
+    let ctx = session(&test_device()).unwrap();
+    let batches =
+        on_stock(&ctx, "SELECT value AS i, value / 700 AS g FROM range(40000) ORDER BY i")
+            .await
+            .batches;
+    let table = MemTable::try_new(batches[0].schema(), vec![batches]).unwrap();
+    let order = ["g", "i"].map(|name| col(name).sort(true, false)).to_vec();
+    ctx.register_table("sorted", Arc::new(table.with_sort_order(vec![order]))).unwrap();
+    set(&ctx, "gpu.batch_rows", 5000).unwrap();
+    for window in ["ORDER BY g, i", "PARTITION BY g ORDER BY i"] {
+        let outcome = same_as_stock(
+            &ctx,
+            &format!("SELECT i, sum(i) OVER ({window} ROWS 5 PRECEDING) FROM sorted"),
+        )
+        .await;
+        assert!(!outcome.plan_text().contains("GpuSortExec"), "{}", outcome.plan_text());
+    }
+}
+
+#[tokio::test]
 async fn the_top_rows_of_each_partition_are_found() {
     let ctx = with_table().await;
     set(&ctx, "datafusion.optimizer.enable_window_topn", true).unwrap();
@@ -130,11 +152,9 @@ async fn rolled(window: Rolling, statistic: Statistic, column: &str) -> Result<V
     .await;
     let typed = "SELECT *, CAST(\"Big.N\" AS INT) n, CAST(\"Big.N\" AS REAL) r, CAST(\"Big.N\" AS DOUBLE) d, CAST(day AS TIMESTAMP) ts FROM v";
     let frame = ctx.sql(typed).await?.rolling(&window.group_by(["g"]), &[statistic], [column])?;
-    let outcome = Outcome::of(
-        frame.filter(col("g").eq(datafusion::prelude::lit("a")))?.sort_by(vec![col("day")])?,
-    )
-    .await?
-    .on_device()?;
+    let outcome = Outcome::of(frame.filter(col("g").eq(lit("a")))?.sort_by(vec![col("day")])?)
+        .await?
+        .on_device()?;
     Ok(outcome.rows()?.into_iter().filter_map(|mut row| row.pop()).collect())
 }
 
