@@ -19,7 +19,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 use super::Rule;
-use super::tag::too_few_rows;
+use super::costs::too_few_rows;
 use crate::GpuOptions;
 use crate::lower::{is_file_scan, lower};
 
@@ -35,7 +35,8 @@ impl PhysicalOptimizerRule for FenceScans {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let options = GpuOptions::of(config);
         let fenced = plan.transform_up(|node| {
-            if !options.enabled || !is_file_scan(&node) || too_few_rows(&node, options).is_some() {
+            if !options.rewrites() || !is_file_scan(&node) || too_few_rows(&node, options).is_some()
+            {
                 return Ok(Transformed::no(node));
             }
             Ok(Transformed::yes(Arc::new(Fence { scan: node, options: options.clone() })))

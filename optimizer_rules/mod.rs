@@ -1,6 +1,6 @@
 //! The optimizer rules. After DataFusion's own rules, a plan goes through four passes:
 //!
-//! 1. [`tag`] decides where each node runs.
+//! 1. [`tag`] decides where each node runs, and asks [`costs`] whether a move is worth it.
 //! 2. [`convert`] replaces the chosen nodes with islands of device nodes.
 //! 3. [`transfers`] joins each island to the CPU nodes around it.
 //! 4. [`strict`] reports what is left on the CPU.
@@ -10,8 +10,9 @@
 //! window stream over a sorted source.
 
 mod convert;
+mod costs;
 mod fence_scans;
-mod strict;
+pub(crate) mod strict;
 pub(crate) mod tag;
 mod transfers;
 mod whole_scans;
@@ -65,6 +66,9 @@ impl PhysicalOptimizerRule for GpuPlacement {
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let options = GpuOptions::of(config);
+        if !options.rewrites() {
+            return Ok(plan);
+        }
         let tagged = tag::tag(&plan, config);
         // Opening a GPU takes a while, which a session of small queries is spared.
         let device = if tagged.uses_device() { options.device()? } else { None };

@@ -1,6 +1,6 @@
-//! Says what is left on the CPU: in strict mode with an error, and otherwise in the log.
+//! Says what is left on the CPU: to `EXPLAIN`, in strict mode with an error, or in the log.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::common::plan_err;
 use datafusion::config::ConfigOptions;
@@ -8,7 +8,18 @@ use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::{GpuOptions, PlacementReport};
+use crate::{GpuOptions, PlacementReport, ReasonKind};
+
+tokio::task_local! {
+    /// While an `EXPLAIN` is planned, this takes the report of the plan that it shows.
+    pub(crate) static EXPLAINING: Explaining;
+}
+
+pub(crate) struct Explaining {
+    /// Whether the plan will run too.
+    pub analyzes: bool,
+    pub report: Arc<OnceLock<PlacementReport>>,
+}
 
 #[derive(Debug)]
 pub(super) struct GpuStrictCheck;
@@ -20,20 +31,27 @@ impl PhysicalOptimizerRule for GpuStrictCheck {
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let options = GpuOptions::of(config);
-        if !options.enabled || !(options.strict || log::log_enabled!(log::Level::Info)) {
+        if !options.enabled {
             return Ok(plan);
         }
-        let leftovers = PlacementReport::of(&plan, config).except(&options.allow_cpu);
-        if leftovers.cpu_nodes().is_empty() {
+        let report = PlacementReport::of(&plan, config);
+        let runs = EXPLAINING.try_with(|explaining| {
+            explaining.report.get_or_init(|| report.clone());
+            explaining.analyzes
+        });
+        let leftovers = report.except(&options.allow_cpu);
+        if leftovers.cpu_nodes().is_empty() || matches!(runs, Ok(false)) {
             return Ok(plan);
         }
-        if options.strict {
+        if options.strict && !options.report_only {
             return plan_err!(
-                "gpu.strict is on, and these nodes would run on the CPU:\n{leftovers}\
-                 Name them in gpu.allow_cpu, or SET gpu.strict = false"
+                "gpu.strict is on, and only {leftovers}\n\
+                 Name these nodes in gpu.allow_cpu, or SET gpu.strict = false"
             );
         }
-        log::info!("these nodes run on the CPU:\n{}", leftovers.to_string().trim_end());
+        // A missing device has had its one warning, and what is quicker on the CPU needs none.
+        let warns = options.report_only || leftovers.has(ReasonKind::Unsupported);
+        log::log!(if warns { log::Level::Warn } else { log::Level::Info }, "{leftovers}");
         Ok(plan)
     }
 

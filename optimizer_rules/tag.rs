@@ -4,17 +4,13 @@ use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::AcrossPartitions;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::execution_plan::EmissionType;
-use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
-use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 
-use crate::GpuOptions;
+use super::costs::{quicker_on_cpu, too_few_rows, too_little_work};
 use crate::lower::{Lowered, Role, is_neutral, lower, work_inside_scan};
+use crate::reason::Code;
+use crate::{GpuOptions, Reason};
 
 pub(crate) struct Tagged {
     pub node: Arc<dyn ExecutionPlan>,
@@ -27,7 +23,7 @@ pub(crate) struct Tagged {
 pub(crate) enum Place {
     Device(Role),
     /// With no reasons, for a node that does no work on rows there.
-    Cpu(Vec<String>),
+    Cpu(Vec<Reason>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,18 +45,25 @@ impl Tagged {
     }
 }
 
-pub(crate) const SERVES_THE_CPU: &str = "it moves rows for nodes that are on the CPU";
+pub(crate) fn serves_the_cpu() -> Reason {
+    Reason::new(Code::ServesCpu, "it moves rows for nodes that are on the CPU")
+}
 
 pub(crate) fn tag(plan: &Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Tagged {
     let options = GpuOptions::of(config);
     match options.enabled {
         true => Tagger { config, options }.tag(plan, Consumer::Anyone),
-        false => all_on_cpu(plan, Consumer::Anyone, "gpu.enabled is false"),
+        false => {
+            all_on_cpu(plan, Consumer::Anyone, &Reason::new(Code::Disabled, "gpu.enabled is false"))
+        }
     }
 }
 
-fn all_on_cpu(node: &Arc<dyn ExecutionPlan>, consumer: Consumer, reason: &str) -> Tagged {
-    let reasons = if is_neutral(node) { work_inside_scan(node) } else { vec![reason.into()] };
+fn all_on_cpu(node: &Arc<dyn ExecutionPlan>, consumer: Consumer, reason: &Reason) -> Tagged {
+    let reasons = match is_neutral(node) {
+        true => work_inside_scan(node),
+        false => lower(node).err().into_iter().flatten().chain([reason.clone()]).collect(),
+    };
     let inputs = node.children().into_iter().map(|child| all_on_cpu(child, Consumer::Cpu, reason));
     Tagged { node: node.clone(), place: Place::Cpu(reasons), consumer, inputs: inputs.collect() }
 }
@@ -74,7 +77,7 @@ impl Tagger<'_> {
     fn tag(&self, node: &Arc<dyn ExecutionPlan>, consumer: Consumer) -> Tagged {
         let strict = self.options.strict;
         if let Some(reason) = quicker_on_cpu(node).filter(|_| !strict) {
-            return all_on_cpu(node, consumer, reason);
+            return all_on_cpu(node, consumer, &reason);
         }
         let tagged = |place: Place, inputs: Vec<Tagged>| Tagged {
             node: node.clone(),
@@ -82,7 +85,7 @@ impl Tagger<'_> {
             consumer,
             inputs,
         };
-        let on_cpu = |reasons: Vec<String>, as_consumer: Consumer| {
+        let on_cpu = |reasons: Vec<Reason>, as_consumer: Consumer| {
             let inputs = node.children().into_iter().map(|child| self.tag(child, as_consumer));
             tagged(Place::Cpu(reasons), inputs.collect())
         };
@@ -92,31 +95,37 @@ impl Tagger<'_> {
                 if consumer == Consumer::Cpu { consumer } else { Consumer::Anyone },
             );
         }
-        let Lowered { role, inputs } = match lower(node) {
+        let Lowered { role, inputs, .. } = match lower(node) {
             Ok(lowered) => lowered,
-            Err(reasons) => return on_cpu(reasons, Consumer::Cpu),
+            Err(mut reasons) => {
+                reasons.extend(too_few_rows(node, self.options));
+                return on_cpu(reasons, Consumer::Cpu);
+            }
         };
 
         let objection = match (&role, consumer) {
             (_, Consumer::Device) => None,
             (Role::Exchange, Consumer::Cpu) if node.is::<RepartitionExec>() => {
-                Some(SERVES_THE_CPU.into())
+                Some(serves_the_cpu())
             }
-            (_, Consumer::Cpu) if !self.can_restore_partitions(node) => {
-                Some("a node on the CPU relies on how its rows are partitioned".into())
-            }
+            (_, Consumer::Cpu) if !self.can_restore_partitions(node) => Some(Reason::new(
+                Code::Partitioning,
+                "a node on the CPU relies on how its rows are partitioned",
+            )),
             (Role::Exchange, _) if consumer == Consumer::Cpu || !strict => {
                 // Not worth two transfers of its own, so it goes where its input does.
                 let input = self.tag(&inputs[0], consumer);
                 let place = if input.is_on_device() {
                     Place::Device(role)
                 } else {
-                    Place::Cpu(vec![SERVES_THE_CPU.into()])
+                    Place::Cpu(vec![serves_the_cpu()])
                 };
                 return tagged(place, vec![input]);
             }
-            (Role::Exchange | Role::Union, _) => (!strict).then(|| SERVES_THE_CPU.into()),
-            (Role::Operator(_), _) => too_few_rows(node, self.options),
+            (Role::Exchange | Role::Union, _) => (!strict).then(serves_the_cpu),
+            (Role::Operator(_), _) => {
+                too_few_rows(node, self.options).or_else(|| too_little_work(node, self.options))
+            }
         };
         match objection {
             Some(reason) => on_cpu(vec![reason], Consumer::Cpu),
@@ -150,52 +159,4 @@ pub(super) fn has_partition_constants(node: &Arc<dyn ExecutionPlan>) -> bool {
         && constants
             .iter()
             .any(|constant| constant.across_partitions == AcrossPartitions::Heterogeneous)
-}
-
-/// Why the node and all below it do far less work on the CPU.
-fn quicker_on_cpu(node: &Arc<dyn ExecutionPlan>) -> Option<&'static str> {
-    /// These stream on sorted input, where the device would first read all of it.
-    fn streams_on_cpu_only(node: &Arc<dyn ExecutionPlan>) -> bool {
-        let blocks = node.is::<AggregateExec>()
-            || node.is::<SortPreservingMergeExec>()
-            || node.is::<SortMergeJoinExec>();
-        node.pipeline_behavior() == EmissionType::Incremental
-            && (blocks || node.children().into_iter().any(streams_on_cpu_only))
-    }
-    let is_limited_distinct = node.downcast_ref::<AggregateExec>().is_some_and(|aggregate| {
-        aggregate.aggr_expr().is_empty()
-            && aggregate.limit_options().is_some_and(|limit| limit.descending.is_none())
-    });
-    if node.is::<RecursiveQueryExec>() {
-        Some("it is part of a recursive query, whose many steps are small")
-    } else if is_limited_distinct || (node.fetch().is_some() && streams_on_cpu_only(node)) {
-        Some("a LIMIT lets the CPU stop early, where the device would read all the input")
-    } else {
-        None
-    }
-}
-
-pub(super) fn too_few_rows(node: &Arc<dyn ExecutionPlan>, options: &GpuOptions) -> Option<String> {
-    let rows = rows_read(node).filter(|&rows| rows < options.min_rows && !options.strict)?;
-    Some(format!("it reads {rows} rows, fewer than gpu.min_rows"))
-}
-
-/// What the sources below hold. Estimates further up are too rough to keep work off the device.
-fn rows_read(node: &Arc<dyn ExecutionPlan>) -> Option<usize> {
-    let tries_all_pairs = node.is::<CrossJoinExec>() || node.is::<NestedLoopJoinExec>();
-    let combine = if tries_all_pairs { usize::saturating_mul } else { usize::saturating_add };
-    match node
-        .children()
-        .into_iter()
-        .map(rows_read)
-        .reduce(|left, right| Some(combine(left?, right?)))
-    {
-        Some(rows) => rows,
-        None => StatisticsContext::new()
-            .compute(node.as_ref(), &StatisticsArgs::new())
-            .ok()?
-            .num_rows
-            .get_value()
-            .copied(),
-    }
 }

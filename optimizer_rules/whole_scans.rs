@@ -13,7 +13,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::Rule;
 use super::convert::is_single;
-use super::tag::too_few_rows;
+use super::costs::too_few_rows;
 use crate::GpuOptions;
 
 /// Wraps DataFusion's `EnsureRequirements`.
@@ -38,7 +38,7 @@ impl PhysicalOptimizerRule for WholeScans {
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let options = GpuOptions::of(config);
-        let applies = options.enabled
+        let applies = options.rewrites()
             && is_window_over_sorted_source(&plan, false)
             && too_few_rows(&plan, options).is_none();
         if !applies || options.device()?.is_none() {

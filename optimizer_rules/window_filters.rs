@@ -27,7 +27,8 @@ impl OptimizerRule for GpuWindowFilters {
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        if !matches!(plan, LogicalPlan::Window(_)) || !GpuOptions::of(&config.options()).enabled {
+        if !matches!(plan, LogicalPlan::Window(_)) || !GpuOptions::of(&config.options()).rewrites()
+        {
             return Ok(Transformed::no(plan));
         }
         let names = NamePreserver::new(&plan);

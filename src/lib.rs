@@ -28,13 +28,19 @@ mod lower;
 #[path = "../optimizer_rules/mod.rs"]
 mod optimizer_rules;
 mod options;
+mod planner;
+mod reason;
 mod report;
 mod rolling;
 mod search;
 mod session;
+mod support;
 
 pub use options::GpuOptions;
+pub use reason::{Reason, ReasonKind};
 pub use report::{CpuNode, PlacementReport};
 pub use rolling::{Closed, Rolling, RollingExt, Statistic};
 pub use search::Haystack;
 pub use session::GpuSessionExt;
+#[doc(hidden)]
+pub use support::support_page;

@@ -30,6 +30,7 @@ pub struct GpuOptions {
     device: Option<DeviceId>,
     host_fallback: bool,
     pub(crate) strict: bool,
+    pub(crate) report_only: bool,
     pub(crate) allow_cpu: Vec<String>,
     pub(crate) min_rows: usize,
     pub(crate) memory_limit: Option<usize>,
@@ -43,6 +44,7 @@ impl Default for GpuOptions {
             device: None,
             host_fallback: false,
             strict: false,
+            report_only: false,
             allow_cpu: Vec::new(),
             // Below this, the CPU is done in about the time that a few launches and copies take.
             min_rows: 100_000,
@@ -75,6 +77,16 @@ impl GpuOptions {
         config.extensions.get().unwrap_or(&DEFAULT)
     }
 
+    /// Whether our rules may change a plan.
+    pub(crate) fn rewrites(&self) -> bool {
+        self.enabled && !self.report_only
+    }
+
+    /// Whether work that is quicker on the CPU stays there.
+    pub(crate) fn weighs_costs(&self) -> bool {
+        !self.strict && self.min_rows > 0
+    }
+
     pub(crate) fn open_device(&self) -> Result<&'static Device> {
         match Device::open(self.device.unwrap_or(DeviceId::Cuda(0))) {
             Err(_) if self.device.is_none() && self.host_fallback => Device::open(DeviceId::Host),
@@ -102,6 +114,7 @@ impl GpuOptions {
         match (key, lowercase.as_str()) {
             ("enabled", _) => self.enabled = flag()?,
             ("strict", _) => self.strict = flag()?,
+            ("report_only", _) => self.report_only = flag()?,
             ("device", "auto") => self.device = None,
             ("device", name) => {
                 self.device = Some(name.parse().map_err(|_| "must be auto, cuda, cuda:N or host")?);
@@ -169,6 +182,11 @@ impl ExtensionOptions for GpuOptions {
             entry("device", device, "auto, cuda, cuda:N or host"),
             entry("strict", self.strict.to_string(), "Whether a node left on the CPU is an error"),
             entry(
+                "report_only",
+                self.report_only.to_string(),
+                "Whether to run stock plans, and only say what would move",
+            ),
+            entry(
                 "allow_cpu",
                 self.allow_cpu.join(","),
                 "Node names that strict mode lets pass, with commas",
@@ -176,7 +194,7 @@ impl ExtensionOptions for GpuOptions {
             entry(
                 "min_rows",
                 self.min_rows.to_string(),
-                "Inputs known to be smaller stay on the CPU, unless strict",
+                "Inputs known to be smaller stay on the CPU, unless strict. With 0, cheap work moves too",
             ),
             entry(
                 "memory_limit",

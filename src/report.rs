@@ -6,14 +6,28 @@ use std::sync::Arc;
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::GpuOptions;
 use crate::exec::GpuExec;
 use crate::lower::{is_exchange, is_union};
-use crate::optimizer_rules::tag::{Place, SERVES_THE_CPU, Tagged, tag};
+use crate::optimizer_rules::tag::{Place, Tagged, serves_the_cpu, tag};
+use crate::reason::Code;
+use crate::{GpuOptions, Reason, ReasonKind};
 
 /// The operators of a physical plan, by where they run. Sources, sinks and transfers count as neither.
 ///
 /// Its `Display` lists the nodes on the CPU with their reasons.
+///
+/// ```
+/// # use datafusion::prelude::SessionContext;
+/// # use datafusion_cuda::{GpuSessionExt, PlacementReport};
+/// # #[tokio::main]
+/// # async fn main() -> datafusion::error::Result<()> {
+/// let ctx = SessionContext::new().with_gpu()?;
+/// let plan = ctx.sql("SELECT value + 1 FROM range(10)").await?.create_physical_plan().await?;
+/// let report = PlacementReport::of(&plan, ctx.copied_config().options());
+/// assert_eq!(report.cpu_nodes()[0].reasons()[0].code(), "small-input");
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug, Clone, Default)]
 pub struct PlacementReport {
     device_nodes: usize,
@@ -24,7 +38,7 @@ pub struct PlacementReport {
 #[derive(Debug, Clone)]
 pub struct CpuNode {
     name: String,
-    reasons: Vec<String>,
+    reasons: Vec<Reason>,
     /// For an exchange or a union, the CPU operators whose input or output it moves.
     serves: Vec<String>,
 }
@@ -47,6 +61,10 @@ impl PlacementReport {
         &self.cpu_nodes
     }
 
+    pub(crate) fn has(&self, kind: ReasonKind) -> bool {
+        self.cpu_nodes.iter().flat_map(CpuNode::reasons).any(|reason| reason.kind() == kind)
+    }
+
     /// Without the nodes that `allowed` names, and the exchanges that those need.
     pub(crate) fn except(mut self, allowed: &[String]) -> Self {
         let is_allowed =
@@ -59,15 +77,22 @@ impl PlacementReport {
     /// `consumer` is the nearest CPU operator above, if only exchanges and unions lie between.
     fn visit(&mut self, tagged: &Tagged, consumer: Option<&str>, options: &GpuOptions) {
         let node = &tagged.node;
+        let is_curable = |reasons: &[Reason]| {
+            !reasons.is_empty() && reasons.iter().all(|reason| reason.code == Code::HiddenWork)
+        };
+        let would_move = || {
+            Reason::new(Code::ReportOnly, "it would run on the device, but gpu.report_only is on")
+        };
         let reasons = match &tagged.place {
+            // The rules that keep work in sight are off too.
+            Place::Cpu(reasons) if options.report_only && is_curable(reasons) => vec![would_move()],
             Place::Cpu(reasons) => reasons.clone(),
+            Place::Device(_) if options.report_only => vec![would_move()],
             // It was meant for the device, yet it is here.
-            Place::Device(_) => vec![
-                options
-                    .describe_device()
-                    .err()
-                    .map_or(SERVES_THE_CPU.into(), |why| why.message().into()),
-            ],
+            Place::Device(_) => vec![match options.open_device() {
+                Ok(_) => serves_the_cpu(),
+                Err(why) => Reason::new(Code::NoDevice, why.message()),
+            }],
         };
         let mut passed_down = None;
         if let Some(node) = node.downcast_ref::<GpuExec>() {
@@ -105,15 +130,19 @@ impl CpuNode {
     }
 
     /// Everything that keeps it off the device.
-    pub fn reasons(&self) -> &[String] {
+    pub fn reasons(&self) -> &[Reason] {
         &self.reasons
     }
 }
 
 impl fmt::Display for PlacementReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.cpu_nodes
-            .iter()
-            .try_for_each(|node| writeln!(f, "  {}: {}", node.name, node.reasons.join("; ")))
+        let operators = self.device_nodes + self.cpu_nodes.len();
+        write!(f, "{} of {operators} operators run on the device.", self.device_nodes)?;
+        for node in &self.cpu_nodes {
+            write!(f, "\n{} runs on the CPU:", node.name)?;
+            node.reasons.iter().try_for_each(|reason| write!(f, "\n  - {reason}"))?;
+        }
+        Ok(())
     }
 }

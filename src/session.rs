@@ -2,15 +2,16 @@ use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 
+use crate::planner::GpuPlanner;
 use crate::{GpuOptions, optimizer_rules};
 
 /// Gives a DataFusion session the GPU.
 pub trait GpuSessionExt: Sized {
     /// Adds the optimizer rules and the [`gpu.*` options](GpuOptions). A second call changes nothing.
     ///
-    /// No device is opened until a query needs one. On a builder, call this after `with_config` and
-    /// `with_physical_optimizer_rules`, which would undo it. A context keeps its tables, functions
-    /// and settings, but forgets its prepared statements.
+    /// No device is opened until a query needs one. On a builder, call this after `with_config`,
+    /// `with_query_planner` and `with_physical_optimizer_rules`, which would undo it. A context keeps
+    /// its tables, functions and settings, but forgets its prepared statements.
     fn with_gpu(self) -> Result<Self>;
 }
 
@@ -20,7 +21,7 @@ impl GpuSessionExt for SessionStateBuilder {
         if extensions.get::<GpuOptions>().is_none() {
             extensions.insert(GpuOptions::default());
         }
-        Ok(optimizer_rules::install(self))
+        Ok(GpuPlanner::install(optimizer_rules::install(self)))
     }
 }
 

@@ -53,6 +53,32 @@ template <u32 AT> struct Greatest {
     }
 };
 
+template <u32 AT> struct AnyBits {
+    u64 bits;
+    DEVICE void merge(AnyBits other) { bits |= other.bits; }
+    DEVICE void publish(u64* record) const {
+        if (bits && (bits & ~load_relaxed(record + AT))) atomic_or(record + AT, bits);
+    }
+};
+
+template <u32 AT> struct OddBits {
+    u64 bits;
+    DEVICE void merge(OddBits other) { bits ^= other.bits; }
+    DEVICE void publish(u64* record) const {
+        if (bits) atomic_xor(record + AT, bits);
+    }
+};
+
+// Runs `change` under a lock word, and tells it whether it is the first to.
+template <class Change> DEVICE void locked(u64* lock, Change change) {
+    constexpr u64 UNUSED = 0, FREE = 1, HELD = 2;
+    u64 state;
+    while ((state = load_relaxed(lock)) == HELD || atomic_swap_if(lock, state, HELD) != state) backoff();
+    load_acquire(lock);
+    change(state == UNUSED);
+    store_release(lock, FREE);
+}
+
 // One word that sorts as a 16-byte value does, and whether only that value has it.
 struct Sketch { u64 word; bool is_exact; };
 
@@ -66,7 +92,6 @@ DEVICE Sketch sketch(Text x) { return {text_window(x, 0, 7), x.size() <= 7}; }
 // The least or greatest 16-byte value: two words, a word that locks them, and the best sketch so
 // far, which turns most rows away before the lock.
 template <u32 AT, class T, bool LEAST> struct WideExtreme {
-    static constexpr u64 EMPTY = 0, FULL = 1, LOCKED = 2;
     u64 words[2];
     bool present;
 
@@ -81,15 +106,14 @@ template <u32 AT, class T, bool LEAST> struct WideExtreme {
 
     DEVICE void publish(u64* record) const {
         if (!present) return;
-        u64 *field = record + AT, *lock = field + 2, *best = field + 3, state;
+        u64 *field = record + AT, *best = field + 3;
         Sketch own = sketch(load_field((const T*)words));
         u64 score = LEAST ? ~own.word : own.word, known = load_relaxed(best);
         if (score < known || (score == known && known != 0 && own.is_exact)) return;
         atomic_max(best, score);
-        while ((state = load_relaxed(lock)) == LOCKED || atomic_swap_if(lock, state, LOCKED) != state) backoff();
-        load_acquire(lock);
-        if (state == EMPTY || beats(field)) field[0] = words[0], field[1] = words[1];
-        store_release(lock, FULL);
+        locked(field + 2, [&](bool is_first) {
+            if (is_first || beats(field)) field[0] = words[0], field[1] = words[1];
+        });
     }
 };
 

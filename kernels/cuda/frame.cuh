@@ -15,10 +15,3 @@ template <i32 SIGN, class T> DEVICE bool offset_key(i128 key, i128 offset, T& ou
     if (!(SIGN > 0 ? checked_add(key, offset, moved) : checked_subtract(key, offset, moved))) return false;
     return narrow(IS_SIGNED<T> ? moved : greatest(moved, (i128)0), out);
 }
-
-// `squares` is the sum of squared deviations of `count` values.
-template <u32 FREEDOM, bool ROOT> DEVICE bool spread(f64 squares, u32 count, f64& out) {
-    out = count > 1 ? squares / (count - FREEDOM) : 0;
-    if (ROOT) out = square_root(out);
-    return count > FREEDOM;
-}

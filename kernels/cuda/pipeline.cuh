@@ -2,7 +2,6 @@
 //
 // The generated `P` gives the range of rows (`start`, `rows`), `status`, and `select`, which runs
 // the filters and join probes for one row. The sink adds what it needs of each chosen row.
-#include "calendar.cuh"
 #include "column.cuh"
 #include "frame.cuh"
 #include "key.cuh"
@@ -10,16 +9,19 @@
 // Read by `pipeline/program.rs`.
 struct Status {
     u64 failure;       // 1 + the number of the expression that failed first
-    u64 operands[6];   // what it was given, 128 bits each
+    u64 operands[8];   // what it was given, 128 bits each
+    u64 text_bytes;    // what the strings that were built asked of their arena
     u64 tickets;       // tiles handed out
     u64 produced;      // rows or groups, as the sink counts them
     u64 tallies[16];   // rows that passed each counted point
 };
 
-DEVICE void fail(Status* status, u32 expression, i128 a = 0, i128 b = 0, i128 c = 0) {
+DEVICE i128 operand(Text text) { return join_words(text.head, text.tail); }
+
+DEVICE void fail(Status* status, u32 expression, i128 a = 0, i128 b = 0, i128 c = 0, i128 d = 0) {
     if (load_relaxed(&status->failure) || atomic_swap_if(&status->failure, 0ull, expression + 1ull)) return;
-    i128 operands[] = {a, b, c};
-    UNROLL for (u32 i = 0; i < 6; i++) status->operands[i] = (u64)(operands[i / 2] >> i % 2 * 64);
+    i128 operands[] = {a, b, c, d};
+    UNROLL for (u32 i = 0; i < 8; i++) status->operands[i] = (u64)(operands[i / 2] >> i % 2 * 64);
 }
 
 // Many rows may set one flag, and all but the first few only read it.

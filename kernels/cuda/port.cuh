@@ -75,6 +75,7 @@ DEVICE u32 shared_add(u32* at, u32 x) { return atomicAdd(at, x); }
 template <class T> DEVICE T atomic_add(T* at, T x) { return atomicAdd(at, x); }
 template <class T> DEVICE void atomic_max(T* at, T x) { atomicMax(at, x); }
 template <class T> DEVICE void atomic_or(T* at, T x) { atomicOr(at, x); }
+template <class T> DEVICE void atomic_xor(T* at, T x) { atomicXor(at, x); }
 // Returns what was there. It orders nothing else.
 template <class T> DEVICE T atomic_swap_if(T* at, T expected, T x) { return atomicCAS(at, expected, x); }
 template <class T> DEVICE T load_relaxed(const T* at) { return *(const volatile T*)at; }
@@ -163,6 +164,7 @@ DEVICE u64 load_unaligned(const u8* at) {
 DEVICE u32 shared_add(u32* at, u32 x) { return (*at += x) - x; }
 template <class T> DEVICE T atomic_add(T* at, T x) { return __atomic_fetch_add(at, x, __ATOMIC_RELAXED); }
 template <class T> DEVICE void atomic_or(T* at, T x) { __atomic_fetch_or(at, x, __ATOMIC_RELAXED); }
+template <class T> DEVICE void atomic_xor(T* at, T x) { __atomic_fetch_xor(at, x, __ATOMIC_RELAXED); }
 template <class T> DEVICE T load_relaxed(const T* at) { return __atomic_load_n(at, __ATOMIC_RELAXED); }
 template <class T> DEVICE void store_relaxed(T* at, T x) { __atomic_store_n(at, x, __ATOMIC_RELAXED); }
 

@@ -6,28 +6,16 @@
 // aligned run of 2^k spans, so any run of whole spans is one tail and one head of some level.
 //
 // `p.state(row)` is a row's partial result, which can `merge` another and is empty when zero.
-#include "accumulator.cuh"
+#include "moments.cuh"
 #include "pipeline.cuh"
 
 constexpr u32 SPAN = 16;
 
-// Merged by Chan's formula, which never takes the difference of two large sums.
-struct Moments {
-    f64 count, mean, squares;
-    DEVICE void merge(Moments other) {
-        if (other.count == 0) return;
-        f64 gap = other.mean - mean, step = gap * (other.count / (count + other.count));
-        squares += other.squares + gap * count * step;
-        mean += step;
-        count += other.count;
-    }
-};
-
 // A value that is not finite deviates from itself by NaN.
-DEVICE Moments moments(f64 x, bool present) { return {(f64)present, x, x - x}; }
+DEVICE Moments<0> moments(f64 x, bool present) { return {(f64)present, x, x - x}; }
 
 template <class T> DEVICE void store_result(void* to, u32 row, T state) { ((u64*)to)[row] = bit_cast<u64>(state); }
-DEVICE void store_result(void* to, u32 row, Moments state) { ((f64*)to)[row] = state.squares; }
+DEVICE void store_result(void* to, u32 row, Moments<0> state) { ((f64*)to)[row] = state.squares; }
 // A sum of negative zeros is zero.
 DEVICE void store_result(void* to, u32 row, FloatSum<0> state) { ((f64*)to)[row] = state.total + 0.0; }
 DEVICE void store_result(void* to, u32 row, WideSum<0> state) { ((i128*)to)[row] = join_words(state.low, state.high); }

@@ -23,7 +23,16 @@ pub enum Error {
     Arrow(#[from] ArrowError),
 }
 
-/// Why something has no form on the device.
+/// What has no form on the device. Each text is a noun phrase.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Unsupported(pub String);
+pub enum Unsupported {
+    /// A type, or one that is only carried.
+    #[error("{0} is not supported")]
+    Type(String),
+    /// A function, operator or cast, at least with these arguments.
+    #[error("{0} is not supported")]
+    Expression(String),
+    /// Something past a limit on its size.
+    #[error("{0} is not supported")]
+    Size(String),
+}

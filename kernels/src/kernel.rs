@@ -3,42 +3,16 @@
 //! Every algorithm in `cuda/` is a template over one struct `P`. This builds that struct: its
 //! fields are the kernel's argument, and its methods are generated row expressions.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
+
+use itertools::Itertools;
 
 use crate::device::Buffer;
 use crate::{Result, Stream};
 
-macro_rules! headers {
-    ($($name:literal),* $(,)?) => {
-        &[$(($name, include_str!(concat!("../cuda/", $name)))),*]
-    };
-}
-
-const HEADERS: &[(&str, &str)] = headers![
-    "accumulator.cuh",
-    "aggregate.cuh",
-    "basics.cuh",
-    "calendar.cuh",
-    "chain.cuh",
-    "collect.cuh",
-    "column.cuh",
-    "convert.cuh",
-    "frame.cuh",
-    "heap.cuh",
-    "join.cuh",
-    "key.cuh",
-    "number.cuh",
-    "pairs.cuh",
-    "pipeline.cuh",
-    "places.cuh",
-    "port.cuh",
-    "radix.cuh",
-    "rank.cuh",
-    "rehash.cuh",
-    "scan.cuh",
-    "text.cuh",
-    "window.cuh",
-];
+/// The name and text of each file in `cuda/`.
+const HEADERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/headers.rs"));
 
 /// The most that NVRTC 12.0 passes by value. A larger argument goes through device memory.
 const MAX_ARGUMENT_BYTES: usize = 4096;
@@ -56,7 +30,7 @@ pub(crate) fn with_headers(source: &str) -> String {
                 Some(name) => {
                     seen.push(name);
                     let header = HEADERS.iter().find(|(known, _)| *known == name);
-                    expand(header.expect("every header is listed").1, seen, whole);
+                    expand(header.expect("every header is in cuda/").1, seen, whole);
                 }
             }
         }
@@ -70,7 +44,7 @@ pub(crate) fn with_headers(source: &str) -> String {
 #[derive(Clone)]
 pub(crate) struct Kernel<'a> {
     pub stream: &'a Stream,
-    header: &'static str,
+    headers: BTreeSet<&'static str>,
     entry: &'static str,
     members: String,
     /// One word for each field.
@@ -82,7 +56,7 @@ impl<'a> Kernel<'a> {
     pub fn new(stream: &'a Stream, header: &'static str, entry: &'static str) -> Self {
         Self {
             stream,
-            header,
+            headers: [header].into(),
             entry,
             members: String::new(),
             argument: Vec::new(),
@@ -93,6 +67,10 @@ impl<'a> Kernel<'a> {
     /// Another function of the same header, starting from the same `P`.
     pub fn with_entry(&self, entry: &'static str) -> Self {
         Self { entry, ..self.clone() }
+    }
+
+    pub fn include(&mut self, header: &'static str) {
+        self.headers.insert(header);
     }
 
     /// Adds source to `P`.
@@ -127,6 +105,14 @@ impl<'a> Kernel<'a> {
         self
     }
 
+    /// The `bytes` at an address that the kernel reported.
+    pub fn buffer_at(&self, address: u64, bytes: usize) -> Option<Buffer> {
+        self.buffers.iter().find_map(|buffer| {
+            let offset = address.checked_sub(buffer.address())? as usize;
+            (offset + bytes <= buffer.len()).then(|| buffer.skip(offset).take(bytes))
+        })
+    }
+
     /// A name that no field has yet.
     pub fn fresh_name(&self, prefix: &str) -> String {
         format!("{prefix}{}", self.argument.len())
@@ -139,7 +125,8 @@ impl<'a> Kernel<'a> {
 
     /// Launches one block per tile, or as many as fit on the device at once.
     pub fn launch(&mut self, tiles: usize) -> Result<()> {
-        let Self { stream, header, entry, members, .. } = &*self;
+        let Self { stream, entry, members, .. } = &*self;
+        let includes = self.headers.iter().map(|name| format!("#include \"{name}\"\n")).join("");
         let mut buffers = self.buffers.clone();
         let mut argument = self.argument.clone();
         let (mut taken, mut given) = ("P", "p");
@@ -150,7 +137,7 @@ impl<'a> Kernel<'a> {
             (taken, given) = ("Table", "*p");
         }
         let source = format!(
-            "#include \"{header}\"\nstruct P {{\n{members}}};\ntypedef const P* Table;\n\
+            "{includes}struct P {{\n{members}}};\ntypedef const P* Table;\n\
              KERNEL({entry}_kernel, {taken}, {entry}({given}))\n"
         );
         // SAFETY: every pointer field is into `buffers`, which each caller sizes for its algorithm.

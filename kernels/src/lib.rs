@@ -20,11 +20,14 @@ mod scan;
 mod sort;
 mod window;
 
-pub use aggregate::{Aggregate, AggregateFunction, Aggregation, AggregationPlan, Phase};
-pub use column::{Batch, Uploader, check_type, download};
+pub use aggregate::{
+    Aggregate, AggregateFunction, Aggregation, AggregationPlan, GroupingSet, Marking, Phase,
+    Preparation,
+};
+pub use column::{Batch, Uploader, check_key, check_type, download, value_type};
 pub use device::{Bandwidth, Device, DeviceId, Stream};
 pub use error::{Error, Result, Unsupported};
-pub use expr::{Arithmetic, Comparison, DatePart, Expr, Zeros};
+pub use expr::{Arithmetic, Comparison, Expr, Zeros, function_names};
 pub use join::{Band, Join, JoinKind, JoinPlan, KeyRange, Limit, Nulls};
 pub use pipeline::{MAX_BATCH_ROWS, Observer, Rows};
 pub use sort::{Haystack, SortKey, Sorter};

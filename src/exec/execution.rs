@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::datatypes::{FieldRef, Schema};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
@@ -12,8 +12,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, Time,
 };
-use datafusion_cuda_kernels::{self as kernels, Device, Observer, Rows, Stream};
-use futures::{StreamExt, TryFutureExt, TryStreamExt, future, stream};
+use datafusion_cuda_kernels::{self as kernels, Device, Observer, Rows, Stream, value_type};
+use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::{GpuExec, RowStream};
 use crate::error::from_device;
@@ -70,9 +70,9 @@ impl Metrics {
 
 /// The bytes of a row in Arrow's form, with a string as its 16-byte view.
 fn row_bytes(schema: &Schema) -> usize {
-    let width = |field: &FieldRef| match field.data_type() {
-        text if text.is_string() => 16,
-        other => other.primitive_width().unwrap_or(1),
+    let width = |field: &FieldRef| match value_type(field.data_type()) {
+        DataType::Boolean | DataType::Null => 1,
+        other => other.primitive_width().unwrap_or(16),
     };
     schema.fields().iter().map(width).sum()
 }
@@ -181,6 +181,15 @@ impl Execution {
         outcome.map_err(from_device)
     }
 
+    /// As [`Self::on_device`], for work that changes `state`.
+    pub(super) async fn advance<State: Send + 'static, T: Send + 'static>(
+        &self,
+        mut state: State,
+        work: impl FnOnce(&mut State, &Arc<Stream>) -> kernels::Result<T> + Send + 'static,
+    ) -> Result<(State, T)> {
+        self.on_device(move |stream| work(&mut state, stream).map(|outcome| (state, outcome))).await
+    }
+
     /// Gives every item of an input to `update`.
     pub(super) async fn consume<State: Send + 'static>(
         &self,
@@ -193,9 +202,4 @@ impl Execution {
         };
         input.try_fold(state, step).await
     }
-}
-
-/// The rows that `all` gives at once, made only when they are asked for.
-pub(super) fn deferred(all: impl Future<Output = Result<Vec<Rows>>> + Send + 'static) -> RowStream {
-    all.map_ok(|all| stream::iter(all).map(Ok)).try_flatten_stream().boxed()
 }

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::Operator::{And, GtEq, LtEq, Or};
@@ -10,7 +11,7 @@ use datafusion::physical_expr::{PhysicalExpr, conjunction};
 use datafusion_cuda_kernels::{self as kernels, Expr, JoinPlan, KeyRange, Nulls, Rows};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
-use super::execution::deferred;
+use super::output::deferred;
 use super::{Details, Execution, Operator, RowStream};
 
 pub(crate) struct Join {
@@ -58,7 +59,7 @@ impl Join {
         let (batches, plan) = (batches.await?, self.plan.clone());
         let join =
             execution.on_device(move |stream| kernels::Join::build(stream, plan, batches)).await?;
-        self.publish(join.key_ranges())?;
+        self.publish(join.key_ranges(), &execution.inputs[1].schema())?;
         if !join.needs_probe_side() {
             return Ok(stream::empty().boxed());
         }
@@ -74,7 +75,7 @@ impl Join {
     }
 
     /// Must come before the probe side starts, which is when its scans read the filter.
-    fn publish(&self, ranges: &[Option<KeyRange>]) -> Result<()> {
+    fn publish(&self, ranges: &[Option<KeyRange>], probe_schema: &Schema) -> Result<()> {
         let filter = self.dynamic_filter.as_ref();
         let Some(filter) =
             filter.and_then(|filter| filter.downcast_ref::<DynamicFilterPhysicalExpr>())
@@ -86,7 +87,8 @@ impl Join {
         let mut bounds = Vec::new();
         for (key, range) in filter.children().into_iter().zip(ranges) {
             let Some([least, greatest]) = range else { continue };
-            let value = |array| ScalarValue::try_from_array(array, 0).map(lit);
+            let data_type = key.data_type(probe_schema)?;
+            let value = |array| ScalarValue::try_from_array(array, 0)?.cast_to(&data_type).map(lit);
             let above = binary(key.clone(), GtEq, value(least)?);
             let within = binary(above, And, binary(key.clone(), LtEq, value(greatest)?));
             bounds.push(match self.plan.nulls {

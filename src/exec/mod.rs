@@ -5,10 +5,12 @@
 
 mod aggregate;
 mod download;
+mod epilogue;
 mod execution;
 mod filter;
 mod join;
 mod limit;
+mod output;
 mod projection;
 mod sort;
 mod union;
@@ -35,6 +37,7 @@ use itertools::Itertools;
 
 pub(crate) use aggregate::Aggregate;
 pub(crate) use download::DeviceToHostExec;
+pub(crate) use epilogue::EpilogueExec;
 use execution::Execution;
 pub(crate) use execution::Settings;
 pub(crate) use filter::Filter;

@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::physical_expr::LexOrdering;
 use datafusion_cuda_kernels::{SortKey, Sorter};
 
-use super::execution::deferred;
+use super::output::deferred;
 use super::{Details, Execution, Operator, RowStream};
 use crate::lower::types_of;
 
@@ -25,12 +26,21 @@ impl Operator for Sort {
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> RowStream {
-        deferred(async move {
-            let types = types_of(&execution.inputs[0].schema());
-            let empty = Sorter::new(self.keys.clone(), types, self.fetch);
-            let full = execution.consume(execution.whole_input(0), empty, Sorter::push).await?;
-            let batch_rows = execution.batch_rows;
-            execution.on_device(move |stream| full.finish(stream, batch_rows)).await
-        })
+        let (types, input) = (types_of(&execution.inputs[0].schema()), execution.whole_input(0));
+        sorted(execution, self.keys.clone(), types, self.fetch, input)
     }
+}
+
+pub(super) fn sorted(
+    execution: Execution,
+    keys: Vec<SortKey>,
+    types: Vec<DataType>,
+    fetch: Option<usize>,
+    input: RowStream,
+) -> RowStream {
+    deferred(async move {
+        let full = execution.consume(input, Sorter::new(keys, types, fetch), Sorter::push).await?;
+        let batch_rows = execution.batch_rows;
+        execution.on_device(move |stream| full.finish(stream, batch_rows)).await
+    })
 }

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
-use datafusion::error::Result;
 use datafusion_cuda_kernels::{Expr, Rows, WindowPlan, Windower};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 
+use super::output::generate;
 use super::{Details, Execution, Operator, RowStream, Sort};
 
 pub(crate) struct Window {
@@ -33,10 +33,8 @@ impl Operator for Window {
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> RowStream {
-        let windower = Windower::new(self.plan.clone(), execution.batch_rows);
-        let start = Running { input: execution.input(0), windower, execution };
-        let batches = stream::try_unfold(Some(start), Running::step);
-        let all = batches.map_ok(|complete| stream::iter(complete).map(Ok)).try_flatten();
+        let input = execution.input(0);
+        let all = windowed(execution, self.plan.clone(), input);
         let cut = move |rows: Rows| match &self.cut {
             Some((keeps, columns)) => rows.filter(keeps).project(columns),
             None => rows,
@@ -45,26 +43,21 @@ impl Operator for Window {
     }
 }
 
-struct Running {
-    input: RowStream,
-    windower: Windower,
+pub(super) fn windowed(
     execution: Execution,
-}
-
-impl Running {
-    /// Takes one item of the input, or its end, and gives the rows that this completes.
-    async fn step(state: Option<Self>) -> Result<Option<(Vec<Rows>, Option<Self>)>> {
-        let Some(Self { mut input, mut windower, execution }) = state else { return Ok(None) };
-        let rows = input.try_next().await?;
-        let goes_on = rows.is_some();
-        let advance = execution.on_device(move |stream| {
-            let complete = match rows {
-                Some(rows) => windower.push(stream, &rows)?,
-                None => windower.finish(stream)?,
-            };
-            Ok((complete, windower))
-        });
-        let (complete, windower) = advance.await?;
-        Ok(Some((complete, goes_on.then_some(Self { input, windower, execution }))))
-    }
+    plan: Arc<WindowPlan>,
+    mut input: RowStream,
+) -> RowStream {
+    generate(move |mut output| async move {
+        let mut windower = Windower::new(plan, execution.batch_rows);
+        while let Some(rows) = input.try_next().await? {
+            let complete;
+            (windower, complete) = execution
+                .advance(windower, move |windower, stream| windower.push(stream, &rows))
+                .await?;
+            output.all(complete).await;
+        }
+        output.all(execution.on_device(move |stream| windower.finish(stream)).await?).await;
+        Ok(())
+    })
 }

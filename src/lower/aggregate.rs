@@ -3,23 +3,53 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::functions_aggregate::average::Avg;
-use datafusion::functions_aggregate::count::Count;
-use datafusion::functions_aggregate::min_max::{Max, Min};
-use datafusion::functions_aggregate::sum::Sum;
+use datafusion::arrow::array::Float64Array;
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::AggregateUDF;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::{IsNotNullExpr, lit};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{
-    AggregateExec, AggregateInputMode, AggregateMode, AggregateOutputMode,
+    AggregateExec, AggregateInputMode, AggregateMode, AggregateOutputMode, PhysicalGroupBy,
 };
-use datafusion_cuda_kernels::{self as kernels, AggregateFunction, AggregationPlan, Expr, Phase};
+use datafusion_cuda_kernels::{
+    self as kernels, AggregateFunction, AggregationPlan, Expr, GroupingSet, Phase, SortKey,
+    Unsupported,
+};
 use itertools::Itertools;
 
+use super::built_in::check_built_in;
 use super::expr::constant;
 use super::match_counts::MatchCounts;
-use super::{Lowering, list, named, past_exchanges};
+use super::{Lowering, list, named, past_exchanges, types_of};
+use crate::Reason;
 use crate::exec::Aggregate;
+use crate::reason::Code;
+
+/// Lowered arguments, by themselves and their FILTER. Equal ones then share accumulators.
+type Arguments = HashMap<(PhysicalExprRef, Option<PhysicalExprRef>), Expr>;
+
+pub(super) fn aggregate_function(function: &AggregateUDF) -> Result<AggregateFunction, Reason> {
+    let name = function.name();
+    check_built_in(name, function.inner().as_ref())?;
+    let known = AggregateFunction::ALL.into_iter().find(|(known, _)| *known == name);
+    let refused =
+        || Reason::new(Code::Expression, format!("the aggregate function {name} is not supported"));
+    known.map(|(_, function)| function).ok_or_else(refused)
+}
+
+/// A set's id has a bit for each key that it omits, and above them how often the set came before.
+fn grouping_sets(group_by: &PhysicalGroupBy) -> Vec<GroupingSet> {
+    let mut repeats: HashMap<&[bool], u64> = HashMap::new();
+    let sets = group_by.groups().iter().filter(|_| group_by.has_grouping_set()).map(|omits| {
+        let earlier = *repeats.entry(omits).and_modify(|count| *count += 1).or_default();
+        let id = omits.iter().fold(earlier, |id, &omits| id << 1 | u64::from(omits));
+        GroupingSet { omits: omits.clone(), id }
+    });
+    sets.collect()
+}
 
 /// The partial half that feeds `last` through nothing but exchanges.
 fn partial_half(last: &AggregateExec) -> Option<&AggregateExec> {
@@ -52,55 +82,39 @@ impl Lowering {
         } else {
             Phase::State
         };
-        if first.group_expr().has_grouping_set() {
-            self.refuse("grouping sets are not supported");
-        }
-
         let groups = first.group_expr().expr();
-        let keys = groups.iter().map(|(key, _)| self.expr(key, &schema)).collect();
+        let keys = groups.iter().map(|(key, _)| self.key(key, &schema)).collect();
         let mut counted = MatchCounts::under(first);
-        // A number of matches is a partial count.
-        let mut plan = self.accept(AggregationPlan::new(
-            keys,
-            if counted.is_some() { Phase::State } else { takes },
-            gives,
-        ))?;
         let mut state_columns = self.columns(&schema, None).into_iter().skip(groups.len());
-        // Equal arguments become one expression, and so share accumulators.
-        let mut known: HashMap<(PhysicalExprRef, Option<PhysicalExprRef>), Expr> = HashMap::new();
+        let (mut aggregates, mut known) = (Vec::new(), Arguments::new());
         for (call, filter) in first.aggr_expr().iter().zip(first.filter_expr()) {
-            let function = self.function(call);
+            let function =
+                self.accept(aggregate_function(call.fun()).map_err(|why| why.within(call.name())));
             let state = call.state_fields().unwrap_or_default();
-            let counts_rows = function == Some(AggregateFunction::Count) && filter.is_none();
-            let mut argument = |argument: PhysicalExprRef| {
-                let lowered =
-                    known.entry((argument.clone(), filter.clone())).or_insert_with(|| {
-                        let value = self.expr(&argument, &schema);
-                        filter.iter().fold(value, |value, filter| {
-                            value.only_when(self.predicate(filter, &schema))
-                        })
-                    });
-                lowered.clone()
-            };
-            let arguments = match (takes, call.expressions().as_slice()) {
-                _ if counted.is_some() => {
-                    counted.iter_mut().flat_map(|counted| counted.counts.next()).collect()
+            let (arguments, order_by) = match (&mut counted, takes) {
+                (Some(counted), _) => (counted.counts.next().into_iter().collect(), Vec::new()),
+                (_, Phase::State) => {
+                    (state_columns.by_ref().take(state.len()).collect(), Vec::new())
                 }
-                (Phase::State, _) => state_columns.by_ref().take(state.len()).collect(),
-                (_, [only])
-                    if counts_rows && constant(only).is_some_and(|value| !value.is_null()) =>
-                {
-                    Vec::new()
-                }
-                (_, arguments) => arguments.iter().cloned().map(&mut argument).collect(),
+                _ => self.arguments(call, function, filter, &schema, &mut known),
             };
             let fields = if gives == Phase::State { state } else { vec![call.field()] };
             let output = fields.iter().map(|field| field.data_type().clone()).collect();
-            // After a refusal the arguments may be stand-ins.
-            if let Some(function) = function.filter(|_| self.reasons.is_empty()) {
-                self.accept(plan.add(kernels::Aggregate { function, arguments, output }));
-            }
+            aggregates.extend(function.map(|function| kernels::Aggregate {
+                function,
+                arguments,
+                is_distinct: call.is_distinct() && !ignores_repeats(function),
+                order_by,
+                output,
+            }));
         }
+        // A number of matches is a partial count.
+        let phases = [if counted.is_some() { Phase::State } else { takes }, gives];
+        let plan =
+            AggregationPlan::new(keys, grouping_sets(first.group_expr()), aggregates, phases);
+        let plan = plan
+            .map_err(|reasons| self.reasons.extend(reasons.into_iter().map(Reason::from)))
+            .ok()?;
 
         let mode = match (takes, gives) {
             (Phase::Values, Phase::Values) => AggregateMode::Single,
@@ -113,34 +127,92 @@ impl Lowering {
             ("gby", list(groups.iter().map(|(key, name)| named(key, name)))),
             ("aggr", list(first.aggr_expr().iter().map(|call| call.name()).collect_vec())),
         ];
+        if first.group_expr().has_grouping_set() {
+            details.push(("sets", first.group_expr().groups().len().to_string()));
+        }
         let counted = counted.map(|counted| {
             *inputs = counted.inputs;
             details.push(("counting", counted.join.name.into()));
             details.extend(counted.join.details.iter().cloned());
             Arc::new(counted.join)
         });
-        Some(Aggregate { plan: Arc::new(plan), counted, details })
+        // The id of a grouping set is as narrow as it can be.
+        let types = types_of(&last.schema());
+        let columns =
+            types.iter().enumerate().map(|(index, data_type)| match index == groups.len() {
+                true if first.group_expr().has_grouping_set() => {
+                    Expr::input(index, &DataType::UInt64)?.cast(data_type)
+                }
+                _ => Expr::input(index, data_type),
+            });
+        let columns = self.accept(columns.collect::<Result<_, _>>())?;
+        Some(Aggregate { plan: Arc::new(plan), counted, columns, details })
     }
 
-    /// Known by its Rust type, so a user's function with a built-in's name is not mistaken for it.
-    fn function(&mut self, call: &AggregateFunctionExpr) -> Option<AggregateFunction> {
-        let (implementation, name) = (call.fun().inner(), call.fun().name());
-        let known = [
-            (implementation.is::<Count>(), AggregateFunction::Count),
-            (implementation.is::<Sum>(), AggregateFunction::Sum),
-            (implementation.is::<Min>(), AggregateFunction::Min),
-            (implementation.is::<Max>(), AggregateFunction::Max),
-            (implementation.is::<Avg>(), AggregateFunction::Average),
-        ];
-        let function = known.into_iter().find_map(|(is_it, function)| is_it.then_some(function));
-        match function {
-            None => self.refuse(format!("the aggregate function {name} is not supported")),
-            Some(AggregateFunction::Min | AggregateFunction::Max) => {}
-            Some(_) if call.is_distinct() => {
-                self.refuse(format!("{name}(DISTINCT) beside other aggregates is not supported"))
+    /// A call's arguments as [`AggregateFunction`] has them, null where `filter` does not hold, and
+    /// the order that it depends on.
+    fn arguments(
+        &mut self,
+        call: &AggregateFunctionExpr,
+        function: Option<AggregateFunction>,
+        filter: &Option<PhysicalExprRef>,
+        schema: &Schema,
+        known: &mut Arguments,
+    ) -> (Vec<Expr>, Vec<SortKey>) {
+        use AggregateFunction::*;
+        let (mut arguments, mut order_by) = (call.expressions(), Vec::new());
+        let mut lowered = Vec::new();
+        match (function, arguments.as_slice()) {
+            (Some(Count), [only])
+                if filter.is_none()
+                    && !call.is_distinct()
+                    && constant(only).is_some_and(|value| !value.is_null()) =>
+            {
+                arguments.clear()
             }
-            Some(_) => {}
+            (Some(First | Last), [value]) => {
+                let skips_nulls = call.ignore_nulls() || call.fun().name() == "any_value";
+                arguments.push(if skips_nulls {
+                    Arc::new(IsNotNullExpr::new(value.clone()))
+                } else {
+                    lit(true)
+                });
+                order_by = self.sort_keys(call.order_bys(), schema);
+            }
+            (Some(Percentile), [_, _]) => {
+                lowered.extend(self.accept(fraction(call, &arguments.remove(1))))
+            }
+            _ => {}
         }
-        function
+        for argument in arguments {
+            let known = known.entry((argument.clone(), filter.clone())).or_insert_with(|| {
+                let value = self.expr(&argument, schema);
+                filter
+                    .iter()
+                    .fold(value, |value, filter| value.only_when(self.predicate(filter, schema)))
+            });
+            lowered.push(known.clone());
+        }
+        (lowered, order_by)
     }
+}
+
+fn ignores_repeats(function: AggregateFunction) -> bool {
+    use AggregateFunction::*;
+    matches!(function, Min | Max | BitAnd | BitOr | First | Last)
+}
+
+/// How far through the values in ascending order a percentile is.
+fn fraction(call: &AggregateFunctionExpr, given: &PhysicalExprRef) -> Result<Expr, Unsupported> {
+    let Some(&ScalarValue::Float64(Some(fraction @ 0.0..=1.0))) = constant(given) else {
+        return Err(Unsupported::Expression(
+            "a percentile that is not a constant from 0 to 1".into(),
+        ));
+    };
+    let descends = call.order_bys().first().is_some_and(|key| key.options.descending);
+    Expr::literal(Arc::new(Float64Array::from(vec![if descends {
+        1.0 - fraction
+    } else {
+        fraction
+    }])))
 }

@@ -3,49 +3,56 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::internal_datafusion_err;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 use datafusion_cuda_kernels::Expr;
+use itertools::Itertools;
 
-/// For a `lowered` whose arguments are the children of `stock`.
-pub(super) fn as_stock_fails(lowered: Expr, stock: &PhysicalExprRef) -> Expr {
-    as_stock_fails_on(lowered, stock, stock.children().into_iter().cloned().collect())
-}
+use super::expr::constant;
 
-/// For a `lowered` whose first arguments are `parts`, which lie anywhere inside `stock`.
-pub(super) fn as_stock_fails_on(
+/// `args` are the lowered children of `stock`, which reads `schema`.
+pub(super) fn as_stock_fails(
     lowered: Expr,
     stock: &PhysicalExprRef,
-    parts: Vec<PhysicalExprRef>,
+    args: &[Expr],
+    schema: &Schema,
 ) -> Expr {
-    let stock = stock.clone();
-    lowered.explained_by(move |operands| {
+    if !lowered.can_fail() {
+        return lowered;
+    }
+    let (mut operands, mut fields) = (Vec::new(), Vec::new());
+    let children = stock.children().into_iter().zip(args).map(|(child, arg)| {
+        if constant(child).is_some() {
+            return child.clone();
+        }
+        let data_type = child.data_type(schema).unwrap_or_else(|_| arg.data_type().clone());
+        fields.push(Field::new("operand", data_type, true));
+        operands.push(arg.clone());
+        Arc::new(Column::new("operand", operands.len() - 1))
+    });
+    let (stock, children) = (stock.clone(), children.collect_vec());
+    lowered.explained_by(operands, move |operands| {
         let disagreement =
             || internal_datafusion_err!("{stock} failed on the device only, for {operands:?}");
-        Box::new(evaluate(&stock, &parts, operands).err().unwrap_or_else(disagreement))
+        Box::new(evaluate(&stock, &children, &fields, operands).err().unwrap_or_else(disagreement))
     })
 }
 
 fn evaluate(
     stock: &PhysicalExprRef,
-    parts: &[PhysicalExprRef],
+    children: &[PhysicalExprRef],
+    fields: &[Field],
     operands: &[ArrayRef],
 ) -> Result<()> {
-    let over_operands = stock.clone().transform_down(|node| {
-        Ok(match parts.iter().position(|part| Arc::ptr_eq(part, &node)) {
-            Some(index) => Transformed::new(
-                Arc::new(Column::new("operand", index)),
-                true,
-                TreeNodeRecursion::Jump,
-            ),
-            None => Transformed::no(node),
-        })
-    })?;
-    let batch =
-        RecordBatch::try_from_iter(operands.iter().map(|operand| ("operand", operand.clone())))?;
-    over_operands.data.evaluate(&batch).map(drop)
+    let columns =
+        operands.iter().zip(fields).map(|(operand, field)| cast(operand, field.data_type()));
+    let (schema, options) =
+        (Schema::new(fields.to_vec()), RecordBatchOptions::new().with_row_count(Some(1)));
+    let batch = RecordBatch::try_new_with_options(schema.into(), columns.try_collect()?, &options)?;
+    stock.clone().with_new_children(children.to_vec())?.evaluate(&batch).map(drop)
 }

@@ -16,6 +16,7 @@ use datafusion_cuda_kernels::{Band, Expr, JoinKind, JoinPlan, Limit, Nulls};
 use super::band::limits_on;
 use super::{Lowering, list, types_of};
 use crate::exec::Join;
+use crate::reason::Code;
 
 /// What DataFusion's joins have in common.
 pub(super) struct StockJoin {
@@ -159,14 +160,15 @@ impl Lowering {
     /// With `only_counts`, the join's columns are followed by each probe row's number of matches.
     pub(super) fn join(&mut self, join: &StockJoin, only_counts: bool) -> Join {
         let [left, right] = join.inputs.each_ref().map(|input| input.schema());
-        let keys = join.on.iter().map(|(left_key, right_key)| {
-            (self.expr(left_key, &left), self.expr(right_key, &right))
-        });
+        let keys = join
+            .on
+            .iter()
+            .map(|(left_key, right_key)| (self.key(left_key, &left), self.key(right_key, &right)));
         let keys: Vec<_> = keys.collect();
         if self.reasons.is_empty()
             && keys.iter().any(|(left, right)| left.data_type() != right.data_type())
         {
-            self.refuse("join keys of different types are not supported");
+            self.refuse(Code::Type, "join keys of different types are not supported");
         }
         let (filter, left_columns) = (join.filter.as_ref(), left.fields().len());
         let plan = JoinPlan {
@@ -216,7 +218,7 @@ impl Lowering {
                 let skipped = if column.side == JoinSide::Left { 0 } else { right_start };
                 Expr::input(skipped + column.index, field.data_type())
             });
-        self.accept(columns.collect())
+        self.accept(columns.collect::<Result<_, _>>())
     }
 
     /// All or part of a filter, over the left columns and then the right.

@@ -36,6 +36,7 @@ impl MatchCounts {
         let mut key_columns =
             aggregate.group_expr().expr().iter().flat_map(|(key, _)| collect_columns(key));
         if aggregate.mode().input_mode() != AggregateInputMode::Raw
+            || aggregate.group_expr().has_grouping_set()
             || node.fetch().is_some()
             || !matches!(stock.join_type, JoinType::Inner | JoinType::Right)
             || aggregate.filter_expr().iter().any(Option::is_some)
@@ -56,7 +57,7 @@ impl MatchCounts {
                 .downcast_ref::<Column>()
                 .and_then(|column| stock.build_column(column.index()));
             match point {
-                _ if !call.fun().inner().is::<Count>() => None,
+                _ if !call.fun().inner().is::<Count>() || call.is_distinct() => None,
                 Some(column) => stock.is_never_null(column).then(|| matches.clone()),
                 None => constant(&argument).filter(|value| !value.is_null()).map(|_| rows.clone()),
             }

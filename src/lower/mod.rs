@@ -3,12 +3,12 @@
 
 mod aggregate;
 mod band;
+mod built_in;
 mod expr;
 mod failure;
-mod functions;
-mod interval;
 mod join;
 mod match_counts;
+mod operations;
 mod scan;
 mod window;
 mod window_functions;
@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::analyze::AnalyzeExec;
@@ -33,12 +33,37 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use datafusion_cuda_kernels::{Expr, SortKey, Unsupported, check_type};
+use datafusion_cuda_kernels::{Expr, SortKey, check_key, check_type, value_type};
 use itertools::Itertools;
 
-use crate::exec::{DeviceToHostExec, Filter, GpuExec, Operator, Projection, Sort};
+use crate::Reason;
+use crate::exec::{DeviceToHostExec, EpilogueExec, Filter, GpuExec, Operator, Projection, Sort};
+use crate::reason::Code;
 pub(crate) use scan::{is_file_scan, work_inside_scan};
-pub(crate) use window_functions::window_aggregate;
+pub(crate) use window_functions::{WINDOW_FUNCTIONS, window_aggregate};
+
+/// The nodes that [`lower`] takes, for the manual.
+pub(crate) const OPERATORS: [(&str, &str); 7] = [
+    ("FilterExec ProjectionExec", "Any expressions from this page"),
+    ("AggregateExec", "Up to 64 keys, grouping sets, `FILTER`, `DISTINCT` and `ORDER BY`"),
+    (
+        "HashJoinExec SortMergeJoinExec NestedLoopJoinExec CrossJoinExec",
+        "Every join type, `NOT IN`, and any extra condition. An inequality between the sides becomes [a binary search](windows-and-search.md#joins-on-inequalities)",
+    ),
+    (
+        "SortExec SortPreservingMergeExec",
+        "Any directions and null placement, and top-k. A merge runs as a sort",
+    ),
+    (
+        "WindowAggExec BoundedWindowAggExec PartitionedTopKExec",
+        "Any `ROWS`, `GROUPS` or `RANGE` frame, `IGNORE NULLS` and `FILTER`",
+    ),
+    (
+        "GlobalLimitExec LocalLimitExec UnionExec InterleaveExec",
+        "Beside another node that is on the device",
+    ),
+    ("RepartitionExec CoalescePartitionsExec", "Not needed there"),
+];
 
 /// What a node is to an island.
 pub(crate) enum Role {
@@ -53,10 +78,12 @@ pub(crate) struct Lowered {
     pub role: Role,
     /// The node's children, unless the operator stands for some of those too.
     pub inputs: Vec<Arc<dyn ExecutionPlan>>,
+    /// About how many simple operations it does on a row, if it looks at each row on its own.
+    pub operations: Option<usize>,
 }
 
 /// Fails with every reason that the node cannot run on the device. It must not be neutral.
-pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<String>> {
+pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<Reason>> {
     let mut inputs = node.children().into_iter().cloned().collect_vec();
     let mut lowering = Lowering::default();
     let role = if is_exchange(node) {
@@ -72,7 +99,7 @@ pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<String
             lowering.accept(check_type(field.data_type()));
         }
         if plan.boundedness().is_unbounded() {
-            lowering.refuse("its input is an unbounded stream");
+            lowering.refuse(Code::Unbounded, "its input is an unbounded stream");
         }
     }
     // The island may have to restore this order.
@@ -80,11 +107,16 @@ pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<String
     for ordering in node.output_ordering().into_iter().chain(merged) {
         lowering.sort(ordering, &node.schema(), None);
     }
-    lowering.finish(role.map(|role| Lowered { role, inputs }))
+    let is_row_by_row = node.is::<FilterExec>()
+        || node.is::<ProjectionExec>()
+        || is_exchange(node)
+        || is_union(node);
+    let operations = is_row_by_row.then_some(lowering.operations);
+    lowering.finish(role.map(|role| Lowered { role, inputs, operations }))
 }
 
 /// A sort that no node of the stock plan stands for.
-pub(crate) fn lower_ordering(ordering: &LexOrdering, schema: &Schema) -> Result<Sort, Vec<String>> {
+pub(crate) fn lower_ordering(ordering: &LexOrdering, schema: &Schema) -> Result<Sort, Vec<Reason>> {
     let mut lowering = Lowering::default();
     let sort = lowering.sort(ordering, schema, None);
     lowering.finish(Some(sort))
@@ -99,6 +131,7 @@ pub(crate) fn is_neutral(node: &Arc<dyn ExecutionPlan>) -> bool {
     node.children().is_empty()
         || node.is::<GpuExec>()
         || node.is::<DeviceToHostExec>()
+        || node.is::<EpilogueExec>()
         || node.is::<DataSinkExec>()
         || node.is::<AnalyzeExec>()
         || node.is::<ScalarSubqueryExec>()
@@ -130,22 +163,23 @@ fn past_exchanges(mut node: &Arc<dyn ExecutionPlan>) -> &Arc<dyn ExecutionPlan> 
 /// Lowers one node. It goes on after a refusal, with a stand-in, so as to find all the others.
 #[derive(Default)]
 struct Lowering {
-    reasons: Vec<String>,
+    reasons: Vec<Reason>,
     depth: usize,
     /// The operations in the expression in hand.
     size: usize,
+    operations: usize,
 }
 
 impl Lowering {
-    fn refuse(&mut self, reason: impl Into<String>) {
-        self.reasons.push(reason.into());
+    fn refuse(&mut self, code: Code, message: impl Into<String>) {
+        self.reasons.push(Reason::new(code, message));
     }
 
-    fn accept<T>(&mut self, outcome: Result<T, Unsupported>) -> Option<T> {
-        outcome.map_err(|Unsupported(reason)| self.refuse(reason)).ok()
+    fn accept<T>(&mut self, outcome: Result<T, impl Into<Reason>>) -> Option<T> {
+        outcome.map_err(|why| self.reasons.push(why.into())).ok()
     }
 
-    fn finish<T>(self, lowered: Option<T>) -> Result<T, Vec<String>> {
+    fn finish<T>(self, lowered: Option<T>) -> Result<T, Vec<Reason>> {
         lowered
             .filter(|_| self.reasons.is_empty())
             .ok_or_else(|| self.reasons.into_iter().unique().collect())
@@ -174,7 +208,7 @@ impl Lowering {
         } else if let Some(window) = self.window(node, &schema) {
             Some(Arc::new(window))
         } else {
-            self.refuse("there is no such operator on the device");
+            self.refuse(Code::Operator, format!("there is no {} on the device", node.name()));
             None
         }
     }
@@ -192,10 +226,22 @@ impl Lowering {
     }
 
     fn sort(&mut self, ordering: &LexOrdering, schema: &Schema, fetch: Option<usize>) -> Sort {
-        let keys = ordering
-            .iter()
-            .map(|key| SortKey { value: self.expr(&key.expr, schema), options: key.options });
-        Sort { keys: keys.collect(), ordering: ordering.clone(), fetch }
+        Sort { keys: self.sort_keys(ordering, schema), ordering: ordering.clone(), fetch }
+    }
+
+    fn sort_keys(&mut self, ordering: &[PhysicalSortExpr], schema: &Schema) -> Vec<SortKey> {
+        let key = |key: &PhysicalSortExpr| SortKey {
+            value: self.key(&key.expr, schema),
+            options: key.options,
+        };
+        ordering.iter().map(key).collect()
+    }
+
+    /// An expression whose values are to be compared.
+    fn key(&mut self, key: &PhysicalExprRef, schema: &Schema) -> Expr {
+        let lowered = self.expr(key, schema);
+        self.accept(check_key(lowered.data_type()).map_err(|why| Reason::from(why).within(key)));
+        lowered
     }
 
     /// The chosen columns of `schema`, or all of them.
@@ -209,8 +255,9 @@ impl Lowering {
     }
 }
 
+/// As the device sees them.
 pub(crate) fn types_of(schema: &Schema) -> Vec<DataType> {
-    schema.fields().iter().map(|field| field.data_type().clone()).collect()
+    schema.fields().iter().map(|field| value_type(field.data_type()).clone()).collect()
 }
 
 fn list(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {

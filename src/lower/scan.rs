@@ -8,6 +8,8 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::Lowering;
+use crate::Reason;
+use crate::reason::Code;
 
 fn file_scan(node: &Arc<dyn ExecutionPlan>) -> Option<&FileScanConfig> {
     node.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
@@ -18,23 +20,25 @@ pub(crate) fn is_file_scan(node: &Arc<dyn ExecutionPlan>) -> bool {
 }
 
 /// Empty if the node only reads.
-pub(crate) fn work_inside_scan(node: &Arc<dyn ExecutionPlan>) -> Vec<String> {
+pub(crate) fn work_inside_scan(node: &Arc<dyn ExecutionPlan>) -> Vec<Reason> {
     let Some(source) = file_scan(node).map(FileScanConfig::file_source) else {
         return Vec::new();
     };
     let mut lowering = Lowering::default();
     let columns = source.projection().into_iter().flat_map(|projection| projection.iter());
     for column in columns.filter(|column| !column.expr.is::<Column>()) {
-        lowering.refuse(format!("the scan computes {}", column.expr));
+        lowering
+            .reasons
+            .push(Reason::new(Code::HiddenWork, "the scan computes a column").within(&column.expr));
         lowering.expr(&column.expr, source.table_schema().table_schema());
     }
     let parquet = source.downcast_ref::<ParquetSource>();
     if let Some(filter) = source.filter()
         && parquet.is_some_and(|parquet| parquet.table_parquet_options().global.pushdown_filters)
     {
-        lowering.refuse(format!(
-            "the scan filters rows by {filter}: SET datafusion.execution.parquet.pushdown_filters = false"
-        ));
+        lowering
+            .reasons
+            .push(Reason::new(Code::ScanFilter, "the scan filters rows").within(filter));
     }
     lowering.finish(Some(())).err().unwrap_or_default()
 }

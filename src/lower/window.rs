@@ -11,11 +11,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::partitioned_topk::{PartitionedTopKExec, WindowFnKind};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion_cuda_kernels::{
-    Comparison, Edge, Expr, Frame, SortKey, Unsupported, WindowFunction, WindowPlan, Zeros,
+    Comparison, Edge, Expr, Frame, Unsupported, WindowFunction, WindowPlan, Zeros,
 };
 
 use super::{Lowering, list};
 use crate::exec::Window;
+use crate::reason::Code;
 
 /// `EXPLAIN` names this many of a node's calls, which may be thousands.
 const SHOWN_CALLS: usize = 8;
@@ -53,6 +54,7 @@ impl Lowering {
         for (call, result) in calls.iter().zip(&results.fields()[schema.fields().len()..]) {
             if (call.partition_by(), call.order_by()) != (partition_by, order_by) {
                 self.refuse(
+                    Code::Operator,
                     "calls with different partitions or orders in one node are not supported",
                 );
             }
@@ -79,11 +81,8 @@ impl Lowering {
         order_by: &[PhysicalSortExpr],
         schema: &Schema,
     ) -> WindowPlan {
-        let partition_by = partition_by.map(|key| self.expr(key, schema)).collect();
-        let order_by = order_by
-            .iter()
-            .map(|key| SortKey { value: self.expr(&key.expr, schema), options: key.options });
-        WindowPlan::new(partition_by, order_by.collect(), super::types_of(schema))
+        let partition_by = partition_by.map(|key| self.key(key, schema)).collect();
+        WindowPlan::new(partition_by, self.sort_keys(order_by, schema), super::types_of(schema))
     }
 
     fn top_of_each_partition(&mut self, top: &PartitionedTopKExec, schema: &Schema) -> Window {
@@ -113,7 +112,7 @@ impl Lowering {
 }
 
 fn frame_of(frame: &WindowFrame) -> Result<Frame, Unsupported> {
-    let refused = || Unsupported(format!("the frame {frame} is not supported"));
+    let refused = || Unsupported::Expression(format!("the frame {frame}"));
     let edge = |bound: &WindowFrameBound| {
         let (offset, following) = match bound {
             WindowFrameBound::CurrentRow if frame.units == WindowFrameUnits::Rows => {

@@ -1,53 +1,60 @@
-//! The window functions that have a device form, known by their Rust types.
+//! The window functions that have a device form, by name.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
-use datafusion::functions_aggregate::average::Avg;
-use datafusion::functions_aggregate::count::Count;
-use datafusion::functions_aggregate::min_max::{Max, Min};
-use datafusion::functions_aggregate::stddev::{Stddev, StddevPop};
-use datafusion::functions_aggregate::sum::Sum;
-use datafusion::functions_aggregate::variance::{VariancePopulation, VarianceSample};
-use datafusion::functions_window::cume_dist::CumeDist;
-use datafusion::functions_window::lead_lag::{WindowShift, WindowShiftKind};
-use datafusion::functions_window::nth_value::{NthValue, NthValueKind};
-use datafusion::functions_window::ntile::Ntile;
-use datafusion::functions_window::rank::Rank;
-use datafusion::functions_window::row_number::RowNumber;
 use datafusion::logical_expr::AggregateUDF;
 use datafusion::logical_expr::function::PartitionEvaluatorArgs;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr,
     StandardWindowFunctionExpr, WindowExpr,
 };
 use datafusion::physical_plan::windows::WindowUDFExpr;
-use datafusion_cuda_kernels::{Expr, WindowFunction};
+use datafusion_cuda_kernels::{AggregateFunction, Expr, WindowFunction};
 
 use super::Lowering;
+use super::aggregate::aggregate_function;
+use super::built_in::check_built_in;
 use super::expr::constant;
+use crate::Reason;
+use crate::reason::Code;
 
-type OfArgument = fn(Expr) -> WindowFunction;
+/// Those that are not aggregates.
+pub(crate) const WINDOW_FUNCTIONS: [&str; 11] = [
+    "row_number",
+    "rank",
+    "dense_rank",
+    "percent_rank",
+    "cume_dist",
+    "ntile",
+    "lag",
+    "lead",
+    "first_value",
+    "last_value",
+    "nth_value",
+];
 
-/// All of these skip nulls.
-pub(crate) fn window_aggregate(function: &AggregateUDF) -> Option<OfArgument> {
-    fn spread<const OF_SAMPLE: bool, const ROOT: bool>(value: Expr) -> WindowFunction {
-        WindowFunction::Spread { value, of_sample: OF_SAMPLE, root: ROOT }
-    }
-    let function = function.inner();
-    let known: [(bool, OfArgument); _] = [
-        (function.is::<Count>(), WindowFunction::Count),
-        (function.is::<Sum>(), WindowFunction::Sum),
-        (function.is::<Avg>(), WindowFunction::Average),
-        (function.is::<Min>(), WindowFunction::Min),
-        (function.is::<Max>(), WindowFunction::Max),
-        (function.is::<VarianceSample>(), spread::<true, false>),
-        (function.is::<VariancePopulation>(), spread::<false, false>),
-        (function.is::<Stddev>(), spread::<true, true>),
-        (function.is::<StddevPop>(), spread::<false, true>),
-    ];
-    known.into_iter().find_map(|(is_it, make)| is_it.then_some(make))
+/// Makes the window form of an aggregate from its argument. All of these skip nulls.
+pub(crate) fn window_aggregate(
+    function: &AggregateUDF,
+) -> Option<Box<dyn Fn(Expr) -> WindowFunction>> {
+    Some(match aggregate_function(function).ok()? {
+        AggregateFunction::Count if function.name() == "count" => Box::new(WindowFunction::Count),
+        AggregateFunction::Sum => Box::new(WindowFunction::Sum),
+        AggregateFunction::Average => Box::new(WindowFunction::Average),
+        AggregateFunction::Min => Box::new(WindowFunction::Min),
+        AggregateFunction::Max => Box::new(WindowFunction::Max),
+        AggregateFunction::Spread { of_sample, root } => {
+            Box::new(move |value| WindowFunction::Spread { value, of_sample, root })
+        }
+        _ => return None,
+    })
+}
+
+fn refused(what: impl std::fmt::Display) -> Reason {
+    Reason::new(Code::Expression, format!("{what} is not supported"))
 }
 
 impl Lowering {
@@ -61,26 +68,46 @@ impl Lowering {
         let aggregate =
             plain.or(any.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr));
         let standard = any.downcast_ref().map(StandardWindowExpr::get_standard_func_expr);
-        let function =
-            match (aggregate, standard.and_then(|standard| standard.as_any().downcast_ref())) {
-                // A FILTER is private, and shows only here. An earlier rule folds it into the argument.
-                (Some(aggregate), _)
-                    if !aggregate.is_distinct()
-                        && format!("{call:?}").ends_with("filter: None }") =>
-                {
-                    match (window_aggregate(aggregate.fun()), aggregate.expressions().as_slice()) {
-                        (Some(make), [argument]) => Some(make(self.expr(argument, schema))),
-                        _ => None,
-                    }
-                }
-                (_, Some(standard)) => self.standard_function(standard, schema),
-                _ => None,
-            };
-        if function.is_none() {
-            let name = call.name().split(" ORDER BY ").next().unwrap_or_default();
-            self.refuse(format!("the window function {name} is not supported"));
+        let function = match (
+            aggregate,
+            standard.and_then(|standard| standard.as_any().downcast_ref::<WindowUDFExpr>()),
+        ) {
+            (Some(aggregate), _) => {
+                // A FILTER is private, and shows only here.
+                self.aggregate_over(
+                    aggregate,
+                    !format!("{call:?}").ends_with("filter: None }"),
+                    schema,
+                )
+            }
+            (_, Some(standard)) => {
+                let name = standard.fun().name();
+                check_built_in(name, standard.fun().inner().as_ref()).and_then(|()| {
+                    self.standard_function(standard, schema)
+                        .ok_or_else(|| refused(format_args!("{name} with these arguments")))
+                })
+            }
+            _ => Err(refused("this kind of window function")),
+        };
+        self.accept(function.map_err(|why| why.within(call.name())))
+    }
+
+    fn aggregate_over(
+        &mut self,
+        call: &AggregateFunctionExpr,
+        has_filter: bool,
+        schema: &Schema,
+    ) -> Result<WindowFunction, Reason> {
+        let name = call.fun().name();
+        check_built_in(name, call.fun().inner().as_ref())?;
+        match (window_aggregate(call.fun()), call.expressions().as_slice()) {
+            _ if call.is_distinct() => Err(refused("DISTINCT in a window")),
+            (Some(_), [_]) if has_filter => {
+                Err(Reason::new(Code::HiddenWork, "its FILTER was not folded into its argument"))
+            }
+            (Some(make), [argument]) => Ok(make(self.expr(argument, schema))),
+            _ => Err(refused(format_args!("the window function {name}"))),
         }
-        function
     }
 
     fn standard_function(
@@ -88,7 +115,7 @@ impl Lowering {
         call: &WindowUDFExpr,
         schema: &Schema,
     ) -> Option<WindowFunction> {
-        let (function, args) = (call.fun().inner(), call.args());
+        let args = call.args();
         let (is_reversed, skips_nulls) = hidden_flags(call, schema)?;
         let direction = if is_reversed { -1 } else { 1 };
         let integer =
@@ -96,35 +123,29 @@ impl Lowering {
                 ScalarValue::Int64(value) => value,
                 _ => None,
             };
-        if let Some(shift) = function.downcast_ref::<WindowShift>() {
-            let value = self.expr(call.expressions().first()?, schema);
-            let forwards =
-                if *shift.kind() == WindowShiftKind::Lead { direction } else { -direction };
-            let offset = if args.len() > 1 { integer(1)? } else { 1 }.checked_mul(forwards)?;
-            let default = args.get(2).map_or(Some(&ScalarValue::Null), constant)?;
-            let default = self
-                .accept(Expr::literal(default.cast_to(value.data_type()).ok()?.to_array().ok()?))?;
-            return Some(WindowFunction::Shift { value, offset, default, skips_nulls });
-        }
-        if let Some(nth) = function.downcast_ref::<NthValue>() {
-            let n = match nth.kind() {
-                NthValueKind::First => 1,
-                NthValueKind::Last => -1,
-                NthValueKind::Nth => integer(1)?.checked_mul(direction)?,
-            };
-            return Some(WindowFunction::Nth {
-                value: self.expr(args.first()?, schema),
-                n,
-                skips_nulls,
-            });
-        }
-        Some(match function.downcast_ref::<Rank>() {
-            Some(rank) if *rank == Rank::basic() => WindowFunction::Rank,
-            Some(rank) if *rank == Rank::dense_rank() => WindowFunction::DenseRank,
-            Some(rank) if *rank == Rank::percent_rank() => WindowFunction::PercentRank,
-            _ if function.is::<RowNumber>() => WindowFunction::RowNumber,
-            _ if function.is::<CumeDist>() => WindowFunction::CumeDist,
-            _ if function.is::<Ntile>() => WindowFunction::Ntile(integer(0)?.try_into().ok()?),
+        let mut nth = |n: i64| {
+            Some(WindowFunction::Nth { value: self.expr(args.first()?, schema), n, skips_nulls })
+        };
+        Some(match call.fun().name() {
+            "row_number" => WindowFunction::RowNumber,
+            "rank" => WindowFunction::Rank,
+            "dense_rank" => WindowFunction::DenseRank,
+            "percent_rank" => WindowFunction::PercentRank,
+            "cume_dist" => WindowFunction::CumeDist,
+            "ntile" => WindowFunction::Ntile(integer(0)?.try_into().ok()?),
+            "first_value" => nth(1)?,
+            "last_value" => nth(-1)?,
+            "nth_value" => nth(integer(1)?.checked_mul(direction)?)?,
+            name @ ("lag" | "lead") => {
+                let value = self.expr(call.expressions().first()?, schema);
+                let forwards = if name == "lead" { direction } else { -direction };
+                let offset = if args.len() > 1 { integer(1)? } else { 1 }.checked_mul(forwards)?;
+                let default = args.get(2).map_or(Some(&ScalarValue::Null), constant)?;
+                let default =
+                    Expr::literal(default.cast_to(value.data_type()).ok()?.to_array().ok()?)
+                        .ok()?;
+                WindowFunction::Shift { value, offset, default, skips_nulls }
+            }
             _ => return None,
         })
     }

@@ -106,7 +106,7 @@ pub async fn run(arguments: Arguments, mut config: ConfigOptions) -> Result<()> 
             );
             if arguments.analyze {
                 println!(
-                    "{}{placement}",
+                    "{}{placement}\n",
                     DisplayableExecutionPlan::with_metrics(outcome.plan.as_ref()).indent(false)
                 );
             }

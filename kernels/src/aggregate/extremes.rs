@@ -14,13 +14,10 @@ use crate::{Result, Rows, Stream};
 pub(crate) fn extremes(stream: &Stream, rows: usize, value: Expr) -> Result<[ArrayRef; 2]> {
     let data_type = value.data_type().clone();
     let input = Expr::new(Op::Input(0), vec![], data_type.clone());
-    let mut plan =
-        AggregationPlan::new(Vec::new(), Phase::Values, Phase::Values).expect("there are no keys");
-    for function in [AggregateFunction::Min, AggregateFunction::Max] {
-        let aggregate =
-            Aggregate { function, arguments: vec![input.clone()], output: vec![data_type.clone()] };
-        plan.add(aggregate).expect("every type has a least and a greatest value");
-    }
+    let both = [AggregateFunction::Min, AggregateFunction::Max]
+        .map(|function| Aggregate::new(function, vec![input.clone()], vec![data_type.clone()]));
+    let plan = AggregationPlan::new(Vec::new(), Vec::new(), both.to_vec(), [Phase::Values; 2])
+        .expect("the values can be compared");
     let mut aggregation = Aggregation::new(stream, Arc::new(plan))?;
     aggregation.update(stream, Rows::new(0..rows, vec![value]))?;
     let both = aggregation.finish(1)[0].collect(stream)?;

@@ -6,8 +6,11 @@
 
 mod accumulator;
 mod extremes;
-mod mean;
+mod fold;
+mod function;
 mod plan;
+mod preparation;
+mod statistics;
 mod table;
 
 use std::sync::Arc;
@@ -20,14 +23,16 @@ use crate::column::{Column, INLINE_BYTES, Repr, heap_bytes, merge_heaps, repack_
 use crate::device::Buffer;
 use crate::pipeline::Program;
 use crate::{Comparison, Expr, Result, Rows, Stream};
-use accumulator::Accumulator;
 pub(crate) use extremes::extremes;
-pub(crate) use mean::{decimal_mean, halves, needs_halves};
-pub use plan::{Aggregate, AggregateFunction, AggregationPlan, Phase};
+pub(crate) use fold::Fold;
+pub use function::{Aggregate, AggregateFunction, Phase};
+pub use plan::AggregationPlan;
+pub use preparation::{GroupingSet, Marking, Preparation};
+pub(crate) use statistics::{decimal_mean, halves, needs_halves, spread};
 use table::GroupTable;
 
 /// More would spill registers, so a wider aggregate takes several kernels.
-const ACCUMULATORS_PER_KERNEL: usize = 8;
+const TOTALS_PER_KERNEL: usize = 8;
 
 /// Input heaps smaller than this in all are not worth repacking.
 const SMALL_HEAPS: usize = 16 << 20;
@@ -81,13 +86,20 @@ impl Aggregation {
     }
 
     fn update_with_room(&mut self, stream: &Stream, mut rows: Rows) -> Result<()> {
-        let arguments = self.plan.accumulators.iter().filter_map(Accumulator::argument);
+        let arguments = self.plan.accumulators.iter().flat_map(|total| &total.arguments);
         let inputs = self.plan.keys.iter().chain(arguments).cloned().collect_vec();
         rows = rows.project(&inputs);
+        if rows.builds_text() {
+            // Rows must not be added twice.
+            rows = Rows::from(&rows.collect(stream)?);
+        }
         let mut inputs = rows.columns.clone().into_iter();
         let keys = inputs.by_ref().take(self.keys.len()).collect_vec();
-        let arguments =
-            self.plan.accumulators.iter().map(|total| total.argument().and_then(|_| inputs.next()));
+        let arguments = self
+            .plan
+            .accumulators
+            .iter()
+            .map(|total| inputs.by_ref().take(total.arguments.len()).collect_vec());
         let arguments = arguments.collect_vec();
 
         let mut done = self.run_kernel(stream, &rows, &keys, &arguments, 0)?;
@@ -103,11 +115,26 @@ impl Aggregation {
         stream: &Stream,
         rows: &Rows,
         keys: &[Expr],
-        arguments: &[Option<Expr>],
+        arguments: &[Vec<Expr>],
         first: usize,
     ) -> Result<usize> {
         let entry = if keys.is_empty() { "aggregate_all" } else { "aggregate_groups" };
-        let mut program = Program::new(stream, rows, "aggregate.cuh", entry)?;
+        let mut next = first;
+        self.table.groups += Program::run(stream, rows, ("aggregate.cuh", entry), |program| {
+            next = self.add_sink(program, rows, keys, arguments, first)?;
+            Ok(())
+        })?;
+        Ok(next)
+    }
+
+    fn add_sink(
+        &mut self,
+        program: &mut Program,
+        rows: &Rows,
+        keys: &[Expr],
+        arguments: &[Vec<Expr>],
+        first: usize,
+    ) -> Result<usize> {
         let first_word = self.totals.get(first).map_or(0, |total| total.word);
         self.table.pass_to(program.kernel.count("first_total", first_word).holds(&self.heaps));
         program.method("auto key(At at)", |emitter| self.key(emitter, keys))?;
@@ -121,26 +148,30 @@ impl Aggregation {
 
         let mut next = first;
         program.method("auto totals(At at)", |emitter| {
-            let mut shares = Vec::new();
-            while next < arguments.len() && shares.len() < ACCUMULATORS_PER_KERNEL {
+            let (mut shares, mut totals) = (Vec::new(), 0);
+            while next < arguments.len() && totals < TOTALS_PER_KERNEL {
                 let (accumulator, field) = (&self.plan.accumulators[next], &mut self.totals[next]);
-                let value =
-                    arguments[next].as_ref().map(|argument| emitter.value(argument)).transpose()?;
-                shares.extend(accumulator.code(
-                    field.word - first_word,
-                    value.as_ref(),
-                    rows.max_len(),
-                ));
-                field.bound = accumulator.grown_bound(field.bound, value.as_ref(), rows.max_len());
-                if let (Accumulator::Fold { .. }, Some(value)) = (accumulator, value) {
-                    field.has_nulls |= value.valid.is_some();
-                    merge_heaps(&mut self.heaps, &value.heaps);
+                let values = emitter.values(&arguments[next])?;
+                if let Some(share) =
+                    accumulator.code(field.word - first_word, &values, rows.max_len())
+                {
+                    shares.push(share);
+                    totals += accumulator.totals();
+                }
+                let each = values.first().map_or(0, |value| value.bound);
+                let bound = accumulator.fold.grown_bound(field.bound, each, rows.max_len());
+                field.bound = bound.min(Repr::of(&field.data_type).loosest());
+                if accumulator.counts.is_some() {
+                    field.has_nulls |= values[0].valid.is_some();
+                    merge_heaps(&mut self.heaps, &values[0].heaps);
+                }
+                if values.len() > 1 {
+                    emitter.kernel.include("moments.cuh");
                 }
                 next += 1;
             }
             Ok(format!("make_totals({})", shares.join(", ")))
         })?;
-        self.table.groups += program.run()?;
         Ok(next)
     }
 
@@ -167,8 +198,8 @@ impl Aggregation {
             return Ok(());
         }
         let fields = self.keys.iter().chain(&self.totals);
-        let texts =
-            fields.filter(|field| field.data_type.is_string() && field.bound > INLINE_BYTES);
+        let texts = fields
+            .filter(|field| Repr::of(&field.data_type) == Repr::Text && field.bound > INLINE_BYTES);
         let heaps = texts.map(|field| {
             let texts = self.table.field(field.word * 8, Repr::Text);
             repack_texts(stream, &texts, &self.heaps, groups, &texts.buffer, usize::MAX)
@@ -180,34 +211,51 @@ impl Aggregation {
 
     /// The groups, in no particular order.
     pub fn finish(self, batch_rows: usize) -> Vec<Rows> {
+        self.groups(batch_rows, |totals| Expr::bind_all(&self.plan.results, &totals))
+    }
+
+    /// The groups so far, for [`AggregationPlan::merging`]. It starts again with none.
+    pub fn drain(&mut self, stream: &Stream, batch_rows: usize) -> Result<Vec<Rows>> {
+        let drained = std::mem::replace(self, Self::new(stream, self.plan.clone())?);
+        Ok(drained.groups(batch_rows, |totals| totals))
+    }
+
+    fn groups(&self, batch_rows: usize, results: impl Fn(Vec<Expr>) -> Vec<Expr>) -> Vec<Rows> {
         if self.table.groups == 0 {
             return Vec::new();
         }
-        let column = |field: &Field| Column {
+        let column = |field: &Field, word: usize| Column {
             data_type: field.data_type.clone(),
-            values: self.table.field(field.word * 8, Repr::of(&field.data_type)),
+            values: self.table.field((field.word + word) * 8, Repr::of(&field.data_type)),
             validity: None,
             bound: field.bound,
-            heaps: if field.data_type.is_string() { self.heaps.clone() } else { Vec::new() },
+            heaps: if Repr::of(&field.data_type) == Repr::Text {
+                self.heaps.clone()
+            } else {
+                Vec::new()
+            },
         };
         let keys = self.keys.iter().enumerate().map(|(index, field)| {
             let validity = field.has_nulls.then(|| self.table.field(index, Repr::Bool));
-            Expr::stored(Column { validity, ..column(field) })
+            Expr::stored(Column { validity, ..column(field, 0) })
         });
 
         let mut totals: Vec<Expr> = Vec::new();
         for (accumulator, field) in self.plan.accumulators.iter().zip(&self.totals) {
-            let mut total = accumulator.read(column(field));
-            // Only the group of an aggregate without keys can have no row.
-            if let Accumulator::Fold { rows, nulls, .. } = *accumulator
-                && (field.has_nulls || self.keys.is_empty())
-            {
-                total = total
-                    .only_when(totals[rows].clone().is(Comparison::Greater, totals[nulls].clone()));
+            for word in 0..accumulator.totals() {
+                let mut total = accumulator.fold.read(column(field, word));
+                // Only the group of an aggregate without keys can have no row.
+                if let Some([rows, nulls]) = accumulator.counts
+                    && (field.has_nulls || self.keys.is_empty())
+                {
+                    let has_values =
+                        totals[rows].clone().is(Comparison::Greater, totals[nulls].clone());
+                    total = total.only_when(has_values);
+                }
+                totals.push(total);
             }
-            totals.push(total);
         }
-        let columns = keys.chain(Expr::bind_all(&self.plan.results, &totals)).collect();
+        let columns = keys.chain(results(totals)).collect();
         Rows::windows(self.table.groups, batch_rows, columns)
     }
 }

@@ -1,155 +1,295 @@
 //! Breaks aggregate functions down into accumulators, which they share where they can.
 
-use arrow::datatypes::{DataType, Int64Type};
+use std::sync::Arc;
 
-use super::accumulator::{Accumulator, Fold};
-use super::{decimal_mean, halves, needs_halves};
+use arrow::datatypes::DataType::{self, *};
+use arrow::datatypes::{Float64Type, Int64Type};
+use itertools::Itertools;
+
+use super::accumulator::Accumulator;
+use super::{Aggregate, AggregateFunction, Fold, GroupingSet, Phase, Preparation};
+use super::{decimal_mean, halves, needs_halves, spread};
 use crate::Unsupported;
-use crate::column::check_type;
-use crate::expr::{Arithmetic, Expr, Op};
+use crate::codegen::digits_of;
+use crate::column::{Repr, check_key, check_type};
+use crate::expr::build::{Built, refuse};
+use crate::expr::{Arithmetic, Expr, Failure, Function, Op};
 
 /// A key's parts are all in registers at once.
 const MAX_KEYS: usize = 64;
 
-/// All of them skip nulls.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[expect(missing_docs)]
-pub enum AggregateFunction {
-    Count,
-    Sum,
-    Min,
-    Max,
-    Average,
-}
-
-/// What an aggregation takes or gives.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
-    /// Input rows, or final results.
-    Values,
-    /// Partial results, laid out as DataFusion's: an average is a count and a sum.
-    State,
-}
-
-/// One call of an aggregate function.
-pub struct Aggregate {
-    /// The function.
-    pub function: AggregateFunction,
-    /// Its argument, or its state's columns. A count of all rows has none.
-    pub arguments: Vec<Expr>,
-    /// The type of its result, or of its state's columns.
-    pub output: Vec<DataType>,
-}
-
 /// What to group by and what to compute. The output is the keys, then each aggregate's columns.
 pub struct AggregationPlan {
+    preparation: Option<Arc<Preparation>>,
     pub(super) keys: Vec<Expr>,
     pub(super) accumulators: Vec<Accumulator>,
-    /// Over the accumulators' values.
+    /// Over the accumulators' totals.
     pub(super) results: Vec<Expr>,
-    input: Phase,
-    output: Phase,
 }
 
 impl AggregationPlan {
-    /// With no aggregates yet.
-    pub fn new(keys: Vec<Expr>, input: Phase, output: Phase) -> Result<Self, Unsupported> {
+    /// With `sets`, their id follows the keys as a `UInt64`. Aggregates whose arguments are clones
+    /// of one [`Expr`] share their work. Fails with every reason.
+    pub fn new(
+        mut keys: Vec<Expr>,
+        sets: Vec<GroupingSet>,
+        mut aggregates: Vec<Aggregate>,
+        [input, output]: [Phase; 2],
+    ) -> Result<Self, Vec<Unsupported>> {
+        let mut reasons =
+            keys.iter().filter_map(|key| check_key(key.data_type()).err()).collect_vec();
         if keys.len() > MAX_KEYS {
-            return Err(Unsupported(format!(
-                "grouping by more than {MAX_KEYS} keys is not supported"
-            )));
+            reasons.push(Unsupported::Size(format!("grouping by more than {MAX_KEYS} keys")));
         }
-        Ok(Self { keys, accumulators: Vec::new(), results: Vec::new(), input, output })
+        let prepares = !sets.is_empty() || aggregates.iter().any(Aggregate::needs_order);
+        let preparation =
+            prepares.then(|| Arc::new(Preparation::new(&mut keys, sets, &mut aggregates)));
+        let mut plan = Self { preparation, keys, accumulators: Vec::new(), results: Vec::new() };
+        for aggregate in &aggregates {
+            let results = aggregate.output.iter().try_for_each(check_type).and_then(|()| {
+                match [input, output] {
+                    [Phase::Values, Phase::Values] => {
+                        plan.whole(aggregate).map(|result| vec![result])
+                    }
+                    phases => plan.half(aggregate, phases),
+                }
+            });
+            match results {
+                Ok(results) => {
+                    let typed = results.into_iter().zip(&aggregate.output);
+                    plan.results.extend(typed.map(|(result, to)| result.retyped(to)));
+                }
+                Err(why) => reasons.push(why),
+            }
+        }
+        if reasons.is_empty() { Ok(plan) } else { Err(reasons) }
     }
 
-    /// Aggregates whose arguments are clones of one [`Expr`] share their work.
-    pub fn add(&mut self, aggregate: Aggregate) -> Result<(), Unsupported> {
-        use AggregateFunction::*;
-        let Aggregate { function, arguments, output } = aggregate;
-        output.iter().try_for_each(check_type)?;
-        let summable = |value: &Expr| {
-            use DataType::*;
-            matches!(value.data_type(), Int64 | UInt64 | Float64 | Decimal128(_, 0..))
-        };
-        let results = match (function, self.input, arguments.as_slice()) {
-            (Count, Phase::Values, []) => vec![self.rows()],
-            (Count, Phase::Values, [value]) => vec![self.count(value)],
-            (Count, Phase::State, [count]) => {
-                vec![self.fold(Fold::Sum, count).or_if_null(Expr::number::<Int64Type>(0))]
-            }
-            (Sum, _, [value]) if summable(value) => {
-                vec![self.fold(Fold::Sum, value).retyped(&output[0])]
-            }
-            (Min, _, [value]) => vec![self.fold(Fold::Least, value).retyped(&output[0])],
-            (Max, _, [value]) => vec![self.fold(Fold::Greatest, value).retyped(&output[0])],
-            (Average, Phase::Values, [value])
-                if summable(value) && !value.data_type().is_integer() =>
-            {
-                let count = self.count(value);
-                self.average(count, value, &output)?
-            }
-            (Average, Phase::State, [count, sum]) if summable(sum) => {
-                let count = self.fold(Fold::Sum, count);
-                self.average(count, sum, &output)?
-            }
-            _ => {
-                let types = arguments.iter().map(|argument| argument.data_type().to_string());
-                let types = types.collect::<Vec<_>>().join(", ");
-                return Err(Unsupported(format!("{function:?} of ({types}) is not supported")));
-            }
-        };
-        self.results.extend(results);
-        Ok(())
+    /// What rows must go through first, if anything.
+    pub fn preparation(&self) -> Option<&Arc<Preparation>> {
+        self.preparation.as_ref()
     }
 
-    fn accumulate(&mut self, accumulator: Accumulator) -> (usize, Expr) {
-        let data_type = accumulator.data_type();
-        let known = self.accumulators.iter().position(|known| known.is_same(&accumulator));
-        let index = known.unwrap_or_else(|| {
-            self.accumulators.push(accumulator);
-            self.accumulators.len() - 1
+    /// The plan that gives the same results from [unfinished groups](super::Aggregation::drain).
+    pub fn merging(&self) -> Arc<Self> {
+        let mut next = 0..;
+        let mut input =
+            |data_type| Expr::new(Op::Input(next.next().unwrap_or(0)), vec![], data_type);
+        let keys = self.keys.iter().map(|key| input(key.data_type().clone())).collect();
+        let accumulators = self.accumulators.iter().map(|accumulator| {
+            accumulator.merging(
+                (0..accumulator.totals()).map(|_| input(accumulator.data_type())).collect(),
+            )
         });
-        (index, Expr::new(Op::Input(index), vec![], data_type))
+        let (accumulators, results) = (accumulators.collect(), self.results.clone());
+        Arc::new(Self { preparation: None, keys, accumulators, results })
     }
 
-    fn rows(&mut self) -> Expr {
-        self.accumulate(Accumulator::Rows).1
+    /// From input rows to the result.
+    fn whole(&mut self, aggregate: &Aggregate) -> Built {
+        use AggregateFunction::*;
+        let (mut arguments, result) = (aggregate.arguments.clone(), &aggregate.output[0]);
+        if aggregate.is_distinct {
+            let value = match (aggregate.function, arguments.as_mut_slice()) {
+                (_, [value]) | (Percentile, [_, value]) => value,
+                _ => return refuse("DISTINCT with several arguments"),
+            };
+            check_key(value.data_type())?;
+            let [is_first, _] = self.prepared().edges(value, &[])?;
+            *value = value.clone().only_when(is_first);
+        }
+        let is_float = |value: &Expr| matches!(value.data_type(), Float32 | Float64);
+        Ok(match (aggregate.function, arguments.as_slice()) {
+            _ if result.is_null() => Expr::null(result),
+            (Count, values) => self.count(values),
+            (Average, [value]) => self.mean(value, result)?,
+            (Spread { of_sample, root }, [value]) if *value.data_type() == Float64 => {
+                let moments = self.moments(value);
+                spread(moments[2].clone(), moments[0].clone(), of_sample, root)
+            }
+            (OfPairs(which), [y, x]) if [y.data_type(), x.data_type()] == [&Float64; 2] => {
+                let function =
+                    Function::new("statistics.cuh", format!("of_pairs<OfPairs::{which}>"));
+                function.failing(Failure::Null).of(self.pair_moments(y, x), Float64)
+            }
+            (Median, [value]) if is_float(value) || digits_of(value.data_type()).is_some() => {
+                let name = if is_float(value) { "midpoint" } else { "exact_midpoint" };
+                let around = self.around(value, &Expr::number::<Float64Type>(0.5))?;
+                Function::new("statistics.cuh", name).of(around, result.clone())
+            }
+            (Percentile, [fraction, value]) if is_float(value) => {
+                let args = [self.around(value, fraction)?, vec![fraction.clone()]].concat();
+                Function::new("statistics.cuh", "interpolated").of(args, result.clone())
+            }
+            (First | Last, [value, counts]) => {
+                aggregate.order_by.iter().try_for_each(|key| check_key(key.value.data_type()))?;
+                let [first, last] = self.prepared().edges(counts, &aggregate.order_by)?;
+                let is_it = if aggregate.function == First { first } else { last };
+                self.fold(Fold::Greatest, &value.clone().only_when(is_it.and(counts.clone())))
+            }
+            (function, arguments) => self.simple(function, arguments)?,
+        })
+    }
+
+    /// From or to DataFusion's partial results.
+    fn half(
+        &mut self,
+        aggregate: &Aggregate,
+        [input, output]: [Phase; 2],
+    ) -> Result<Vec<Expr>, Unsupported> {
+        use AggregateFunction::*;
+        let (arguments, types) = (aggregate.arguments.as_slice(), &aggregate.output);
+        let refused = || Unsupported::Expression("one half of this aggregate on its own".into());
+        let is_summed = |sum: &Expr| matches!(sum.data_type(), Float64 | Decimal128(_, 0..));
+        let (count, sum) = match (aggregate.function, input, arguments) {
+            _ if aggregate.needs_order() => return Err(refused()),
+            (Count, Phase::Values, values) if types.len() == 1 => {
+                return Ok(vec![self.count(values)]);
+            }
+            (Count, Phase::State, [count]) => {
+                return Ok(vec![
+                    self.fold(Fold::Sum, count).or_if_null(Expr::number::<Int64Type>(0)),
+                ]);
+            }
+            (Average, Phase::Values, [value]) if is_summed(value) => {
+                (self.count(arguments), self.fold(Fold::Sum, value))
+            }
+            (Average, Phase::State, [count, sum])
+                if is_summed(sum)
+                    && Repr::of(sum.data_type()) == Repr::of(&types[types.len() - 1]) =>
+            {
+                (self.fold(Fold::Sum, count), self.fold(Fold::Sum, sum))
+            }
+            (Sum | Min | Max | BitAnd | BitOr | BitXor, ..) => {
+                return Ok(vec![self.simple(aggregate.function, arguments)?]);
+            }
+            _ => return Err(refused()),
+        };
+        Ok(match output {
+            // DataFusion takes a count that is not null to mean that the group has a value.
+            Phase::State => vec![count.cast(&types[0])?.only_when(!sum.clone().is_null()), sum],
+            Phase::Values if types[0].is_decimal() => {
+                vec![decimal_mean(None, sum, count, &types[0])]
+            }
+            Phase::Values => vec![sum.combine(Arithmetic::Divide, count.converted(Float64))],
+        })
+    }
+
+    /// The functions whose partial result is like their argument.
+    fn simple(&mut self, function: AggregateFunction, arguments: &[Expr]) -> Built {
+        use AggregateFunction::*;
+        let inverted = |bits: Expr| Expr::call("~", vec![bits.clone()], bits.data_type().clone());
+        let is_summable = |data_type: &DataType| {
+            matches!(data_type, Int64 | UInt64 | Float64 | Duration(_))
+                || digits_of(data_type).is_some()
+        };
+        Ok(match (function, arguments) {
+            (Sum, [value]) if is_summable(value.data_type()) => self.fold(Fold::Sum, value),
+            (Min | Max, [value]) => {
+                check_key(value.data_type())?;
+                self.fold(if function == Min { Fold::Least } else { Fold::Greatest }, value)
+            }
+            (BitAnd, [bits]) if bits.data_type().is_integer() => {
+                inverted(self.fold(Fold::AnyBits, &inverted(bits.clone())))
+            }
+            (BitOr, [bits]) if bits.data_type().is_integer() => self.fold(Fold::AnyBits, bits),
+            (BitXor, [bits]) if bits.data_type().is_integer() => self.fold(Fold::OddBits, bits),
+            _ => {
+                let types = arguments.iter().map(Expr::data_type).join(", ");
+                return refuse(format_args!("this aggregate of ({types})"));
+            }
+        })
+    }
+
+    fn prepared(&mut self) -> &mut Preparation {
+        self.preparation
+            .as_mut()
+            .and_then(Arc::get_mut)
+            .expect("an aggregate that needs an order has made one")
+    }
+
+    /// The number of its first total, and all of them.
+    fn accumulate(&mut self, accumulator: Accumulator) -> (usize, Vec<Expr>) {
+        let earlier = self.accumulators.iter().take_while(|known| !known.is_same(&accumulator));
+        let (index, first) = (earlier.clone().count(), earlier.map(Accumulator::totals).sum());
+        let total = |index: usize| Expr::new(Op::Input(index), vec![], accumulator.data_type());
+        let totals = (first..first + accumulator.totals()).map(total).collect();
+        if index == self.accumulators.len() {
+            self.accumulators.push(accumulator);
+        }
+        (first, totals)
+    }
+
+    fn total(&mut self, fold: Fold, arguments: &[Expr]) -> (usize, Vec<Expr>) {
+        self.accumulate(Accumulator { fold, arguments: arguments.to_vec(), counts: None })
     }
 
     /// Counts the nulls, not the values, so that a batch without nulls has nothing to count.
-    fn count(&mut self, value: &Expr) -> Expr {
-        self.rows()
-            .combine(Arithmetic::Subtract, self.accumulate(Accumulator::Nulls(value.clone())).1)
+    fn count(&mut self, values: &[Expr]) -> Expr {
+        let rows = self.total(Fold::Rows, &[]).1.remove(0);
+        match values.iter().cloned().reduce(|all, value| all.only_when(!value.is_null())) {
+            Some(all) => rows.minus(self.total(Fold::Nulls, &[all]).1.remove(0)),
+            None => rows,
+        }
     }
 
     fn fold(&mut self, fold: Fold, value: &Expr) -> Expr {
-        let rows = self.accumulate(Accumulator::Rows).0;
-        let nulls = self.accumulate(Accumulator::Nulls(value.clone())).0;
-        self.accumulate(Accumulator::Fold { fold, value: value.clone(), rows, nulls }).1
+        let arguments = vec![value.clone()];
+        let counts = [self.total(Fold::Rows, &[]).0, self.total(Fold::Nulls, &arguments).0];
+        self.accumulate(Accumulator { fold, arguments, counts: Some(counts) }).1.remove(0)
     }
 
-    fn average(
-        &mut self,
-        count: Expr,
-        addend: &Expr,
-        output: &[DataType],
-    ) -> Result<Vec<Expr>, Unsupported> {
-        if self.output == Phase::State {
-            let sum = self.fold(Fold::Sum, addend);
-            // DataFusion takes a count that is not null to mean that the group has a value.
-            let count = count.cast(&output[0])?.only_when(!sum.clone().is_null());
-            return Ok(vec![count, sum.retyped(&output[1])]);
-        }
-        if self.input == Phase::Values && needs_halves(addend.data_type()) {
-            let [high, low] = halves(addend).map(|half| self.fold(Fold::Sum, &half));
-            return Ok(vec![decimal_mean(Some(high), low, count, &output[0])]);
-        }
-        let sum = self.fold(Fold::Sum, addend);
-        Ok(vec![match output[0].is_decimal() {
-            true => decimal_mean(None, sum, count, &output[0]),
-            false => {
-                sum.arithmetic(Arithmetic::Divide, count.cast(&DataType::Float64)?, &output[0])?
+    fn mean(&mut self, value: &Expr, result: &DataType) -> Built {
+        let count = self.count(std::slice::from_ref(value));
+        Ok(match (value.data_type(), digits_of(value.data_type()), digits_of(result)) {
+            (Float64 | Duration(_), ..) => {
+                let count = count.converted(value.data_type().clone());
+                self.fold(Fold::Sum, value).combine(Arithmetic::Divide, count)
             }
-        }])
+            (wide, ..) if needs_halves(wide) => {
+                let [high, low] = halves(value).map(|half| self.fold(Fold::Sum, &half));
+                decimal_mean(Some(high), low, count, result)
+            }
+            (_, Some((precision, scale @ 0..)), Some((mean_precision, mean_scale))) => {
+                let sum = self.fold(Fold::Sum, &value.clone().cast(&Decimal128(precision, scale))?);
+                decimal_mean(None, sum, count, &Decimal128(mean_precision, mean_scale))
+                    .cast(result)?
+            }
+            (other, ..) => return refuse(format_args!("the mean of {other}")),
+        })
     }
+
+    fn moments(&mut self, value: &Expr) -> Vec<Expr> {
+        let is_of_value = |known: &&Accumulator| {
+            known.fold == Fold::Moments && known.arguments[1].identity() == value.identity()
+        };
+        let known = self.accumulators.iter().find(is_of_value).map(|known| known.arguments.clone());
+        let count = || (!value.clone().is_null()).converted(Float64);
+        let fields = known.unwrap_or_else(|| vec![count(), value.clone(), deviation(value)]);
+        self.total(Fold::Moments, &fields).1
+    }
+
+    fn pair_moments(&mut self, y: &Expr, x: &Expr) -> Vec<Expr> {
+        let both = (!y.clone().is_null()).and(!x.clone().is_null());
+        let products = deviation(y).plus(deviation(x));
+        let fields =
+            [both.converted(Float64), y.clone(), deviation(y), x.clone(), deviation(x), products];
+        self.total(Fold::PairMoments, &fields).1
+    }
+
+    /// The values at and above `fraction` of the way through a group, and how many it has.
+    fn around(&mut self, value: &Expr, fraction: &Expr) -> Result<Vec<Expr>, Unsupported> {
+        let [rank, count] = self.prepared().ranks(value)?;
+        let [below, above] = [false, true].map(|is_above| {
+            let test = Function::new("statistics.cuh", format!("is_at_fraction<{is_above}>"));
+            let is_it = test.of(vec![rank.clone(), count.clone(), fraction.clone()], Boolean);
+            self.fold(Fold::Greatest, &value.clone().only_when(is_it))
+        });
+        Ok(vec![below, above, self.count(std::slice::from_ref(value))])
+    }
+}
+
+/// Of a value from itself, which is NaN unless it is finite.
+fn deviation(value: &Expr) -> Expr {
+    value.clone().minus(value.clone())
 }

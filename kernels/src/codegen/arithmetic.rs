@@ -23,11 +23,19 @@ pub(super) fn exact_repr(bound: u128) -> Repr {
     Repr::in_register(&DataType::Decimal128(38, 0), bound)
 }
 
-pub(super) fn scale_of(data_type: &DataType) -> i8 {
-    match data_type {
-        DataType::Decimal128(_, scale) => *scale,
-        _ => 0,
+/// The precision and scale of a decimal that the device computes with.
+pub(crate) fn digits_of(data_type: &DataType) -> Option<(u8, i8)> {
+    use DataType::*;
+    match *data_type {
+        Decimal32(precision, scale)
+        | Decimal64(precision, scale)
+        | Decimal128(precision, scale) => Some((precision, scale)),
+        _ => None,
     }
+}
+
+pub(super) fn scale_of(data_type: &DataType) -> i8 {
+    digits_of(data_type).map_or(0, |(_, scale)| scale)
 }
 
 pub(super) fn power_of_ten(digits: i8) -> u128 {
@@ -62,7 +70,7 @@ impl Arithmetic {
 
 impl Emitter<'_, '_> {
     pub(super) fn arithmetic(&mut self, expr: &Expr, op: Arithmetic, operands: &[Value]) -> Value {
-        let mut site = self.site(expr, operands, Failure::Error);
+        let mut site = self.site(operands, Failure::Error);
         if !expr.data_type().is_decimal() {
             return self.primitive(&mut site, op, &operands[0], &operands[1]);
         }
@@ -73,18 +81,34 @@ impl Emitter<'_, '_> {
             Arithmetic::Divide => (scale - left + right, 0),
             _ => (scale - left, scale - right),
         };
-        let left = self.times(&mut site, &operands[0], power_of_ten(left_digits));
-        let right = self.times(&mut site, &operands[1], power_of_ten(right_digits));
-        self.exact(&mut site, op, &left, &right)
+        let [left, right] = [(0, left_digits), (1, right_digits)].map(|(side, digits)| {
+            let scaled = self.times(&mut site, &operands[side], power_of_ten(digits));
+            self.within_width(&mut site, scaled, expr)
+        });
+        let result = self.exact(&mut site, op, &left, &right);
+        self.within_width(&mut site, result, expr)
+    }
+
+    /// The smaller decimals overflow at their own width.
+    fn within_width(&mut self, site: &mut Site, value: Value, expr: &Expr) -> Value {
+        let repr = Repr::of(expr.data_type());
+        if repr == WIDE {
+            return value;
+        }
+        let code = self.attempt(site, repr, "narrow", &value.code);
+        self.number(repr, code, site.valid.clone(), value.bound.min(repr.loosest()))
     }
 
     pub(super) fn negate(&mut self, expr: &Expr, value: &Value) -> Value {
-        let mut site = self.site(expr, std::slice::from_ref(value), Failure::Error);
+        let mut site = self.site(std::slice::from_ref(value), Failure::Error);
         match Repr::of(expr.data_type()) {
             Repr::Float(_) => {
                 self.number(value.repr, format_args!("negated({})", value.code), site.valid, 0)
             }
-            WIDE => self.exact(&mut site, Arithmetic::Subtract, &constant(0), value),
+            _ if expr.data_type().is_decimal() => {
+                let negated = self.exact(&mut site, Arithmetic::Subtract, &constant(0), value);
+                self.within_width(&mut site, negated, expr)
+            }
             repr => {
                 let zero = self.number(repr, 0, None, 0);
                 self.primitive(&mut site, Arithmetic::Subtract, &zero, value)

@@ -2,9 +2,10 @@
 
 use arrow::datatypes::DataType::{self, *};
 
-use super::arithmetic::{constant, exact_repr, power_of_ten, scale_of};
+use super::arithmetic::{constant, digits_of, exact_repr, power_of_ten, scale_of};
 use super::{Emitter, Site, Value};
 use crate::column::Repr;
+use crate::expr::time::ticks_per_day;
 use crate::expr::{Expr, Failure};
 
 enum Route {
@@ -31,7 +32,7 @@ fn route(from: &DataType, to: &DataType) -> Option<Route> {
         divide: (from / to).max(1),
     };
     let is_plain = |data_type: &DataType| data_type.is_numeric() && !data_type.is_decimal();
-    let ticks = |data_type: &DataType| Expr::ticks_per_day(data_type).map(|ticks| ticks as u128);
+    let ticks = |data_type: &DataType| ticks_per_day(data_type).map(|ticks| ticks as u128);
     Some(match (from, to) {
         (_, Boolean) if is_plain(from) => Route::ToBoolean,
         (Boolean, _) if to.is_integer() => exact(1, 1),
@@ -42,7 +43,7 @@ fn route(from: &DataType, to: &DataType) -> Option<Route> {
         }
         (Int32, Date32) | (Date32, Int32 | Int64) => exact(1, 1),
         (Int64, Date64 | Timestamp(_, None)) | (Date64 | Timestamp(..), Int64) => exact(1, 1),
-        (Timestamp(..), Date32) => Route::ToDate { ticks_per_day: Expr::ticks_per_day(from)? },
+        (Timestamp(..), Date32) => Route::ToDate { ticks_per_day: ticks_per_day(from)? },
         (Date32, Date64 | Timestamp(..)) | (Date64, Date32) => exact(ticks(from)?, ticks(to)?),
         // Only giving a zone to a timestamp that has none moves it.
         (Timestamp(from, zone), Timestamp(to, new_zone))
@@ -64,7 +65,7 @@ impl Emitter<'_, '_> {
         let (repr, code) = (Repr::of(to), &value.code);
         // Arrow's own product, which for large scales is not the nearest float.
         let unit = |data_type: &DataType| format!("{:e}", 10f64.powi(scale_of(data_type).into()));
-        let mut site = self.site(expr, std::slice::from_ref(value), failure);
+        let mut site = self.site(std::slice::from_ref(value), failure);
         let whole = match route(from, to).expect("casts are checked when they are built") {
             Route::ToBoolean => return self.flag(format_args!("{code} != 0"), site.valid),
             Route::ToFloat if from.is_decimal() => {
@@ -87,6 +88,7 @@ impl Emitter<'_, '_> {
                 self.number(repr, code, None, repr.loosest())
             }
             Route::ToDate { ticks_per_day } => {
+                self.kernel.include("calendar.cuh");
                 let code =
                     self.attempt(&mut site, repr, &format!("date_of_ticks<{ticks_per_day}>"), code);
                 self.number(repr, code, None, repr.highest())
@@ -107,12 +109,12 @@ impl Emitter<'_, '_> {
     /// Checks a whole number against the range of `to`, unless its bound has done so.
     fn fit(&mut self, mut site: Site, whole: &Value, from: &DataType, to: &DataType) -> Value {
         let (repr, mut code, mut bound) = (Repr::of(to), whole.code.clone(), whole.bound);
-        match (from, to) {
+        match (digits_of(from), digits_of(to)) {
             // Arrow trusts the precision of its input, which arithmetic may have passed.
-            (Decimal128(from, from_scale), Decimal128(to, scale))
-                if from_scale == scale && from <= to => {}
-            (_, Decimal128(precision, _)) => {
-                let limit = constant(power_of_ten(*precision as i8) - 1);
+            (Some((precision, scale)), Some((new_precision, new_scale)))
+                if scale == new_scale && precision <= new_precision && Repr::of(from) == repr => {}
+            (_, Some((precision, _))) => {
+                let limit = constant(power_of_ten(precision as i8) - 1);
                 if bound > limit.bound {
                     self.require(
                         &mut site,

@@ -75,7 +75,7 @@ impl Emitter<'_, '_> {
         let keys = table.keys.iter().cloned().map(Expr::stored).collect_vec();
         Emitter::method(
             self.kernel,
-            self.failures,
+            self.effects,
             &format!("auto {name}(Cursor<1> at)"),
             |emitter| {
                 let values = emitter.values(&keys)?;

@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 use super::{Emitter, Value};
 use crate::Result;
 use crate::column::{
-    Column, INLINE_BYTES, Repr, Vector, scalar_bits, text_bits, text_of, upload_column,
+    Column, INLINE_BYTES, Repr, Vector, encoded, scalar_bits, strings, text_bits, upload_column,
 };
 
 /// A 32-byte sector holds so many values up to this width that a warp fetches it whichever of its
@@ -39,9 +39,9 @@ impl Emitter<'_, '_> {
         if value.logical_null_count() > 0 {
             return Ok(self.number(Repr::in_register(data_type, 0), "{}", Some("false".into()), 0));
         }
-        let mut heaps = Vec::new();
+        let (value, mut heaps) = (&encoded(value)?, Vec::new());
         let (bits, bound) = if whole == Repr::Text {
-            let bytes = text_of(value).as_bytes();
+            let bytes = strings(value).bytes(0);
             if bytes.len() as u128 > INLINE_BYTES {
                 heaps.push(self.kernel.stream.upload(bytes)?);
                 self.kernel.holds(&heaps);
@@ -62,6 +62,19 @@ impl Emitter<'_, '_> {
             }
         };
         Ok(Value { code, valid: None, repr, bound, heaps })
+    }
+
+    pub(super) fn table(&mut self, words: &[u64]) -> Result<Value> {
+        let table = self.kernel.stream.upload(bytemuck::cast_slice(words))?;
+        self.kernel.holds([&table]);
+        let (repr, heaps) = (Repr::UInt(8), Vec::new());
+        Ok(Value {
+            code: self.field(repr, table.address()),
+            valid: None,
+            repr,
+            bound: repr.loosest(),
+            heaps,
+        })
     }
 
     /// `in_order` says that neighbouring rows read neighbouring values.

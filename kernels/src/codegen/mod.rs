@@ -4,7 +4,9 @@
 //! that far. A conditional only narrows the *guard*, the condition under which an error counts.
 
 mod arithmetic;
+mod call;
 mod cast;
+mod failure;
 mod key;
 mod leaves;
 mod logic;
@@ -18,13 +20,23 @@ use itertools::Itertools;
 use crate::Result;
 use crate::column::Repr;
 use crate::device::Buffer;
-use crate::expr::{Expr, Failure, Op};
+use crate::expr::{Expr, Op};
 use crate::kernel::Kernel;
+pub(crate) use arithmetic::digits_of;
 pub(crate) use cast::can_cast;
+use failure::Site;
+pub(crate) use failure::{Failing, REPORTED_OPERANDS};
 pub(crate) use key::{key_code, validity_words};
 
-/// How many of a failing expression's arguments `Status` has room for.
-pub(crate) const REPORTED_OPERANDS: usize = 3;
+/// What a kernel's methods leave for whoever runs it.
+#[derive(Default)]
+pub(crate) struct Effects {
+    /// By the number that `fail` is given.
+    pub failures: Vec<Failing>,
+    /// How large to make the arena, if a method needs one.
+    pub arena_bytes: usize,
+    pub arena: Option<Buffer>,
+}
 
 /// An expression's value in the generated code.
 #[derive(Clone)]
@@ -68,8 +80,9 @@ struct Scope {
 
 pub(crate) struct Emitter<'k, 's> {
     pub kernel: &'k mut Kernel<'s>,
-    /// The expressions that can fail, by the number that `fail` is given.
-    failures: &'k mut Vec<Expr>,
+    effects: &'k mut Effects,
+    /// The innermost explained expression in hand, and its operands.
+    explaining: Option<(Failing, Vec<Value>)>,
     body: String,
     variables: usize,
     scopes: Vec<Scope>,
@@ -81,13 +94,20 @@ impl<'k, 's> Emitter<'k, 's> {
     /// Adds a method to the kernel's `P`. `body` gives the expression that it returns.
     pub fn method(
         kernel: &'k mut Kernel<'s>,
-        failures: &'k mut Vec<Expr>,
+        effects: &'k mut Effects,
         signature: &str,
         body: impl FnOnce(&mut Self) -> Result<String>,
     ) -> Result<()> {
         let scopes = vec![Scope::default()];
-        let mut emitter =
-            Self { kernel, failures, body: String::new(), variables: 0, scopes, undecided: false };
+        let mut emitter = Self {
+            kernel,
+            effects,
+            explaining: None,
+            body: String::new(),
+            variables: 0,
+            scopes,
+            undecided: false,
+        };
         let result = body(&mut emitter)?;
         emitter.line(format_args!("return {result};"));
         emitter.kernel.member(format_args!("DEVICE {signature} const {{\n{}    }}", emitter.body));
@@ -127,8 +147,8 @@ impl<'k, 's> Emitter<'k, 's> {
             return Ok(value.clone());
         }
         let value = self.compute(expr)?;
-        // What cannot fail does not depend on the guard.
-        let scope = if expr.0.can_fail { self.scopes.len() - 1 } else { 0 };
+        let depends_on_guard = expr.0.can_fail || expr.0.builds_text;
+        let scope = if depends_on_guard { self.scopes.len() - 1 } else { 0 };
         self.scopes[scope].values.insert(expr.identity(), (expr.clone(), value.clone()));
         Ok(value)
     }
@@ -143,14 +163,19 @@ impl<'k, 's> Emitter<'k, 's> {
             Op::And | Op::Or => return self.connective(expr),
             Op::Case => return self.case(expr),
             Op::Search => return self.search(expr),
+            Op::Explained(explain) => return self.explained(explain, args),
             _ => {}
         }
         let values = self.values(args)?;
         Ok(match &expr.0.op {
-            Op::And | Op::Or | Op::Case | Op::Search => unreachable!("handled above"),
+            Op::And | Op::Or | Op::Case | Op::Search | Op::Explained(_) => {
+                unreachable!("handled above")
+            }
             Op::Searched => unreachable!("its search has defined it"),
             Op::Input(_) => unreachable!("inputs are bound before code is generated"),
-            Op::Literal(value) => self.literal(data_type, &value()?)?,
+            Op::Constant(value) => self.literal(data_type, value)?,
+            Op::Parameter(value) => self.literal(data_type, &value()?)?,
+            Op::Table(words) => self.table(words)?,
             Op::Position { index, nullable } => leaves::position(*index, *nullable),
             Op::Load(column) => self.load(column, &values[0], expr.as_stored().is_some()),
             Op::Lookup(table) => self.lookup(table, &values)?,
@@ -164,34 +189,8 @@ impl<'k, 's> Emitter<'k, 's> {
             Op::In(list) => self.contains(list, &values[0])?,
             Op::Not => self.flag(format!("!{}", values[0].code), values[0].valid.clone()),
             Op::IsNull => self.flag(format!("!{}", values[0].valid_or_true()), None),
-            Op::Call { function, failure, bound } => {
-                self.call(expr, function, &values, *failure, *bound)
-            }
+            Op::Call(function) => self.call(function, &values, data_type)?,
         })
-    }
-
-    fn call(
-        &mut self,
-        expr: &Expr,
-        function: &str,
-        args: &[Value],
-        failure: Option<Failure>,
-        bound: Option<u128>,
-    ) -> Value {
-        self.drop_dead_rows();
-        let repr = Repr::of(expr.data_type());
-        let list = args.iter().map(|arg| &arg.code).join(", ");
-        let mut site = self.site(expr, args, failure.unwrap_or(Failure::Error));
-        let code = match failure {
-            None => self.define(repr, format_args!("{function}({list})")),
-            Some(_) => self.attempt(&mut site, repr, function, &list),
-        };
-        // A string that a function gives is a part of its first argument.
-        let (loosest, heaps) = match repr {
-            Repr::Text => (args[0].bound, args[0].heaps.clone()),
-            _ => (repr.loosest(), Vec::new()),
-        };
-        Value { code, valid: site.valid, repr, bound: bound.unwrap_or(loosest), heaps }
     }
 
     fn number(
@@ -233,47 +232,4 @@ impl<'k, 's> Emitter<'k, 's> {
         let guard = self.all([&self.guard(), &Some(condition)]);
         self.scopes.push(Scope { guard, values: HashMap::new() });
     }
-
-    fn site<'a>(&mut self, expr: &'a Expr, operands: &'a [Value], failure: Failure) -> Site<'a> {
-        Site { expr, operands, failure, valid: self.all_valid(operands) }
-    }
-
-    /// Fails, or turns the site's value to null, unless `condition` holds. The condition is not
-    /// evaluated for a null.
-    fn require(&mut self, site: &mut Site, condition: impl Display) {
-        self.drop_dead_rows();
-        if site.failure == Failure::Null {
-            let valid = site.valid.as_deref().unwrap_or("true");
-            site.valid = Some(self.define(Repr::Bool, format_args!("{valid} && {condition}")));
-            return;
-        }
-        let counts = self.all([&self.guard(), &site.valid]).unwrap_or("true".into());
-        let operands =
-            site.operands.iter().take(REPORTED_OPERANDS).map(|operand| match operand.repr {
-                Repr::Text => "0".into(),
-                Repr::Float(width) => format!("bit_cast<{}>({})", Repr::UInt(width), operand.code),
-                _ => operand.code.clone(),
-            });
-        let (number, operands) = (self.failures.len(), operands.format(", "));
-        self.line(format_args!(
-            "if ({counts} && !({condition})) fail(status, {number}, {operands});"
-        ));
-        self.failures.push(site.expr.clone());
-    }
-
-    /// The result of a device function that can fail.
-    fn attempt(&mut self, site: &mut Site, repr: Repr, function: &str, args: &str) -> String {
-        let result = self.define(repr, "{}");
-        self.require(site, format_args!("{function}({args}, {result})"));
-        result
-    }
-}
-
-/// An operation that may fail, perhaps at several steps.
-struct Site<'a> {
-    expr: &'a Expr,
-    operands: &'a [Value],
-    failure: Failure,
-    /// Whether the result is not null, so far.
-    valid: Option<String>,
 }

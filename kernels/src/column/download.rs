@@ -4,14 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayData, ArrayRef, BooleanArray, LargeStringArray, NullArray, RecordBatch,
-    RecordBatchOptions, StringViewBuilder, make_array,
+    ArrayData, ArrayRef, BinaryViewBuilder, BooleanArray, LargeBinaryArray, LargeStringArray,
+    NullArray, RecordBatch, RecordBatchOptions, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{DataType, SchemaRef};
 use bytemuck::cast_slice;
 use itertools::Itertools;
 
+use super::encoding::{decoded, encoded_type};
 use super::upload::Integer;
 use super::{Batch, Column, INLINE_BYTES, Repr, heap_bytes, merge_heaps, repack_texts};
 use crate::device::{self, Readback, Received};
@@ -30,14 +31,27 @@ pub fn download(
     let columns: Vec<Incoming<Received>> = columns.into_iter().map(Incoming::wait).try_collect()?;
     let (bytes, all_rows, schema) =
         (columns.iter().map(|column| column.bytes).sum(), batch.rows, schema.clone());
-    let pieces = (0..all_rows).step_by(piece_rows).map(move |start| {
-        let rows = start..all_rows.min(start + piece_rows);
-        let arrays = columns.iter().zip(schema.fields());
-        let arrays = arrays.map(|(column, field)| column.array(field.data_type(), rows.clone()));
+    let step = schema.fields().iter().map(|field| most_rows(field.data_type())).min();
+    let step = piece_rows.min(step.unwrap_or(usize::MAX));
+    let pieces = (0..all_rows).step_by(step).map(move |start| {
+        let rows = start..all_rows.min(start + step);
+        let arrays = columns.iter().zip(schema.fields()).map(|(column, field)| -> Result<_> {
+            let array = column.array(&encoded_type(field.data_type()), rows.clone())?;
+            Ok(decoded(array, field.data_type())?)
+        });
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         Ok(RecordBatch::try_new_with_options(schema.clone(), arrays.try_collect()?, &options)?)
     });
     Ok((pieces, bytes))
+}
+
+/// So many that a dictionary's keys, or the ends of runs, cannot run out.
+fn most_rows(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::Dictionary(keys, _) => Repr::of(keys).highest() as usize,
+        DataType::RunEndEncoded(ends, _) => Repr::of(ends.data_type()).highest() as usize,
+        _ => usize::MAX,
+    }
 }
 
 struct Incoming<Bytes> {
@@ -101,7 +115,7 @@ impl Incoming<Received> {
         let buffer = match Repr::of(data_type) {
             _ if data_type.is_null() => return Ok(Arc::new(NullArray::new(rows.len()))),
             Repr::Bool => return Ok(Arc::new(BooleanArray::new(flags(values), nulls))),
-            Repr::Text => return self.strings(data_type, values, nulls),
+            Repr::Text => return Ok(self.strings(data_type, values, nulls)),
             whole if whole == self.repr => Buffer::from_slice_ref(values),
             whole => match whole.width() {
                 2 => widen::<i16>(values, width),
@@ -114,12 +128,7 @@ impl Incoming<Received> {
         Ok(make_array(data.add_buffer(buffer).build()?))
     }
 
-    fn strings(
-        &self,
-        data_type: &DataType,
-        values: &[u8],
-        nulls: Option<NullBuffer>,
-    ) -> Result<ArrayRef> {
+    fn strings(&self, data_type: &DataType, values: &[u8], nulls: Option<NullBuffer>) -> ArrayRef {
         let bytes_at = |address: u64| {
             let (start, heap) =
                 &self.heaps[self.heaps.partition_point(|(start, _)| *start <= address) - 1];
@@ -129,26 +138,33 @@ impl Incoming<Received> {
             if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
                 return None;
             }
-            let bytes = match self.repr {
+            Some(match self.repr {
                 Repr::Short(_) => &value[1..][..value[0].into()],
                 _ => match cast_slice::<u8, u32>(value)[0] as usize {
                     length if length as u128 <= INLINE_BYTES => &value[4..][..length],
                     length => &bytes_at(cast_slice::<u8, u64>(value)[1])[..length],
                 },
-            };
-            // SAFETY: strings come from Arrow, and kernels cut them only between characters.
-            Some(unsafe { str::from_utf8_unchecked(bytes) })
+            })
         });
-        if *data_type == DataType::Utf8View {
-            let mut builder = StringViewBuilder::with_capacity(strings.len());
+        if matches!(data_type, DataType::Utf8View | DataType::BinaryView) {
+            let mut builder = BinaryViewBuilder::with_capacity(strings.len());
             if self.is_shared {
                 builder = builder.with_deduplicate_strings();
             }
             builder.extend(strings);
-            return Ok(Arc::new(builder.finish()));
+            return match data_type.is_string() {
+                // SAFETY: strings come from Arrow, and kernels write and cut only whole characters.
+                true => Arc::new(unsafe { builder.finish().to_string_view_unchecked() }),
+                false => Arc::new(builder.finish()),
+            };
         }
-        // The cast refuses what 32-bit offsets cannot hold, where their builder would panic.
-        Ok(arrow::compute::cast(&LargeStringArray::from_iter(strings), data_type)?)
+        let binary = LargeBinaryArray::from_iter(strings);
+        if !data_type.is_string() {
+            return Arc::new(binary);
+        }
+        let (offsets, bytes, nulls) = binary.into_parts();
+        // SAFETY: as above.
+        Arc::new(unsafe { LargeStringArray::new_unchecked(offsets, bytes, nulls) })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod concat;
 mod download;
+mod encoding;
 mod heap;
 mod repr;
 mod scalar;
@@ -13,13 +14,15 @@ use arrow::datatypes::DataType;
 use crate::device::Buffer;
 use crate::{Result, Stream};
 pub use download::download;
+pub use encoding::value_type;
+pub(crate) use encoding::{encoded, is_in_row_format, values_of};
 pub(crate) use heap::{heap_bytes, repack_texts};
-pub use repr::check_type;
 pub(crate) use repr::{INLINE_BYTES, Repr};
-pub(crate) use scalar::{scalar_bits, scalar_from_bits, text_of};
+pub use repr::{check_key, check_type};
+pub(crate) use scalar::{scalar_bits, scalar_from_bits, scalar_from_bytes};
 pub use upload::Uploader;
 pub(crate) use upload::upload_column;
-pub(crate) use upload_text::text_bits;
+pub(crate) use upload_text::{strings, text_bits};
 
 /// One value per row.
 #[derive(Clone)]

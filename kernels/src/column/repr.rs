@@ -6,7 +6,9 @@
 use std::fmt;
 
 use arrow::datatypes::DataType;
+use arrow::row::{RowConverter, SortField};
 
+use super::value_type;
 use crate::Unsupported;
 
 /// A C++ type of `column.cuh`.
@@ -31,22 +33,38 @@ pub(crate) const INLINE_BYTES: u128 = 12;
 pub fn check_type(data_type: &DataType) -> Result<(), Unsupported> {
     match Repr::try_of(data_type) {
         Some(_) => Ok(()),
-        None => Err(Unsupported(format!("the type {data_type} is not supported"))),
+        None => Err(Unsupported::Type(format!("the type {data_type}"))),
+    }
+}
+
+/// Fails for a type that the device only carries, and cannot compare.
+pub fn check_key(data_type: &DataType) -> Result<(), Unsupported> {
+    let data_type = value_type(data_type);
+    match data_type.is_nested() || *data_type == DataType::Float16 {
+        true => Err(Unsupported::Type(format!("comparing values of {data_type}"))),
+        false => check_type(data_type),
     }
 }
 
 impl Repr {
     fn try_of(data_type: &DataType) -> Option<Self> {
         use DataType::*;
+        let data_type = value_type(data_type);
         let width = data_type.primitive_width();
         Some(match data_type {
             Null | Boolean => Self::Bool,
-            Int8 | Int16 | Int32 | Int64 | Date32 | Date64 | Timestamp(..) | Decimal128(..) => {
+            Int8 | Int16 | Int32 | Int64 | Decimal32(..) | Decimal64(..) | Decimal128(..) => {
                 Self::Int(width?)
             }
+            Date32 | Date64 | Time32(_) | Time64(_) | Timestamp(..) | Duration(_) => {
+                Self::Int(width?)
+            }
+            Interval(_) => Self::Int(16),
             UInt8 | UInt16 | UInt32 | UInt64 => Self::UInt(width?),
             Float32 | Float64 => Self::Float(width?),
             Utf8 | LargeUtf8 | Utf8View => Self::Text,
+            Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Self::Text,
+            _ if RowConverter::supports_fields(&[SortField::new(data_type.clone())]) => Self::Text,
             _ => return None,
         })
     }

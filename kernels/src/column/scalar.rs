@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, StringArray, make_array};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BooleanArray, LargeBinaryArray, make_array,
+};
 use arrow::buffer::Buffer;
 use arrow::datatypes::DataType;
 
 use super::Repr;
+use super::encoding::{decoded, encoded_type};
 use crate::Result;
 
 /// The first value of an array of a fixed-width type. Signed integers keep their sign.
@@ -22,23 +25,15 @@ pub(crate) fn scalar_bits(array: &dyn Array) -> i128 {
     i128::from_le_bytes(bytes) << spare >> spare
 }
 
-/// The first value of an array of strings.
-pub(crate) fn text_of(array: &dyn Array) -> &str {
-    match array.data_type() {
-        DataType::Utf8 => array.as_string::<i32>().value(0),
-        DataType::LargeUtf8 => array.as_string::<i64>().value(0),
-        _ => array.as_string_view().value(0),
+/// A value of a fixed-width type, from the bits that the device holds.
+pub(crate) fn scalar_from_bits(data_type: &DataType, bits: i128) -> Result<ArrayRef> {
+    if Repr::of(data_type) == Repr::Bool {
+        return Ok(Arc::new(BooleanArray::from(vec![bits != 0])));
     }
+    let data = ArrayData::builder(encoded_type(data_type)).len(1);
+    Ok(decoded(make_array(data.add_buffer(Buffer::from_vec(vec![bits])).build()?), data_type)?)
 }
 
-/// The reverse of [`scalar_bits`]. A string does not fit in its bits, and comes back empty.
-pub(crate) fn scalar_from_bits(data_type: &DataType, bits: i128) -> Result<ArrayRef> {
-    Ok(match Repr::of(data_type) {
-        Repr::Bool => Arc::new(BooleanArray::from(vec![bits != 0])),
-        Repr::Text => arrow::compute::cast(&StringArray::from(vec![""]), data_type)?,
-        _ => {
-            let data = ArrayData::builder(data_type.clone()).len(1);
-            make_array(data.add_buffer(Buffer::from_vec(vec![bits])).build()?)
-        }
-    })
+pub(crate) fn scalar_from_bytes(data_type: &DataType, bytes: &[u8]) -> Result<ArrayRef> {
+    Ok(decoded(Arc::new(LargeBinaryArray::from_vec(vec![bytes])), data_type)?)
 }

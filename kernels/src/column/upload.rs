@@ -11,7 +11,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::upload_text::{Strings, stage_texts};
-use super::{Column, Repr, Vector};
+use super::{Column, Repr, Vector, encoded, value_type};
 use crate::device::Staging;
 use crate::{Expr, Result, Rows, Stream};
 
@@ -74,6 +74,8 @@ pub(crate) fn upload_column(
     arrays: &[ArrayRef],
     known: u128,
 ) -> Result<Column> {
+    let data_type = value_type(data_type);
+    let arrays: &Vec<ArrayRef> = &arrays.iter().map(encoded).try_collect()?;
     let has_nulls = arrays.iter().any(|array| array.logical_null_count() > 0);
     let validity = |array: &ArrayRef| match array.logical_nulls() {
         Some(nulls) => nulls.into_inner(),

@@ -1,9 +1,7 @@
 //! Stages strings in the forms of `text.cuh` and `column.cuh`.
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, ByteView, GenericStringArray, OffsetSizeTrait, StringViewArray,
-};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, AsArray, ByteView, GenericByteArray, GenericByteViewArray};
+use arrow::datatypes::{ByteArrayType, ByteViewType, DataType};
 
 use super::upload::{Integer, Staged};
 use super::{INLINE_BYTES, Repr};
@@ -65,10 +63,8 @@ fn pack<Word: Integer>(arrays: &[&dyn Strings], mut words: &mut [Word]) -> usize
             lengths |= text as u32 as usize;
             *word = Word::truncated((text as u8 as u64 | ((text >> 32) as u64) << 8).into());
         };
-        match array.as_any().downcast_ref::<StringViewArray>() {
-            Some(array) => {
-                words.iter_mut().zip(array.views()).for_each(|(word, &view)| put(word, view))
-            }
+        match array.as_views() {
+            Some(views) => words.iter_mut().zip(views).for_each(|(word, &view)| put(word, view)),
             None => {
                 (0..).zip(words).for_each(|(row, word)| put(word, text_bits(array.bytes(row), 0)))
             }
@@ -78,7 +74,7 @@ fn pack<Word: Integer>(arrays: &[&dyn Strings], mut words: &mut [Word]) -> usize
 }
 
 /// The part of a heap that is still to be written.
-pub(super) struct Heap<'a> {
+pub(crate) struct Heap<'a> {
     bytes: &'a mut [u8],
     address: u64,
 }
@@ -95,7 +91,10 @@ impl Heap<'_> {
     }
 }
 
-pub(super) trait Strings: Array {
+pub(crate) trait Strings: Array {
+    fn as_views(&self) -> Option<&[u128]> {
+        None
+    }
     fn bytes(&self, row: usize) -> &[u8];
     /// Room enough for `write`.
     fn heap_bytes(&self) -> usize;
@@ -103,17 +102,20 @@ pub(super) trait Strings: Array {
     fn write(&self, texts: &mut [u128], heap: &mut Heap) -> usize;
 }
 
-fn strings(array: &ArrayRef) -> &dyn Strings {
+pub(crate) fn strings(array: &ArrayRef) -> &dyn Strings {
     match array.data_type() {
         DataType::Utf8 => array.as_string::<i32>(),
         DataType::LargeUtf8 => array.as_string::<i64>(),
+        DataType::Binary => array.as_binary::<i32>(),
+        DataType::LargeBinary => array.as_binary::<i64>(),
+        DataType::BinaryView => array.as_binary_view(),
         _ => array.as_string_view(),
     }
 }
 
-impl<Offset: OffsetSizeTrait> Strings for GenericStringArray<Offset> {
+impl<T: ByteArrayType> Strings for GenericByteArray<T> {
     fn bytes(&self, row: usize) -> &[u8] {
-        self.value(row).as_bytes()
+        self.value(row).as_ref()
     }
 
     fn heap_bytes(&self) -> usize {
@@ -130,13 +132,17 @@ impl<Offset: OffsetSizeTrait> Strings for GenericStringArray<Offset> {
     }
 }
 
-fn buffer_bytes(array: &StringViewArray) -> usize {
+fn buffer_bytes<T: ByteViewType>(array: &GenericByteViewArray<T>) -> usize {
     array.data_buffers().iter().map(|buffer| buffer.len()).sum()
 }
 
-impl Strings for StringViewArray {
+impl<T: ByteViewType> Strings for GenericByteViewArray<T> {
+    fn as_views(&self) -> Option<&[u128]> {
+        Some(self.views())
+    }
+
     fn bytes(&self, row: usize) -> &[u8] {
-        self.value(row).as_bytes()
+        self.value(row).as_ref()
     }
 
     /// Views that repeat a string, as those from a Parquet dictionary do, share one copy of it.

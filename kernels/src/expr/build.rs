@@ -7,15 +7,16 @@ use arrow::array::{Array, ArrayRef};
 use arrow::compute::sort_limit;
 use arrow::datatypes::DataType;
 
+use super::functions::{numerals, time};
 use super::{Arithmetic, Comparison, Expr, Failure, Op, Zeros};
-use crate::codegen::can_cast;
-use crate::column::{Repr, check_type};
+use crate::codegen::{can_cast, digits_of};
+use crate::column::{Repr, check_key, check_type, is_in_row_format, value_type, values_of};
 use crate::{Result, Unsupported};
 
-type Built = Result<Expr, Unsupported>;
+pub(crate) type Built = Result<Expr, Unsupported>;
 
-pub(super) fn refuse(what: impl std::fmt::Display) -> Built {
-    Err(Unsupported(format!("{what} is not supported")))
+pub(crate) fn refuse(what: impl std::fmt::Display) -> Built {
+    Err(Unsupported::Expression(what.to_string()))
 }
 
 /// Whether values of the two types can be compared and mixed as they are.
@@ -23,8 +24,16 @@ fn alike(left: &DataType, right: &DataType) -> bool {
     match (left, right) {
         (DataType::Decimal128(_, left), DataType::Decimal128(_, right)) => left == right,
         (DataType::Timestamp(left, _), DataType::Timestamp(right, _)) => left == right,
-        _ => left == right || (left.is_string() && right.is_string()),
+        _ => left == right || (is_bytes(left) && is_bytes(right)),
     }
+}
+
+fn is_bytes(data_type: &DataType) -> bool {
+    Repr::of(data_type) == Repr::Text && !is_in_row_format(data_type)
+}
+
+fn is_number(data_type: &DataType) -> bool {
+    data_type.is_numeric() && !is_in_row_format(data_type)
 }
 
 impl Expr {
@@ -37,7 +46,7 @@ impl Expr {
     /// The value of an array of one row. It is a kernel argument, never part of the source.
     pub fn literal(value: ArrayRef) -> Built {
         check_type(value.data_type())?;
-        Ok(Self::constant(value))
+        values_of(&value).map(Self::constant).or_else(refuse)
     }
 
     /// A literal that is not known until the query runs.
@@ -46,27 +55,24 @@ impl Expr {
         value: impl Fn() -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Built {
         check_type(data_type)?;
-        Ok(Self::new(Op::Literal(Arc::new(value)), vec![], data_type.clone()))
+        Ok(Self::new(Op::Parameter(Arc::new(value)), vec![], data_type.clone()))
     }
 
     /// `result` is the type that Arrow gives the operation.
     pub fn arithmetic(self, op: Arithmetic, other: Expr, result: &DataType) -> Built {
+        let result = value_type(result);
+        if let Some(temporal) = time::arithmetic(&self, op, &other, result, Failure::Error) {
+            return Ok(temporal);
+        }
         let types = [self.data_type(), other.data_type(), result];
-        let is_decimal = |data_type: &&DataType| matches!(data_type, DataType::Decimal128(_, 0..));
-        let supported = match types {
-            [
-                DataType::Decimal128(_, left),
-                DataType::Decimal128(_, right),
-                DataType::Decimal128(_, scale),
-            ] => {
-                types.iter().all(is_decimal)
-                    && match op {
-                        Arithmetic::Multiply => *scale == left + right,
-                        Arithmetic::Divide => (0..=38).contains(&(scale - left + right)),
-                        _ => scale == left.max(right),
-                    }
-            }
-            [left, right, _] => left == right && left == result && left.is_numeric(),
+        let supported = match types.map(|data_type| Some(digits_of(data_type)?.1)) {
+            [Some(left @ 0..), Some(right @ 0..), Some(scale @ 0..)] => match op {
+                Arithmetic::Multiply => scale == left + right,
+                Arithmetic::Divide => (0..=38).contains(&(scale - left + right)),
+                _ => scale == left.max(right),
+            },
+            [None, None, None] => types == [result; 3] && is_number(result),
+            _ => false,
         };
         if !supported {
             return refuse(format_args!("{op:?} of {} and {}", types[0], types[1]));
@@ -77,14 +83,16 @@ impl Expr {
     /// Unary minus.
     pub fn negate(self) -> Built {
         let data_type = self.data_type().clone();
-        if !data_type.is_numeric() {
-            return refuse(format_args!("negating {data_type}"));
+        if !is_number(&data_type) {
+            return time::negate(&self)
+                .map_or_else(|| refuse(format_args!("negating {data_type}")), Ok);
         }
         Ok(Self::new(Op::Negate, vec![self], data_type))
     }
 
     /// A comparison of two values of one type.
     pub fn compare(self, comparison: Comparison, zeros: Zeros, other: Expr) -> Built {
+        check_key(self.data_type())?;
         if !alike(self.data_type(), other.data_type()) {
             return refuse(format_args!(
                 "comparing {} with {}",
@@ -97,6 +105,11 @@ impl Expr {
 
     /// SQL's `IN` for a list of constants.
     pub fn in_list(self, list: &dyn Array) -> Built {
+        check_key(list.data_type())?;
+        let list = match values_of(list) {
+            Ok(list) => list,
+            Err(why) => return refuse(why),
+        };
         let present = list.len() - list.logical_null_count();
         if present == 0 && !list.is_empty() {
             return Ok(Self::null(&DataType::Boolean));
@@ -105,8 +118,8 @@ impl Expr {
             return refuse(format_args!("a list of {} for {}", list.data_type(), self.data_type()));
         }
         let nulls_last = arrow::compute::SortOptions::default().nulls_last();
-        let sorted = sort_limit(list, Some(nulls_last), Some(present))
-            .map_err(|why| Unsupported(why.to_string()))?;
+        let sorted = sort_limit(&list, Some(nulls_last), Some(present))
+            .map_err(|why| Unsupported::Expression(format!("a list that does not sort ({why})")))?;
         let found = Self::new(Op::In(sorted), vec![self], DataType::Boolean);
         Ok(if present < list.len() { found.or(Self::null(&DataType::Boolean)) } else { found })
     }
@@ -129,6 +142,7 @@ impl Expr {
     /// The result of the first arm whose condition is true. No other arm raises an error.
     pub fn case(arms: Vec<(Expr, Expr)>, default: Option<Expr>, result: &DataType) -> Built {
         check_type(result)?;
+        let result = value_type(result);
         let fit = |value: Expr| match value.data_type() {
             data_type if alike(data_type, result) => Ok(value),
             _ => value.cast(result),
@@ -153,10 +167,28 @@ impl Expr {
 
     fn convert(self, to: &DataType, failure: Failure) -> Built {
         check_type(to)?;
-        match self.data_type() {
-            from if from == to => Ok(self),
-            DataType::Null => Ok(Self::null(to)),
-            from if Repr::of(from) == Repr::Text && Repr::of(to) == Repr::Text => {
+        let (from, to) = (self.data_type(), value_type(to));
+        if from == to {
+            return Ok(self);
+        }
+        let refused = || refuse(format_args!("a cast from {from} to {to}"));
+        if from.is_null() {
+            return Ok(Self::null(to));
+        } else if is_in_row_format(from) || is_in_row_format(to) {
+            return refused();
+        }
+        let special = time::cast(&self, to, failure).or_else(|| numerals::cast(&self, to, failure));
+        if let Some(cast) = special {
+            return Ok(cast);
+        }
+        match from {
+            _ if (from.is_string() && to.is_string())
+                || (is_bytes(from)
+                    && matches!(
+                        to,
+                        DataType::Binary | DataType::LargeBinary | DataType::BinaryView
+                    )) =>
+            {
                 Ok(self.retyped(to))
             }
             // Arrow fails here even in a TRY_CAST.
@@ -164,7 +196,7 @@ impl Expr {
                 Ok(Self::new(Op::Cast(Failure::Error), vec![self], to.clone()))
             }
             from if can_cast(from, to) => Ok(Self::new(Op::Cast(failure), vec![self], to.clone())),
-            from => refuse(format_args!("a cast from {from} to {to}")),
+            _ => refused(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Typed row expressions. They evaluate as DataFusion's do, nulls and errors included.
 
-mod build;
+pub(crate) mod build;
+mod call;
 mod functions;
 mod search;
 
@@ -11,25 +12,29 @@ use arrow::array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, n
 use arrow::datatypes::{DataType, UInt32Type};
 
 use crate::Result;
-use crate::column::Column;
+use crate::codegen::REPORTED_OPERANDS;
+use crate::column::{Column, value_type};
 use crate::join::KeyTable;
-pub use functions::DatePart;
+pub(crate) use call::Function;
+pub use functions::function_names;
+pub(crate) use functions::time;
 
 /// A value computed for each row. Clones share one node, which is then computed once.
 #[derive(Clone)]
 pub struct Expr(pub(crate) Arc<Node>);
 
-type Explanation = dyn Fn(&[ArrayRef]) -> Box<dyn std::error::Error + Send + Sync> + Send + Sync;
+pub(crate) type Explanation =
+    dyn Fn(&[ArrayRef]) -> Box<dyn std::error::Error + Send + Sync> + Send + Sync;
 
-#[derive(Clone)]
 pub(crate) struct Node {
     pub op: Op,
     pub args: Vec<Expr>,
     pub data_type: DataType,
     /// Whether this or anything below it may raise an error.
     pub can_fail: bool,
+    /// Whether this or anything below it needs an arena.
+    pub builds_text: bool,
     pub depth: usize,
-    pub explanation: Option<Arc<Explanation>>,
 }
 
 #[derive(Clone)]
@@ -37,7 +42,11 @@ pub(crate) enum Op {
     /// A column of whatever the expression is applied to. [`Expr::bind`] replaces it.
     Input(usize),
     /// Gives an array of one value when the kernel is launched.
-    Literal(Arc<dyn Fn() -> Result<ArrayRef> + Send + Sync>),
+    Parameter(Arc<dyn Fn() -> Result<ArrayRef> + Send + Sync>),
+    /// A value that is known while planning, as an array of one.
+    Constant(ArrayRef),
+    /// The address of these words on the device.
+    Table(Arc<[u64]>),
     /// An index of the row's `Cursor`.
     Position {
         index: usize,
@@ -65,13 +74,9 @@ pub(crate) enum Op {
     Searched,
     /// Pairs of condition and result, then the default.
     Case,
-    /// A device function, which gives null if any argument is null. One that can fail returns
-    /// false when it does, and takes its result as a last argument.
-    Call {
-        function: String,
-        failure: Option<Failure>,
-        bound: Option<u128>,
-    },
+    Call(Function),
+    /// Its last argument. If that fails, the error is made from the others.
+    Explained(Arc<Explanation>),
 }
 
 /// What becomes of a value that has no result.
@@ -117,7 +122,7 @@ pub enum Zeros {
 impl Expr {
     pub(crate) fn new(op: Op, args: Vec<Expr>, data_type: DataType) -> Self {
         let fails_itself = match &op {
-            Op::Cast(failure) | Op::Call { failure: Some(failure), .. } => {
+            Op::Cast(failure) | Op::Call(Function { failure: Some(failure), .. }) => {
                 *failure == Failure::Error
             }
             Op::Arithmetic(Arithmetic::Divide | Arithmetic::Remainder) => !data_type.is_floating(),
@@ -126,11 +131,12 @@ impl Expr {
         };
         Self(Arc::new(Node {
             can_fail: fails_itself || args.iter().any(|arg| arg.0.can_fail),
+            builds_text: matches!(op, Op::Call(Function { builds_text: true, .. }))
+                || args.iter().any(|arg| arg.0.builds_text),
             depth: 1 + args.iter().map(|arg| arg.0.depth).max().unwrap_or(0),
             op,
             args,
-            data_type,
-            explanation: None,
+            data_type: value_type(&data_type).clone(),
         }))
     }
 
@@ -144,17 +150,34 @@ impl Expr {
         self.0.can_fail
     }
 
-    /// Makes the error for when this node fails, from its arguments in the failing row. There are
-    /// three at most, each an array of one value, and strings arrive empty.
+    /// Makes the error for when this fails, from the values of `operands` in the failing row, each
+    /// an array of one. They must be computed in every row that this is.
     pub fn explained_by(
         self,
+        mut operands: Vec<Expr>,
         explain: impl Fn(&[ArrayRef]) -> Box<dyn std::error::Error + Send + Sync>
         + Send
         + Sync
         + 'static,
     ) -> Self {
-        let explanation: Option<Arc<Explanation>> = Some(Arc::new(explain));
-        Self(Arc::new(Node { explanation, ..Node::clone(&self.0) }))
+        if !self.fails_besides(&operands) || operands.len() > REPORTED_OPERANDS {
+            return self;
+        }
+        let data_type = self.data_type().clone();
+        operands.push(self);
+        Self::new(Op::Explained(Arc::new(explain)), operands, data_type)
+    }
+
+    fn fails_besides(&self, operands: &[Expr]) -> bool {
+        self.0.can_fail && operands.iter().all(|operand| operand.identity() != self.identity())
+    }
+
+    /// Its value as an array of one, if that is known while planning.
+    pub fn as_constant(&self) -> Option<&ArrayRef> {
+        match &self.0.op {
+            Op::Constant(value) => Some(value),
+            _ => None,
+        }
     }
 
     /// Equal for clones only.
@@ -173,8 +196,7 @@ impl Expr {
                 return bound.clone();
             }
             let args = node.args.iter().map(|arg| bind(arg, columns, done)).collect();
-            let mut bound = Expr::new(node.op.clone(), args, node.data_type.clone());
-            Arc::make_mut(&mut bound.0).explanation = node.explanation.clone();
+            let bound = Expr::new(node.op.clone(), args, node.data_type.clone());
             done.insert(expr.identity(), bound.clone());
             bound
         }
@@ -189,7 +211,13 @@ impl Expr {
 
     pub(crate) fn constant(value: ArrayRef) -> Self {
         let data_type = value.data_type().clone();
-        Self::new(Op::Literal(Arc::new(move || Ok(value.clone()))), vec![], data_type)
+        Self::new(Op::Constant(value), vec![], data_type)
+    }
+
+    /// A `UInt64` that is the address of `words` on the device.
+    #[allow(dead_code)]
+    pub(crate) fn table(words: Arc<[u64]>) -> Self {
+        Self::new(Op::Table(words), vec![], DataType::UInt64)
     }
 
     pub(crate) fn number<T: ArrowPrimitiveType>(value: T::Native) -> Self {
@@ -206,7 +234,7 @@ impl Expr {
     }
 
     pub(crate) fn null(data_type: &DataType) -> Self {
-        Self::constant(new_null_array(data_type, 1))
+        Self::constant(new_null_array(value_type(data_type), 1))
     }
 
     /// The row's place in its source.
@@ -237,23 +265,9 @@ impl Expr {
         Self::new(Op::Retype, vec![self], data_type.clone())
     }
 
-    /// A function that cannot fail.
+    /// A function that cannot fail, and that every kernel has.
     pub(crate) fn call(function: impl Into<String>, args: Vec<Expr>, data_type: DataType) -> Self {
-        Self::new(
-            Op::Call { function: function.into(), failure: None, bound: None },
-            args,
-            data_type,
-        )
-    }
-
-    pub(crate) fn try_call(
-        function: impl Into<String>,
-        args: Vec<Expr>,
-        data_type: DataType,
-        failure: Failure,
-    ) -> Self {
-        let op = Op::Call { function: function.into(), failure: Some(failure), bound: None };
-        Self::new(op, args, data_type)
+        Function::common(function).of(args, data_type)
     }
 
     /// For operands of one type, which the result has too.
@@ -277,6 +291,14 @@ impl Expr {
     pub fn only_when(self, condition: Expr) -> Self {
         let null = Self::null(self.data_type());
         self.when(condition, null)
+    }
+
+    /// With `-0.0` as `0.0`.
+    pub(crate) fn with_plain_zero(self) -> Self {
+        match self.data_type().clone() {
+            float if float.is_floating() => Self::call("plain_zero", vec![self], float),
+            _ => self,
+        }
     }
 
     pub(crate) fn or_if_null(self, otherwise: Expr) -> Self {

@@ -30,7 +30,7 @@ impl Expr {
         })
     }
 
-    /// For two indices.
+    /// For two numbers of one type.
     pub(crate) fn plus(self, other: Expr) -> Self {
         self.combine(Arithmetic::Add, other)
     }

@@ -28,10 +28,7 @@ impl SortedPoints {
         leaders: Option<&Buffer>,
     ) -> Result<(Self, Column)> {
         let mut rows = Rows::from(build);
-        let mut point = band.point.bind(&rows.columns);
-        if point.data_type().is_floating() {
-            point = Expr::call("plain_zero", vec![point.clone()], point.data_type().clone());
-        }
+        let point = band.point.bind(&rows.columns).with_plain_zero();
         let mut keys: Vec<Expr> = leaders
             .map(|leaders| row_numbers(leaders, &Expr::position()))
             .into_iter()

@@ -71,12 +71,12 @@ impl Rows {
             Ok(())
         };
         let rows = if drops_rows {
-            let mut program = Program::new(stream, self, "collect.cuh", "collect")?;
-            program.kernel.pointer("u64", "chain", &stream.zeroed(program.tiles * 8)?);
-            program.method("void write(At at, u32 place)", |emitter| {
-                body(emitter).map(|()| String::new())
-            })?;
-            program.run()?
+            Program::run(stream, self, ("collect.cuh", "collect"), |program| {
+                program.kernel.pointer("u64", "chain", &stream.zeroed(program.tiles * 8)?);
+                program.method("void write(At at, u32 place)", |emitter| {
+                    body(emitter).map(|()| String::new())
+                })
+            })?
         } else {
             self.visit(stream, "pipeline.cuh", |emitter| {
                 emitter.line("u32 place = at.index[0] - start;");

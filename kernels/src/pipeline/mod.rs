@@ -104,6 +104,17 @@ impl Rows {
             || self.columns.iter().any(|column| column.0.depth >= MAX_DEPTH)
     }
 
+    /// Whether its kernel may have to run again with a larger arena.
+    pub(crate) fn builds_text(&self) -> bool {
+        let steps = self.steps.iter().filter_map(|step| match step {
+            Step::Keep(expr) | Step::Bind(expr) | Step::Mark(_, expr) | Step::Check(expr) => {
+                Some(expr)
+            }
+            Step::Observe(_) => None,
+        });
+        steps.chain(&self.columns).any(|expr| expr.0.builds_text)
+    }
+
     /// At most `fetch` rows of `batch`, from number `skip` on.
     pub fn slice(batch: &Batch, skip: usize, fetch: usize) -> Self {
         let skip = skip.min(batch.rows);

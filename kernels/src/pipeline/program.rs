@@ -2,18 +2,22 @@
 
 use std::time::{Duration, Instant};
 
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use bytemuck::{Pod, Zeroable};
-use itertools::Itertools;
 
 use super::{MAX_OBSERVERS, Observer, Rows, Step};
-use crate::codegen::{Emitter, REPORTED_OPERANDS};
-use crate::column::{Repr, Vector, scalar_from_bits};
+use crate::codegen::{Effects, Emitter, Failing, REPORTED_OPERANDS};
+use crate::column::{INLINE_BYTES, Repr, Vector, scalar_from_bits, scalar_from_bytes};
 use crate::device::Buffer;
 use crate::kernel::Kernel;
-use crate::{Error, Expr, Result, Stream};
+use crate::{Error, Result, Stream};
 
 /// Rows per block and step. The tile's cursors are in shared memory, so wide ones get half.
 const TILE: usize = 2048;
+
+/// The first guess at what the strings that a kernel builds will take.
+const ARENA_BYTES_PER_ROW: usize = 32;
 
 /// As in `pipeline.cuh`.
 #[repr(C)]
@@ -21,6 +25,7 @@ const TILE: usize = 2048;
 struct Status {
     failure: u64,
     operands: [[u64; 2]; REPORTED_OPERANDS],
+    text_bytes: u64,
     tickets: u64,
     produced: u64,
     tallies: [u64; MAX_OBSERVERS],
@@ -31,18 +36,43 @@ pub(crate) struct Program<'s> {
     pub tiles: usize,
     rows: usize,
     status: Buffer,
-    failures: Vec<Expr>,
+    effects: Effects,
     /// With the tally that counts their rows, or none if no row was dropped before them.
     observers: Vec<(Observer, Option<usize>)>,
 }
 
 impl<'s> Program<'s> {
-    /// `entry` is the sink's function in `header`.
-    pub fn new(
+    /// Runs `rows` into the sink `entry` of `header`, whose methods `add_sink` adds, and gives what
+    /// the sink counted. If the kernel builds strings, it may be made and run several times.
+    pub fn run(
+        stream: &'s Stream,
+        rows: &Rows,
+        (header, entry): (&'static str, &'static str),
+        mut add_sink: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<usize> {
+        let mut arena_bytes = rows.max_len() * ARENA_BYTES_PER_ROW;
+        loop {
+            let mut program = Self::new(stream, rows, header, entry, arena_bytes)?;
+            add_sink(&mut program)?;
+            let (status, elapsed) = program.launch()?;
+            if status.text_bytes as usize <= arena_bytes {
+                return program.report(&status, elapsed);
+            } else if status.text_bytes > i32::MAX as u64 {
+                return Err(Error::TooLarge(format!(
+                    "one batch builds {} bytes of strings, past the device's limit of 2 GiB: lower gpu.batch_rows",
+                    status.text_bytes
+                )));
+            }
+            arena_bytes = status.text_bytes as usize;
+        }
+    }
+
+    fn new(
         stream: &'s Stream,
         rows: &Rows,
         header: &'static str,
         entry: &'static str,
+        arena_bytes: usize,
     ) -> Result<Self> {
         let width = rows.cursor_width();
         let tile = if width <= 2 { TILE } else { TILE / 2 };
@@ -61,7 +91,7 @@ impl<'s> Program<'s> {
             tiles: rows.max_len().div_ceil(tile),
             rows: rows.max_len(),
             status,
-            failures: Vec::new(),
+            effects: Effects { arena_bytes, ..Effects::default() },
             observers: Vec::new(),
         };
         program.select(&rows.steps)?;
@@ -73,7 +103,7 @@ impl<'s> Program<'s> {
         signature: &str,
         body: impl FnOnce(&mut Emitter) -> Result<String>,
     ) -> Result<()> {
-        Emitter::method(&mut self.kernel, &mut self.failures, signature, |emitter| body(emitter))
+        Emitter::method(&mut self.kernel, &mut self.effects, signature, |emitter| body(emitter))
     }
 
     fn select(&mut self, steps: &[Step]) -> Result<()> {
@@ -125,33 +155,43 @@ impl<'s> Program<'s> {
         Ok(())
     }
 
-    /// Runs the kernel to its end, and gives what the sink counted.
-    pub fn run(mut self) -> Result<usize> {
-        let compiling = self.kernel.stream.compile_time();
-        let started = Instant::now();
+    fn launch(&mut self) -> Result<(Status, Duration)> {
+        let stream = self.kernel.stream;
+        let (compiling, started) = (stream.compile_time(), Instant::now());
         self.kernel.launch(self.tiles)?;
-        let status: Status = self.kernel.stream.read(&self.status)?.wait()?.as_slice()[0];
-        let elapsed =
-            started.elapsed().saturating_sub(self.kernel.stream.compile_time() - compiling);
+        let status = stream.read(&self.status)?.wait()?.as_slice()[0];
+        Ok((status, started.elapsed().saturating_sub(stream.compile_time() - compiling)))
+    }
+
+    fn report(&self, status: &Status, elapsed: Duration) -> Result<usize> {
         if let Some(failed) = status.failure.checked_sub(1) {
-            return Err(explain(&self.failures[failed as usize], &status.operands)?);
+            return Err(self.explain(&self.effects.failures[failed as usize], status)?);
         }
         for (observer, tally) in &self.observers {
             observer(tally.map_or(self.rows, |tally| status.tallies[tally] as usize), elapsed);
         }
         Ok(status.produced as usize)
     }
-}
 
-fn explain(expr: &Expr, operands: &[[u64; 2]]) -> Result<Error> {
-    let operands = expr.0.args.iter().zip(operands).map(|(arg, &[low, high])| {
-        scalar_from_bits(arg.data_type(), i128::from(high) << 64 | i128::from(low))
-    });
-    let operands: Vec<_> = operands.try_collect()?;
-    Ok(Error::Evaluation(match &expr.0.explanation {
-        Some(explain) => explain(&operands),
-        None => format!("a value has no result of type {}", expr.data_type()).into(),
-    }))
+    fn explain(&self, failing: &Failing, status: &Status) -> Result<Error> {
+        let Some(explain) = &failing.explain else {
+            return Ok(Error::Evaluation("a value is out of range".into()));
+        };
+        let operands = failing.types.iter().zip(status.operands);
+        let operands = operands.map(|(data_type, words)| self.operand(data_type, words));
+        Ok(Error::Evaluation(explain(&operands.collect::<Result<Vec<_>>>()?)))
+    }
+
+    fn operand(&self, data_type: &DataType, [low, high]: [u64; 2]) -> Result<ArrayRef> {
+        let (bits, length) = (i128::from(high) << 64 | i128::from(low), low as u32 as usize);
+        if Repr::of(data_type) != Repr::Text {
+            return scalar_from_bits(data_type, bits);
+        } else if length as u128 <= INLINE_BYTES {
+            return scalar_from_bytes(data_type, &bits.to_le_bytes()[4..][..length]);
+        }
+        let text = self.kernel.buffer_at(high, length).expect("a kernel holds its strings");
+        scalar_from_bytes(data_type, self.kernel.stream.read(&text)?.wait()?.as_slice())
+    }
 }
 
 impl Rows {
@@ -174,10 +214,10 @@ impl Rows {
         &self,
         stream: &Stream,
         header: &'static str,
-        body: impl FnOnce(&mut Emitter) -> Result<()>,
+        mut body: impl FnMut(&mut Emitter) -> Result<()>,
     ) -> Result<usize> {
-        let mut program = Program::new(stream, self, header, "visit")?;
-        program.method("void visit(At at)", |emitter| body(emitter).map(|()| String::new()))?;
-        program.run()
+        Program::run(stream, self, (header, "visit"), |program| {
+            program.method("void visit(At at)", |emitter| body(emitter).map(|()| String::new()))
+        })
     }
 }

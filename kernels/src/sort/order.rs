@@ -92,7 +92,7 @@ pub(crate) fn sorted_order(
     count: usize,
 ) -> Result<Column> {
     for (key, _) in &mut keys {
-        if key.data_type.is_string() && key.bound > WINDOW {
+        if Repr::of(&key.data_type) == Repr::Text && key.bound > WINDOW {
             *key = rank_texts(stream, key, count)?;
         }
     }

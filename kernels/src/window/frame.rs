@@ -2,15 +2,16 @@
 
 use std::cell::OnceCell;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNanoType};
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Int64Type};
 use itertools::Itertools;
 
 use super::marks::Marks;
 use super::plan::{Edge, Frame, WindowPlan};
 use crate::aggregate::extremes;
 use crate::column::{Batch, Column, Repr, scalar_bits};
-use crate::expr::{Failure, Op};
+use crate::expr::build::refuse;
+use crate::expr::{Failure, Function, time};
 use crate::{Arithmetic, Expr, Result, Rows, Stream, Unsupported};
 
 /// `at + by`, kept from `low` to `high`.
@@ -24,38 +25,19 @@ pub(super) fn moved(at: Expr, by: i64, low: Expr, high: Expr) -> Expr {
 pub(super) fn offset_key(key: Expr, offset: &ArrayRef, adds: bool) -> Result<Expr, Unsupported> {
     let (op, data_type) =
         (if adds { Arithmetic::Add } else { Arithmetic::Subtract }, key.data_type().clone());
-    if let Some(intervals) = offset.as_primitive_opt::<IntervalMonthDayNanoType>() {
-        let interval = intervals.value(0);
-        // A zone matters only to days and months.
-        let key = match &data_type {
-            DataType::Timestamp(unit, Some(zone))
-                if ["UTC", "+00:00"].contains(&&**zone)
-                    || (interval.months, interval.days) == (0, 0) =>
-            {
-                key.retyped(&DataType::Timestamp(*unit, None))
-            }
-            _ => key,
-        };
-        let shifted = key.shift(op, interval)?;
-        let Op::Call { function, .. } = &shifted.0.op else { unreachable!("a shift is a call") };
-        return Ok(Expr::try_call(function, shifted.0.args.clone(), data_type, Failure::Null));
-    }
-    if *offset.data_type() != data_type || !data_type.is_numeric() {
-        return Err(Unsupported(format!(
-            "a RANGE offset of {} for {data_type} is not supported",
-            offset.data_type()
-        )));
-    }
     let offset = Expr::constant(offset.clone());
-    Ok(match Repr::of(&data_type) {
-        Repr::Float(_) => key.combine(op, offset),
-        _ => Expr::try_call(
-            format!("offset_key<{}>", if adds { 1 } else { -1 }),
-            vec![key, offset],
-            data_type,
-            Failure::Null,
-        ),
-    })
+    if let Some(moved) = time::arithmetic(&key, op, &offset, &data_type, Failure::Null) {
+        return Ok(moved);
+    }
+    let is_alike = *offset.data_type() == data_type && data_type.is_numeric();
+    match Repr::of(&data_type) {
+        Repr::Float(_) if is_alike => Ok(key.combine(op, offset)),
+        Repr::Int(_) | Repr::UInt(_) if is_alike => {
+            let function = Function::common(format!("offset_key<{}>", if adds { 1 } else { -1 }));
+            Ok(function.failing(Failure::Null).of(vec![key, offset], data_type))
+        }
+        _ => refuse(format_args!("a RANGE offset of {} for {data_type}", offset.data_type())),
+    }
 }
 
 /// A frame for each row, as `UInt32` columns. It is empty unless it starts before it ends.

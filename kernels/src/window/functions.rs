@@ -5,13 +5,12 @@ use std::rc::Rc;
 
 use arrow::datatypes::DataType::{Float64, Int64, UInt64};
 
-use super::fold::Fold;
+use super::fold::fold_frames;
 use super::frame::{Bounds, Layout, moved};
 use super::marks::Marks;
 use super::plan::{Call, Edge, WindowFunction};
-use crate::aggregate::{decimal_mean, halves, needs_halves};
+use crate::aggregate::{Fold, decimal_mean, halves, needs_halves, spread};
 use crate::column::Column;
-use crate::expr::Failure;
 use crate::{Arithmetic, Comparison, Expr, Result, Rows};
 
 pub(super) struct Evaluator<'a> {
@@ -127,18 +126,13 @@ impl<'a> Evaluator<'a> {
         let marks = self.counted(column, true)?;
         let count = marks.before(&frame[1]).minus(marks.before(&frame[0]));
         let has_values = count.clone().is(Comparison::Greater, Expr::index(0));
-        let fold =
-            |fold: Fold, column: &Column| fold.over(layout, &self.frames[call.frame], column);
+        let fold = |fold: Fold, column: &Column| {
+            fold_frames(fold, layout, &self.frames[call.frame], column)
+        };
         let total = match call.function {
             WindowFunction::Count(_) => return Ok(count.converted(Int64)),
             WindowFunction::Spread { of_sample, root, .. } => {
-                let function = format!("spread<{}, {root}>", u8::from(of_sample));
-                return Ok(Expr::try_call(
-                    function,
-                    vec![fold(Fold::Squares, column)?, count],
-                    Float64,
-                    Failure::Null,
-                ));
+                return Ok(spread(fold(Fold::Moments, column)?, count, of_sample, root));
             }
             WindowFunction::Average(_) if column.data_type == Float64 => {
                 fold(Fold::Sum, column)?.combine(Arithmetic::Divide, count.converted(Float64))

@@ -4,7 +4,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
 use super::frame::offset_key;
-use crate::column::check_type;
+use crate::column::{check_key, check_type};
 use crate::{Expr, SortKey, Unsupported};
 
 /// Functions over rows that come sorted by partition and then by order. The output is the input's
@@ -124,6 +124,11 @@ impl WindowPlan {
         Self { partition_by, order_by, types, frames: Vec::new(), calls: Vec::new() }
     }
 
+    /// The types of its input.
+    pub fn input_types(&self) -> &[DataType] {
+        &self.types
+    }
+
     /// `result` is the type that DataFusion gives the call.
     pub fn add(
         &mut self,
@@ -134,16 +139,19 @@ impl WindowPlan {
         use DataType::*;
         check_type(&result)?;
         let suits = match (&function, function.argument().map(Expr::data_type)) {
-            (WindowFunction::Sum(_), Some(Int64 | UInt64)) => true,
+            (WindowFunction::Sum(_), Some(Int64 | UInt64 | Duration(_))) => true,
             (WindowFunction::Sum(_) | WindowFunction::Average(_), argument) => {
                 matches!(argument, Some(Float64 | Decimal128(_, 0..)))
             }
             (WindowFunction::Spread { .. }, argument) => argument == Some(&Float64),
+            (WindowFunction::Min(value) | WindowFunction::Max(value), _) => {
+                check_key(value.data_type()).is_ok()
+            }
             _ => true,
         };
         if let Some(argument) = function.argument().filter(|_| !suits) {
-            return Err(Unsupported(format!(
-                "this window aggregate of {} is not supported",
+            return Err(Unsupported::Expression(format!(
+                "this window aggregate of {}",
                 argument.data_type()
             )));
         }
@@ -155,8 +163,8 @@ impl WindowPlan {
                     drop(offset_key(key.value.clone(), offset, *following)?)
                 }
                 (Edge::Range { .. }, _) => {
-                    return Err(Unsupported(
-                        "a RANGE offset needs exactly one ORDER BY key".into(),
+                    return Err(Unsupported::Expression(
+                        "a RANGE offset without exactly one ORDER BY key".into(),
                     ));
                 }
                 _ => {}

@@ -1,18 +1,18 @@
-//! The mean of decimals, whose sum may pass 128 bits.
+//! Results that aggregates and windows both make from their totals.
 
 use std::sync::Arc;
 
 use arrow::array::Decimal128Array;
 use arrow::datatypes::{DataType, Int64Type};
 
-use crate::expr::{Expr, Failure, Op};
+use crate::expr::{Expr, Failure, Function};
 
 /// The most digits for which a 128-bit sum cannot overflow in practice, as DataFusion reckons.
 const MAX_SINGLE_SUM_PRECISION: u8 = 25;
 
 /// Whether values of this type are to be summed as their [`halves`].
 pub(crate) fn needs_halves(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Decimal128(digits, _) if *digits > MAX_SINGLE_SUM_PRECISION)
+    matches!(data_type, DataType::Decimal128(digits, 0..) if *digits > MAX_SINGLE_SUM_PRECISION)
 }
 
 /// The high and the low 64 bits.
@@ -31,12 +31,16 @@ pub(crate) fn decimal_mean(high: Option<Expr>, low: Expr, count: Expr, result: &
     let decimal = |value: i128| Expr::constant(Arc::new(Decimal128Array::from(vec![value])));
     let unit = Expr::number::<Int64Type>(10i64.pow((mean_scale - scale) as u32));
     let limit = 10i128.pow(precision.into()) - 1;
-    let op = Op::Call {
-        function: "decimal_mean".into(),
-        failure: Some(Failure::Error),
-        bound: Some(limit as u128),
-    };
+    let function = Function::common("decimal_mean").failing(Failure::Error).bounded(limit as u128);
     let args = vec![high.unwrap_or_else(|| decimal(0)), low, count, unit, decimal(limit)];
-    Expr::new(op, args, result.clone())
-        .explained_by(|_| "Arithmetic Overflow in AvgAccumulator".into())
+    function
+        .of(args, result.clone())
+        .explained_by(Vec::new(), |_| "Arithmetic Overflow in AvgAccumulator".into())
+}
+
+/// The variance, or with `root` the standard deviation, from the sum of squared deviations.
+pub(crate) fn spread(squares: Expr, count: Expr, of_sample: bool, root: bool) -> Expr {
+    let function =
+        Function::new("statistics.cuh", format!("spread<{}, {root}>", u8::from(of_sample)));
+    function.failing(Failure::Null).of(vec![squares, count], DataType::Float64)
 }

@@ -1,6 +1,11 @@
 //! The kernels on their own, against Arrow or plain Rust, at sizes around a warp and a tile.
 //! They run on the device that `DATAFUSION_CUDA_TEST_DEVICE` names, or else on `host`.
 
+mod math;
+mod numerals;
+mod text;
+mod time;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -56,6 +61,16 @@ fn fetch(stream: &Stream, all: impl IntoIterator<Item = Rows>, types: &[DataType
         })
         .collect();
     concat_batches(&schema, &pieces).unwrap()
+}
+
+/// `expr` for each row, with `columns` as its inputs.
+#[allow(dead_code)]
+fn evaluate(expr: &Expr, columns: &[ArrayRef]) -> Result<ArrayRef> {
+    let stream = stream();
+    let columns = columns.iter().map(|column| ("", column.clone(), true));
+    let rows = upload(&stream, &RecordBatch::try_from_iter_with_nullable(columns)?);
+    let values = Rows::from(&rows.project(std::slice::from_ref(expr)).collect(&stream)?);
+    Ok(fetch(&stream, [values], std::slice::from_ref(expr.data_type())).column(0).clone())
 }
 
 const TYPES: [DataType; 3] = [DataType::Int64, DataType::Int64, DataType::Utf8View];
@@ -116,13 +131,9 @@ fn small_values_cross_the_link_narrow() {
 #[test]
 fn groups_are_summed() {
     let stream = stream();
-    let mut plan = AggregationPlan::new(vec![column(0)], Phase::Values, Phase::Values).unwrap();
-    plan.add(Aggregate {
-        function: AggregateFunction::Sum,
-        arguments: vec![column(1)],
-        output: vec![DataType::Int64],
-    })
-    .unwrap();
+    let sum = Aggregate::new(AggregateFunction::Sum, vec![column(1)], vec![DataType::Int64]);
+    let plan =
+        AggregationPlan::new(vec![column(0)], vec![], vec![sum], [Phase::Values; 2]).unwrap();
     let (mut aggregation, mut expected) =
         (Aggregation::new(&stream, Arc::new(plan)).unwrap(), BTreeMap::new());
     for batch in SIZES.map(table) {

@@ -1,0 +1,52 @@
+// The last step of the statistical aggregates. False means null.
+#include "number.cuh"
+
+// `squares` is the sum of squared deviations of `count` values.
+template <u32 FREEDOM, bool ROOT> DEVICE bool spread(f64 squares, f64 count, f64& out) {
+    out = count > 1 ? squares / (count - FREEDOM) : 0;
+    if (ROOT) out = square_root(out);
+    return count > FREEDOM;
+}
+
+enum class OfPairs { CovarianceOfSample, Covariance, Correlation, Slope, Intercept, Determination, MeanX, MeanY, SquaresX, SquaresY, Products };
+
+template <OfPairs WHICH> DEVICE bool of_pairs(f64 count, f64 mean_y, f64 squares_y, f64 mean_x, f64 squares_x, f64 products, f64& out) {
+    f64 covariance = products / count, variance_y = squares_y / count, variance_x = squares_x / count;
+    bool x_varies = count > 1 && variance_x != 0, both_vary = x_varies && variance_y != 0;
+    switch (WHICH) {
+    case OfPairs::CovarianceOfSample: out = products / (count - 1); return count > 1;
+    case OfPairs::Covariance: out = covariance; break;
+    case OfPairs::Correlation:
+        out = covariance / square_root(variance_y) / square_root(variance_x);
+        return mean_y == mean_y && mean_x == mean_x ? both_vary : mean_y != mean_y && mean_x != mean_x;
+    case OfPairs::Slope: out = covariance / variance_x; return x_varies;
+    case OfPairs::Intercept: out = mean_y - covariance / variance_x * mean_x; return x_varies;
+    case OfPairs::Determination: out = covariance * covariance / (variance_x * variance_y); return both_vary;
+    case OfPairs::MeanX: out = mean_x; break;
+    case OfPairs::MeanY: out = mean_y; break;
+    case OfPairs::SquaresX: out = squares_x; break;
+    case OfPairs::SquaresY: out = squares_y; break;
+    case OfPairs::Products: out = products; break;
+    }
+    return count > 0;
+}
+
+// Whether the value with this rank, from 1, is the one at or else above a fraction of the way.
+template <bool ABOVE> DEVICE bool is_at_fraction(u64 rank, i64 count, f64 fraction) {
+    f64 place = fraction * (count - 1), below = round_to_zero(place);
+    return rank - 1 == below + (ABOVE && place > below);
+}
+
+template <class T> DEVICE T midpoint(T low, T high, i64 count) { return count % 2 ? low : plain_nan((low + high) / 2); }
+
+// Rounds towards zero, and cannot overflow.
+DEVICE i128 exact_midpoint(i128 low, i128 high, i64) {
+    i128 floor = (low >> 1) + (high >> 1) + (low & high & 1);
+    return floor + (floor < 0 && (low ^ high) & 1);
+}
+
+// DataFusion keeps six digits of the weight.
+template <class T> DEVICE T interpolated(T low, T high, i64 count, f64 fraction) {
+    f64 place = fraction * (count - 1), rest = place - round_to_zero(place);
+    return rest == 0 ? low : plain_nan((T)(low + ((f64)high - low) * (round_to_zero(rest * 1e6) / 1e6)));
+}

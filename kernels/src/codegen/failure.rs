@@ -1,0 +1,80 @@
+//! Operations that may have no result, and what a kernel reports of the first that fails.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+
+use super::{Emitter, Value};
+use crate::Result;
+use crate::column::Repr;
+use crate::expr::{Explanation, Expr, Failure};
+
+/// How many operands `Status` has room for.
+pub(crate) const REPORTED_OPERANDS: usize = 4;
+
+/// How to make an error of what `fail` was given.
+#[derive(Clone, Default)]
+pub(crate) struct Failing {
+    pub explain: Option<Arc<Explanation>>,
+    pub types: Vec<DataType>,
+}
+
+/// An operation that may fail, perhaps at several steps.
+pub(super) struct Site {
+    failure: Failure,
+    /// Whether the result is not null, so far.
+    pub valid: Option<String>,
+}
+
+impl Emitter<'_, '_> {
+    pub(super) fn explained(&mut self, explain: &Arc<Explanation>, args: &[Expr]) -> Result<Value> {
+        let (inner, operands) = args.split_last().expect("it has something to explain");
+        let types = operands.iter().map(|operand| operand.data_type().clone()).collect();
+        let context = (Failing { explain: Some(explain.clone()), types }, self.values(operands)?);
+        let outer = self.explaining.replace(context);
+        let value = self.value(inner);
+        self.explaining = outer;
+        value
+    }
+
+    pub(super) fn site(&mut self, operands: &[Value], failure: Failure) -> Site {
+        Site { failure, valid: self.all_valid(operands) }
+    }
+
+    /// Fails, or turns the site's value to null, unless `condition` holds. The condition is not
+    /// evaluated for a null.
+    pub(super) fn require(&mut self, site: &mut Site, condition: impl Display) {
+        self.drop_dead_rows();
+        if site.failure == Failure::Null {
+            let valid = site.valid.as_deref().unwrap_or("true");
+            site.valid = Some(self.define(Repr::Bool, format_args!("{valid} && {condition}")));
+            return;
+        }
+        let counts = self.all([&self.guard(), &site.valid]).unwrap_or("true".into());
+        let (failing, operands) = self.explaining.clone().unwrap_or_default();
+        let operands = operands.iter().map(|operand| match operand.repr {
+            Repr::Text => format!(", operand({})", operand.code),
+            Repr::Float(width) => format!(", bit_cast<{}>({})", Repr::UInt(width), operand.code),
+            _ => format!(", {}", operand.code),
+        });
+        let (number, operands) = (self.effects.failures.len(), operands.collect::<String>());
+        self.line(format_args!(
+            "if ({counts} && !({condition})) fail(status, {number}{operands});"
+        ));
+        self.effects.failures.push(failing);
+    }
+
+    /// The result of a device function that can fail.
+    pub(super) fn attempt(
+        &mut self,
+        site: &mut Site,
+        repr: Repr,
+        function: &str,
+        args: &str,
+    ) -> String {
+        let result = self.define(repr, "{}");
+        self.require(site, format_args!("{function}({args}, {result})"));
+        result
+    }
+}

@@ -1,0 +1,125 @@
+//! Arrow types that the device holds as other types.
+//!
+//! | Arrow | Device |
+//! |---|---|
+//! | dictionary, run-end encoded | its values |
+//! | interval | 128 bits, as in `interval.cuh` |
+//! | nested, `Float16`, `Decimal256` | bytes in Arrow's row format |
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, IntervalDayTimeArray, IntervalYearMonthArray, LargeBinaryArray,
+    new_null_array,
+};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{
+    DataType, Decimal128Type, IntervalDayTime, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    IntervalUnit,
+};
+use arrow::error::ArrowError;
+use arrow::row::{RowConverter, SortField};
+
+type Encoded = Result<ArrayRef, ArrowError>;
+
+const FLIPPED_SIGNS: i128 = 1 << 95 | 1 << 63;
+
+/// The type that expressions see in a column of `data_type`.
+pub fn value_type(data_type: &DataType) -> &DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => value_type(values),
+        DataType::RunEndEncoded(_, values) => value_type(values.data_type()),
+        other => other,
+    }
+}
+
+pub(crate) fn is_in_row_format(data_type: &DataType) -> bool {
+    data_type.is_nested() || matches!(data_type, DataType::Float16 | DataType::Decimal256(..))
+}
+
+fn converter(data_type: &DataType) -> Result<RowConverter, ArrowError> {
+    RowConverter::new(vec![SortField::new(data_type.clone())])
+}
+
+/// `array` as its [`value_type`].
+pub(crate) fn values_of(array: &dyn Array) -> Encoded {
+    match array.as_any_dictionary_opt() {
+        Some(dictionary) => values_of(&take(dictionary.values(), dictionary.keys(), None)?),
+        None => cast(array, value_type(array.data_type())),
+    }
+}
+
+/// An array with the bytes that the device holds.
+pub(crate) fn encoded(array: &ArrayRef) -> Encoded {
+    use DataType::*;
+    match array.data_type() {
+        // Views share the dictionary's strings, where other forms would repeat them.
+        Dictionary(_, values) if values.is_string() => cast(array, &Utf8View),
+        Dictionary(..) | RunEndEncoded(..) => encoded(&values_of(array)?),
+        FixedSizeBinary(_) => cast(array, &LargeBinary),
+        Interval(_) => {
+            let whole = cast(array, &Interval(IntervalUnit::MonthDayNano))?;
+            let bits = |interval: IntervalMonthDayNano| {
+                let low = i128::from(interval.days as u32) << 64
+                    | i128::from(interval.nanoseconds as u64);
+                i128::from(interval.months) << 96 | low ^ FLIPPED_SIGNS
+            };
+            let whole = whole.as_primitive::<IntervalMonthDayNanoType>();
+            Ok(Arc::new(whole.unary::<_, Decimal128Type>(bits)))
+        }
+        other if is_in_row_format(other) => {
+            let rows = converter(other)?.convert_columns(std::slice::from_ref(array))?;
+            let (offsets, bytes, _) =
+                LargeBinaryArray::from_iter_values(rows.iter().map(|row| row.data())).into_parts();
+            Ok(Arc::new(LargeBinaryArray::new(offsets, bytes, array.logical_nulls())))
+        }
+        _ => Ok(array.clone()),
+    }
+}
+
+/// The type to read the device's values as, before they are [`decoded`].
+pub(super) fn encoded_type(data_type: &DataType) -> DataType {
+    use DataType::*;
+    match value_type(data_type) {
+        Interval(_) => Decimal128(38, 0),
+        // The cast refuses what 32-bit offsets cannot hold, where their builder would panic.
+        Utf8 => LargeUtf8,
+        Binary | FixedSizeBinary(_) => LargeBinary,
+        other if is_in_row_format(other) => LargeBinary,
+        other => other.clone(),
+    }
+}
+
+pub(super) fn decoded(array: ArrayRef, data_type: &DataType) -> Encoded {
+    let values = match value_type(data_type) {
+        DataType::Interval(unit) => intervals(&array, *unit),
+        other if is_in_row_format(other) => {
+            let converter = converter(other)?;
+            let null = converter.convert_columns(&[new_null_array(other, 1)])?;
+            let parser = converter.parser();
+            let rows = array.as_binary::<i64>().iter();
+            let rows = rows.map(|bytes| bytes.map_or(null.row(0), |bytes| parser.parse(bytes)));
+            converter.convert_rows(rows)?.remove(0)
+        }
+        _ => array,
+    };
+    cast(&cast(&values, value_type(data_type))?, data_type)
+}
+
+fn intervals(bits: &dyn Array, unit: IntervalUnit) -> ArrayRef {
+    let interval = |bits: i128| {
+        let bits = bits ^ FLIPPED_SIGNS;
+        IntervalMonthDayNano::new((bits >> 96) as i32, (bits >> 64) as i32, bits as i64)
+    };
+    let whole =
+        bits.as_primitive::<Decimal128Type>().unary::<_, IntervalMonthDayNanoType>(interval);
+    match unit {
+        IntervalUnit::MonthDayNano => Arc::new(whole),
+        IntervalUnit::YearMonth => {
+            Arc::new(IntervalYearMonthArray::from_unary(&whole, |interval| interval.months))
+        }
+        IntervalUnit::DayTime => Arc::new(IntervalDayTimeArray::from_unary(&whole, |interval| {
+            IntervalDayTime::new(interval.days, (interval.nanoseconds / 1_000_000) as i32)
+        })),
+    }
+}

@@ -1,0 +1,5 @@
+//! Maths and bit operations.
+
+use super::Builder;
+
+pub(super) const FUNCTIONS: &[(&str, Builder)] = &[];

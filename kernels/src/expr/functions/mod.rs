@@ -1,0 +1,45 @@
+//! The scalar functions and the operators that are like them, by DataFusion's names.
+
+mod choice;
+mod math;
+pub(super) mod numerals;
+mod text;
+pub(crate) mod time;
+
+use arrow::datatypes::DataType;
+use itertools::Itertools;
+
+use super::Expr;
+use super::build::{Built, refuse};
+use crate::column::{is_in_row_format, value_type};
+
+/// Takes DataFusion's arguments, after its coercion, and the type that it gives the result.
+type Builder = fn(args: &[Expr], result: &DataType) -> Built;
+
+const FAMILIES: [(&str, &[(&str, Builder)]); 4] = [
+    ("Choices", choice::FUNCTIONS),
+    ("Maths", math::FUNCTIONS),
+    ("Strings", text::FUNCTIONS),
+    ("Dates and times", time::FUNCTIONS),
+];
+
+/// Each family's title, and the names that [`Expr::function`] knows in it.
+pub fn function_names() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
+    let names = |functions: &[(&'static str, Builder)]| functions.iter().map(|f| f.0).collect();
+    FAMILIES.into_iter().map(move |(title, functions)| (title, names(functions)))
+}
+
+impl Expr {
+    /// A call of the built-in function with this name, or of the operator with this symbol.
+    pub fn function(name: &str, args: &[Expr], result: &DataType) -> Built {
+        let mut known = FAMILIES.iter().flat_map(|(_, functions)| *functions);
+        let Some((_, build)) = known.find(|(known, _)| *known == name) else {
+            return refuse(format_args!("the function {name}"));
+        };
+        let (mut types, result) = (args.iter().map(Expr::data_type), value_type(result));
+        if args.is_empty() || types.clone().chain([result]).any(is_in_row_format) {
+            return refuse(format_args!("{name} of ({})", types.join(", ")));
+        }
+        build(args, result)
+    }
+}

@@ -1,0 +1,78 @@
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::{StreamExt, stream};
+
+/// Passes on its input's rows, and then any that a function gives.
+#[derive(Clone)]
+pub(crate) struct EpilogueExec {
+    input: Arc<dyn ExecutionPlan>,
+    epilogue: Arc<dyn Fn() -> Option<RecordBatch> + Send + Sync>,
+}
+
+impl EpilogueExec {
+    pub fn wrap(
+        input: Arc<dyn ExecutionPlan>,
+        epilogue: impl Fn() -> Option<RecordBatch> + Send + Sync + 'static,
+    ) -> Arc<dyn ExecutionPlan> {
+        Arc::new(Self { input, epilogue: Arc::new(epilogue) })
+    }
+}
+
+impl fmt::Debug for EpilogueExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple(self.name()).field(&self.input).finish()
+    }
+}
+
+impl DisplayAs for EpilogueExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for EpilogueExec {
+    fn name(&self) -> &str {
+        "EpilogueExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self { input: inputs.remove(0), epilogue: self.epilogue.clone() }))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let last = stream::iter([self.epilogue.clone()])
+            .flat_map(|epilogue| stream::iter(epilogue().map(Ok)));
+        let batches = self.input.execute(partition, task)?.chain(last);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+}

@@ -1,0 +1,31 @@
+//! Writing a stream of rows as an async block.
+
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{TryEmitter, async_try_stream};
+use datafusion_cuda_kernels::Rows;
+use futures::{StreamExt, TryFutureExt, stream};
+
+use super::RowStream;
+
+/// Each call waits until the rows have been consumed and more are asked for.
+pub(super) struct Output(TryEmitter<Rows, DataFusionError>);
+
+impl Output {
+    pub async fn all(&mut self, all: Vec<Rows>) {
+        for rows in all.into_iter().filter(|rows| rows.max_len() > 0) {
+            self.0.emit(rows).await;
+        }
+    }
+}
+
+pub(super) fn generate<Body>(body: impl FnOnce(Output) -> Body + Send + 'static) -> RowStream
+where
+    Body: Future<Output = Result<()>> + Send + 'static,
+{
+    async_try_stream(|emitter| body(Output(emitter))).boxed()
+}
+
+/// The rows that `all` gives at once, made only when they are asked for.
+pub(super) fn deferred(all: impl Future<Output = Result<Vec<Rows>>> + Send + 'static) -> RowStream {
+    all.map_ok(|all| stream::iter(all).map(Ok)).try_flatten_stream().boxed()
+}

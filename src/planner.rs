@@ -1,0 +1,85 @@
+//! What our rules cannot do, because DataFusion plans it without them.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+
+use crate::exec::EpilogueExec;
+use crate::optimizer_rules::strict::{EXPLAINING, Explaining};
+
+/// Wraps the session's planner, if it has one of its own.
+pub(crate) struct GpuPlanner(Option<Arc<dyn QueryPlanner + Send + Sync>>);
+
+impl GpuPlanner {
+    const NAME: &str = "GpuPlanner";
+
+    pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+        let planner = builder.query_planner();
+        if !planner.as_deref().is_some_and(Self::is_in) {
+            *planner = Some(Arc::new(Self(planner.take())));
+        }
+        builder
+    }
+
+    /// A planner cannot be downcast, but shows what it wraps.
+    pub fn is_in(planner: &(dyn QueryPlanner + Send + Sync)) -> bool {
+        format!("{planner:?}").contains(Self::NAME)
+    }
+
+    async fn plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match &self.0 {
+            Some(planner) => planner.create_physical_plan(plan, session).await,
+            None => DefaultPhysicalPlanner::default().create_physical_plan(plan, session).await,
+        }
+    }
+
+    /// Adds the placement report as a last row.
+    async fn explain(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (analyzes, report) =
+            (matches!(plan, LogicalPlan::Analyze(_)), Arc::new(OnceLock::new()));
+        let explaining = Explaining { analyzes, report: report.clone() };
+        let explain = EXPLAINING.scope(explaining, self.plan(plan, session)).await?;
+        let Some(report) = report.get() else { return Ok(explain) };
+        let cells = ["gpu_placement".into(), report.to_string()];
+        let cells = cells.map(|cell| Arc::new(StringArray::from(vec![cell])) as ArrayRef);
+        let row = RecordBatch::try_new(explain.schema(), cells.to_vec())?;
+        Ok(EpilogueExec::wrap(explain, move || Some(row.clone())))
+    }
+}
+
+impl fmt::Debug for GpuPlanner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple(Self::NAME).field(&self.0).finish()
+    }
+}
+
+#[async_trait]
+impl QueryPlanner for GpuPlanner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match plan {
+            LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => self.explain(plan, session).await,
+            _ => self.plan(plan, session).await,
+        }
+    }
+}
