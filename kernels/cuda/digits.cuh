@@ -1,15 +1,38 @@
 // Prints whole numbers in decimal.
 #include "writer.cuh"
 
+// Digits are found last first, and wait here at four bits each. There is room for 40.
+struct Digits {
+    u128 front;
+    u32 back, count;
+
+    // Puts `value` before those that are here, with zeros in front until there are `least_count`.
+    DEVICE void prepend(u64 value, u32 least_count = 0) {
+        ROLLED do {
+            back = back << 4 | (u32)(front >> 124);
+            front = front << 4 | value % 10;
+            value /= 10;
+        } while (++count < least_count || value);
+    }
+
+    // Moves the next `taken` to `out`. After the last come zeros.
+    DEVICE void move_to(Writer& out, u32 taken) {
+        ROLLED for (; taken > 0; taken--) {
+            out.put((u8)('0' + ((u8)front & 15)));
+            front = front >> 4 | (u128)back << 124;
+            back >>= 4;
+        }
+    }
+};
+
+DEVICE void put_zeros(Writer& out, u32 count) {
+    ROLLED for (; count > 0; count--) out.put((u8)'0');
+}
+
 // Zeros in front make up `least_width`.
 DEVICE void put_digits(Writer& out, u64 value, u32 least_width) {
-    // The digits come last first, and wait here at four bits each.
-    u128 stack = 0;
-    u32 count = 0;
-    do {
-        stack = stack << 4 | value % 10;
-        count++;
-    } while (value /= 10);
-    ROLLED for (; least_width > count; least_width--) out.put((u8)'0');
-    ROLLED for (; count > 0; count--, stack >>= 4) out.put((u8)('0' + ((u8)stack & 15)));
+    Digits digits = {};
+    digits.prepend(value);
+    put_zeros(out, greatest(least_width, digits.count) - digits.count);
+    digits.move_to(out, digits.count);
 }

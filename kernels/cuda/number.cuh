@@ -31,7 +31,10 @@ DEVICE bool checked_multiply(i128 a, i128 b, i128& out) {
 }
 
 // A 128-bit division is a long loop, so kernels share one copy and avoid it where they can.
-OUTLINED u128 long_quotient(u128 a, u128 b) { return a / b; }
+OUTLINED u128 long_quotient(u128 a, u128 b) {
+    return a / b;
+}
+
 DEVICE u128 quotient(u128 a, u128 b) { return (a | b) >> 64 == 0 ? (u64)a / (u64)b : long_quotient(a, b); }
 
 template <class T> DEVICE T quotient(T a, T b) { return a / b; }

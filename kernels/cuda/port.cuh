@@ -21,6 +21,8 @@ typedef double f64;
 #define SHARED __shared__
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
+// The function of this name in C's maths library.
+#define LIBM(name) ::name
 #define KERNEL(name, Argument, call) \
     extern "C" __global__ __launch_bounds__(BLOCK) void name(const __grid_constant__ Argument p) { call; }
 
@@ -112,6 +114,7 @@ DEVICE void store_release(u64* at, u64 x) {
 #define SHARED
 #define UNROLL
 #define ROLLED
+#define LIBM(name) __builtin_##name
 // The private copy tells the compiler that no store changes the arguments.
 #define KERNEL(name, Argument, call)                                          \
     extern "C" void name(const Argument* argument, u32 index, u32 count) {    \

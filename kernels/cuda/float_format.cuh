@@ -1,0 +1,25 @@
+// What printing and parsing floats share: their layout, and a table of powers of ten.
+#include "number.cuh"
+
+// A finite float is a whole number times two to an exponent.
+template <class F> struct FloatFormat {
+    static constexpr bool SINGLE = sizeof(F) == 4;
+    static constexpr i32 FRACTION_BITS = SINGLE ? 23 : 52, SIGN_BIT = 8 * sizeof(F) - 1;
+    static constexpr i32 LEAST_EXPONENT = SINGLE ? -149 : -1074, GREATEST_EXPONENT = SINGLE ? 104 : 971;
+    static constexpr u64 INFINITE = (SINGLE ? 0xFFull : 0x7FFull) << FRACTION_BITS;
+};
+
+// `numerals/powers.rs` makes the table.
+constexpr i32 LEAST_POWER_OF_TEN = -343;
+
+// The first 128 bits of ten to `power`.
+DEVICE u128 leading_bits_of_power(u64 table, i32 power) {
+    const u64* words = (const u64*)table + 2 * (power - LEAST_POWER_OF_TEN);
+    return (u128)words[1] << 64 | words[0];
+}
+
+// Rounded down.
+DEVICE i32 log2_of_power(i32 power) { return power * 1741647 >> 19; }
+
+// All of the product but its lowest word.
+DEVICE u128 upper_product(u128 a, u64 b) { return (a >> 64) * b + ((u128)(u64)a * b >> 64); }
