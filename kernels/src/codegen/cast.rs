@@ -1,11 +1,10 @@
-//! Casts among booleans, numbers, dates and timestamps, with Arrow's rounding and ranges.
+//! Casts among booleans and numbers, with Arrow's rounding and ranges.
 
 use arrow::datatypes::DataType::{self, *};
 
 use super::arithmetic::{constant, digits_of, exact_repr, power_of_ten, scale_of};
 use super::{Emitter, Site, Value};
 use crate::column::Repr;
-use crate::expr::time::ticks_per_day;
 use crate::expr::{Expr, Failure};
 
 enum Route {
@@ -16,10 +15,6 @@ enum Route {
     Exact {
         multiply: u128,
         divide: u128,
-    },
-    /// Rounds down, where other casts round towards zero.
-    ToDate {
-        ticks_per_day: i64,
     },
 }
 
@@ -32,7 +27,6 @@ fn route(from: &DataType, to: &DataType) -> Option<Route> {
         divide: (from / to).max(1),
     };
     let is_plain = |data_type: &DataType| data_type.is_numeric() && !data_type.is_decimal();
-    let ticks = |data_type: &DataType| ticks_per_day(data_type).map(|ticks| ticks as u128);
     Some(match (from, to) {
         (_, Boolean) if is_plain(from) => Route::ToBoolean,
         (Boolean, _) if to.is_integer() => exact(1, 1),
@@ -40,16 +34,6 @@ fn route(from: &DataType, to: &DataType) -> Option<Route> {
         (Float32 | Float64, _) if to.is_numeric() => Route::FromFloat,
         _ if from.is_numeric() && to.is_numeric() => {
             exact(power_of_ten(scale_of(from)), power_of_ten(scale_of(to)))
-        }
-        (Int32, Date32) | (Date32, Int32 | Int64) => exact(1, 1),
-        (Int64, Date64 | Timestamp(_, None)) | (Date64 | Timestamp(..), Int64) => exact(1, 1),
-        (Timestamp(..), Date32) => Route::ToDate { ticks_per_day: ticks_per_day(from)? },
-        (Date32, Date64 | Timestamp(..)) | (Date64, Date32) => exact(ticks(from)?, ticks(to)?),
-        // Only giving a zone to a timestamp that has none moves it.
-        (Timestamp(from, zone), Timestamp(to, new_zone))
-            if zone.is_some() || new_zone.is_none() =>
-        {
-            exact(ticks(&Timestamp(*from, None))?, ticks(&Timestamp(*to, None))?)
         }
         _ => return None,
     })
@@ -86,12 +70,6 @@ impl Emitter<'_, '_> {
                 };
                 let code = self.attempt(&mut site, repr, "float_to_integer", &scaled);
                 self.number(repr, code, None, repr.loosest())
-            }
-            Route::ToDate { ticks_per_day } => {
-                self.kernel.include("calendar.cuh");
-                let code =
-                    self.attempt(&mut site, repr, &format!("date_of_ticks<{ticks_per_day}>"), code);
-                self.number(repr, code, None, repr.highest())
             }
             Route::Exact { multiply, divide: 1 } => self.times(&mut site, value, multiply),
             Route::Exact { divide, .. } => {

@@ -191,10 +191,6 @@ impl Expr {
             {
                 Ok(self.retyped(to))
             }
-            // Arrow fails here even in a TRY_CAST.
-            DataType::Timestamp(_, None) if *to == DataType::Date32 => {
-                Ok(Self::new(Op::Cast(Failure::Error), vec![self], to.clone()))
-            }
             from if can_cast(from, to) => Ok(Self::new(Op::Cast(failure), vec![self], to.clone())),
             _ => refused(),
         }

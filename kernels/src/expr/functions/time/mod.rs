@@ -1,82 +1,75 @@
-//! Dates and times.
+//! Dates, times, timestamps, durations and intervals.
 
-use std::str::FromStr;
+mod arithmetic;
+mod bin;
+mod cast;
+mod convert;
+mod part;
+mod zone;
 
-use arrow::array::AsArray;
-use arrow::compute::kernels::cast_utils::IntervalUnit;
-use arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNanoType, TimeUnit};
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::{DataType, TimeUnit};
+use itertools::Itertools;
 
 use super::Builder;
+use crate::expr::Expr;
 use crate::expr::build::{Built, refuse};
-use crate::expr::{Arithmetic, Expr, Failure, Function};
+pub(crate) use arithmetic::{arithmetic, negate};
+pub(crate) use cast::cast;
 
-pub(super) const FUNCTIONS: &[(&str, Builder)] = &[("date_part", date_part)];
+pub(super) const FUNCTIONS: &[(&str, Builder)] = &[
+    ("date_bin", bin::date_bin),
+    ("date_part", part::date_part),
+    ("date_trunc", bin::date_trunc),
+    ("from_unixtime", convert::from_unixtime),
+    ("make_date", convert::make_date),
+    ("make_time", convert::make_time),
+    ("to_date", convert::to_date),
+    ("to_local_time", convert::to_local_time),
+    ("to_time", convert::to_time),
+    ("to_timestamp", convert::to_timestamp),
+    ("to_timestamp_micros", convert::to_timestamp_in_unit),
+    ("to_timestamp_millis", convert::to_timestamp_in_unit),
+    ("to_timestamp_nanos", convert::to_timestamp_in_unit),
+    ("to_timestamp_seconds", convert::to_timestamp_in_unit),
+    ("to_unixtime", convert::to_unixtime),
+];
 
-/// `None` unless the type is a date, or a timestamp without a zone.
-pub(crate) fn ticks_per_day(data_type: &DataType) -> Option<i64> {
-    const SECONDS: i64 = 86_400;
-    match data_type {
-        DataType::Date32 => Some(1),
-        DataType::Timestamp(TimeUnit::Second, None) => Some(SECONDS),
-        DataType::Date64 | DataType::Timestamp(TimeUnit::Millisecond, None) => {
-            Some(SECONDS * 1_000)
-        }
-        DataType::Timestamp(TimeUnit::Microsecond, None) => Some(SECONDS * 1_000_000),
-        DataType::Timestamp(TimeUnit::Nanosecond, None) => Some(SECONDS * 1_000_000_000),
+// Lengths of time, in nanoseconds.
+const MICROSECOND: i64 = 1_000;
+const MILLISECOND: i64 = 1_000_000;
+const SECOND: i64 = 1_000_000_000;
+const DAY: i64 = 86_400 * SECOND;
+
+/// The length of what a type counts, in nanoseconds.
+fn tick_of(data_type: &DataType) -> Option<i64> {
+    use DataType::*;
+    Some(match data_type {
+        Date32 => DAY,
+        Date64 => MILLISECOND,
+        Time32(unit) | Time64(unit) | Timestamp(unit, _) | Duration(unit) => match unit {
+            TimeUnit::Second => SECOND,
+            TimeUnit::Millisecond => MILLISECOND,
+            TimeUnit::Microsecond => MICROSECOND,
+            TimeUnit::Nanosecond => 1,
+        },
+        _ => return None,
+    })
+}
+
+fn is_time(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Time32(_) | DataType::Time64(_))
+}
+
+fn constant_text(expr: &Expr) -> Option<&str> {
+    let text = expr.as_constant().filter(|text| text.is_valid(0))?;
+    match text.data_type() {
+        DataType::Utf8 => Some(text.as_string::<i32>().value(0)),
+        DataType::Utf8View => Some(text.as_string_view().value(0)),
         _ => None,
     }
 }
 
-fn date_part(args: &[Expr], _: &DataType) -> Built {
-    let name = args[0].as_constant().and_then(|name| name.as_string_opt::<i32>());
-    let name = name.map_or("", |name| name.value(0)).trim_matches(['\'', '"']).to_lowercase();
-    let part = match (IntervalUnit::from_str(&name), name.as_str()) {
-        (Ok(IntervalUnit::Year), _) => "Year",
-        (Ok(IntervalUnit::Month), _) => "Month",
-        (Ok(IntervalUnit::Week), _) => "Week",
-        (Ok(IntervalUnit::Day), _) => "Day",
-        (Ok(IntervalUnit::Hour), _) => "Hour",
-        (Ok(IntervalUnit::Minute), _) => "Minute",
-        (Ok(IntervalUnit::Second), _) => "Second",
-        (_, "isoyear") => "IsoYear",
-        (_, "qtr" | "quarter") => "Quarter",
-        (_, "doy") => "DayOfYear",
-        (_, "dow") => "Weekday",
-        (_, "isodow") => "IsoWeekday",
-        _ => return refuse(format_args!("the date part '{name}'")),
-    };
-    let Some(per_day) = ticks_per_day(args[1].data_type()) else {
-        return refuse(format_args!("a date part of {}", args[1].data_type()));
-    };
-    const YEARS: u128 = 1 << 18;
-    let function = Function::new("calendar.cuh", format!("date_part<Part::{part}, {per_day}>"));
-    Ok(function.failing(Failure::Null).bounded(YEARS).of(vec![args[1].clone()], DataType::Int32))
-}
-
-pub(crate) fn arithmetic(
-    left: &Expr,
-    op: Arithmetic,
-    right: &Expr,
-    result: &DataType,
-    failure: Failure,
-) -> Option<Expr> {
-    if op == Arithmetic::Subtract && [left, right].map(Expr::data_type) == [&DataType::Date32; 2] {
-        let days = |date: &Expr| date.clone().converted(DataType::Int64);
-        return Some(days(left).combine(op, days(right)));
-    }
-    let interval = right.as_constant()?.as_primitive_opt::<IntervalMonthDayNanoType>()?.value(0);
-    let per_day = ticks_per_day(result).filter(|_| *result != DataType::Date64)?;
-    let parts = [interval.months.into(), interval.days.into(), interval.nanoseconds];
-    let signed = |part: i64| if op == Arithmetic::Add { part } else { part.saturating_neg() };
-    let args = [left.clone()].into_iter().chain(parts.map(signed).map(Expr::number::<Int64Type>));
-    let function = Function::new("calendar.cuh", format!("add_interval<{per_day}>"));
-    Some(function.failing(failure).of(args.collect(), result.clone()))
-}
-
-pub(crate) fn negate(_: &Expr) -> Option<Expr> {
-    None
-}
-
-pub(crate) fn cast(_: &Expr, _: &DataType, _: Failure) -> Option<Expr> {
-    None
+fn refuse_types(name: &str, args: &[Expr]) -> Built {
+    refuse(format_args!("{name} of ({})", args.iter().map(Expr::data_type).join(", ")))
 }

@@ -1,0 +1,49 @@
+// Time zones. A zone is an `i32`, its fixed offset in seconds, or a `u64`, the address of its
+// spans. `time/zone.rs` makes those and gives their layout.
+#include "calendar.cuh"
+
+struct Spans {
+    static constexpr u32 OFFSET_BITS = 20;
+    const i64* words;
+
+    DEVICE u32 count() const { return words[0]; }
+    DEVICE i64 start(u32 span) const { return words[1 + span] >> OFFSET_BITS; }
+    DEVICE i32 offset(u32 span) const { return (i32)((u32)words[1 + span] << (32 - OFFSET_BITS)) >> (32 - OFFSET_BITS); }
+};
+
+DEVICE i32 offset_at(i32 zone, i64) { return zone; }
+
+DEVICE i32 offset_at(u64 zone, i64 second) {
+    Spans spans = {(const i64*)zone};
+    return spans.offset(first_reached(1, spans.count(), [&](u32 i) { return spans.start(i) > second; }) - 1);
+}
+
+// The offsets under which a clock shows some time: none in a gap, and two in a fold.
+struct Readings { i32 count, earlier, later; };
+
+DEVICE Readings readings_of(i32 zone, i64) { return {1, zone, zone}; }
+
+DEVICE Readings readings_of(u64 zone, i64 local) {
+    Spans spans = {(const i64*)zone};
+    u32 next = first_reached(1, spans.count(), [&](u32 i) { return spans.start(i) + spans.offset(i) > local; });
+    i32 offset = spans.offset(next - 1), before = next > 1 ? spans.offset(next - 2) : offset;
+    if (next < spans.count() && local - offset >= spans.start(next)) return {0, 0, 0};
+    return next > 1 && local - before < spans.start(next - 1) ? Readings{2, before, offset} : Readings{1, offset, offset};
+}
+
+template <class Zone> DEVICE Moment local_time(Zone zone, Moment moment) { return moment.plus(offset_at(zone, moment.second)); }
+
+// Fails in a gap or a fold.
+template <class Zone> DEVICE bool from_local_time(Zone zone, Moment local, Moment& out) {
+    Readings readings = readings_of(zone, local.second);
+    out = local.plus(-readings.earlier);
+    return readings.count == 1;
+}
+
+// What the zone's clocks show at a timestamp, if that is in the calendar.
+template <i64 TICK, class Zone> DEVICE bool read_clock(i64 ticks, Zone zone, Moment& out) {
+    Moment moment = moment_of<TICK>(ticks);
+    if (!moment.in_calendar()) return false;
+    out = local_time(zone, moment);
+    return true;
+}
