@@ -122,7 +122,7 @@ impl Tagger<'_> {
                 };
                 return tagged(place, vec![input]);
             }
-            (Role::Exchange | Role::Union, _) => (!strict).then(serves_the_cpu),
+            (Role::Exchange | Role::Union, _) => self.options.weighs_costs().then(serves_the_cpu),
             (Role::Operator(_), _) => {
                 too_few_rows(node, self.options).or_else(|| too_little_work(node, self.options))
             }

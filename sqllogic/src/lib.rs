@@ -2,6 +2,7 @@
 
 pub mod random;
 pub mod script;
+pub mod upstream;
 
 use std::sync::Arc;
 

@@ -1,10 +1,10 @@
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use datafusion_cuda_sqllogic::random::{self, Family};
-use datafusion_cuda_sqllogic::script;
+use datafusion_cuda_sqllogic::{script, upstream};
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use itertools::Itertools;
 
@@ -44,13 +44,22 @@ enum Command {
         #[arg(long)]
         family: Vec<Family>,
     },
+    /// Run DataFusion's own .slt files from a copy of their crate. scripts/upstream makes one
+    Upstream {
+        /// Files or folders under test_files [default: all]
+        paths: Vec<PathBuf>,
+    },
+    /// Print the page of supported operators, types and functions
+    Support,
 }
 
 fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == "cli") {
         return datafusion_cuda_cli::main(std::env::args_os().skip(1));
     }
-    match run(Arguments::parse()) {
+    // Some of DataFusion's files nest deeply.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(16 << 20).build();
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(Arguments::parse()))) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
@@ -61,10 +70,14 @@ fn main() -> ExitCode {
 }
 
 /// Gives whether everything passed.
-#[tokio::main]
 async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn Error>> {
     let (device, mut checks) = (&device, Vec::new());
     match command {
+        Command::Support => {
+            print!("{}", datafusion_cuda::support_page());
+            return Ok(true);
+        }
+        Command::Upstream { paths } => return run_upstream(paths, device).await,
         Command::Files { paths, complete } => {
             for file in paths.iter().map(|path| script::files_at(path)).flatten_ok() {
                 checks.push(
@@ -93,4 +106,20 @@ async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn E
     }
     println!("{passed} passed, {failed} failed");
     Ok(failed == 0)
+}
+
+async fn run_upstream(mut paths: Vec<PathBuf>, device: &str) -> Result<bool, Box<dyn Error>> {
+    if paths.is_empty() {
+        paths.push(PathBuf::new());
+    }
+    let files = paths.iter().map(|path| script::files_at(&Path::new(upstream::FILES).join(path)));
+    let files: Vec<PathBuf> = files.flatten_ok().try_collect()?;
+    let runs = files.into_iter().map(|file| tokio::spawn(upstream::run_file(file, device.into())));
+    let mut runs = stream::iter(runs).buffer_unordered(std::thread::available_parallelism()?.get());
+    let mut all = upstream::Tally::default();
+    while let Some(tally) = runs.next().await {
+        all.merge(tally?.map_err(|error| error.to_string())?);
+    }
+    println!("{all}");
+    Ok(all.passed())
 }

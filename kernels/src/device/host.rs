@@ -36,6 +36,7 @@ type Entry = unsafe extern "C" fn(argument: *const u64, block: u32, blocks: u32)
 pub(super) struct Host {
     description: Description,
     compiler: OsString,
+    flags: String,
     threads: Arc<ThreadPool>,
 }
 
@@ -55,13 +56,14 @@ impl Host {
         // SAFETY: `sysconf` only reads a setting.
         let memory =
             unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) };
+        let flags = format!("{FLAGS} {}", std::env::var("DATAFUSION_CUDA_HOST_FLAGS").unwrap_or_default());
         let description = Description {
             name: format!("the CPU, {} threads", threads.current_num_threads()),
             memory: memory as usize,
-            compiler: format!("{version} {} {FLAGS}", std::env::consts::ARCH),
+            compiler: format!("{version} {} {flags}", std::env::consts::ARCH),
             addressable: true,
         };
-        Ok(Self { description, compiler, threads: Arc::new(threads) })
+        Ok(Self { description, compiler, flags, threads: Arc::new(threads) })
     }
 
     fn build(&self, source: &str) -> io::Result<Vec<u8>> {
@@ -69,7 +71,7 @@ impl Host {
         let (input, output) = (folder.path().join("kernel.cpp"), folder.path().join("kernel.so"));
         fs::write(&input, source)?;
         let mut command = Command::new(&self.compiler);
-        command.args(FLAGS.split_whitespace()).arg(input).arg("-o").arg(&output).args(LIBRARIES);
+        command.arg(input).args(self.flags.split_whitespace()).arg("-o").arg(&output).args(LIBRARIES);
         output_of(&mut command)?;
         fs::read(output)
     }
