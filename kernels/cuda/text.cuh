@@ -32,6 +32,9 @@ struct alignas(16) Text {
         if (count > INLINE_BYTES) return {count | first << 32, tail + start};
         return {count | first << 32, count > 4 ? low_bytes(word(start + 4), count - 4) : 0};
     }
+
+    DEVICE Text between(u32 start, u32 end) const { return slice(start, end - start); }
+    DEVICE Text from(u32 start) const { return between(start, size()); }
 };
 
 // The first byte from `at` on where the two differ, or the end of the shorter one, or `limit`.
@@ -64,69 +67,3 @@ DEVICE u64 text_window(Text text, u32 at, u32 width) {
 }
 
 DEVICE bool starts_character(u8 byte) { return (byte & 0xC0) != 0x80; }
-
-// The byte that lies `count` characters after byte `at`, or the end.
-DEVICE u32 skip_characters(Text text, u32 at, i64 count) {
-    for (; count > 0 && at < text.size(); count--) {
-        do at++;
-        while (at < text.size() && !starts_character(text[at]));
-    }
-    return at;
-}
-
-// Characters count from 1. A start before that uses up part of the count.
-DEVICE bool substring(Text text, i64 start, i64 count, Text& out) {
-    if (count < 0 || (u64)start == 1ull << 63) return false;
-    u32 first = skip_characters(text, 0, start - 1);
-    u32 end = skip_characters(text, first, start < 1 ? count + (start - 1) : count);
-    out = text.slice(first, end - first);
-    return true;
-}
-
-DEVICE bool substring(Text text, i64 start, Text& out) {
-    return substring(text, (u64)start == 1ull << 63 ? start : greatest(start, 1ll), text.size(), out);
-}
-
-// Where `first` next comes from `at` on, before `second` unless that is zero, or else the end.
-// It tests 8 places a step.
-DEVICE u32 find_bytes(Text text, u32 at, u8 first, u8 second) {
-    constexpr u64 ONES = 0x0101010101010101;
-    ROLLED for (; at < text.size(); at += 8) {
-        u64 others = (text.word(at) ^ ONES * first) | (second ? text.word(at + 1) ^ ONES * second : 0);
-        u64 hits = (others - ONES) & ~others & ONES << 7;
-        if (hits) return least(text.size(), at + lowest_one(hits) / 8);
-    }
-    return text.size();
-}
-
-// SQL's LIKE. After a mismatch only the last `%` needs to take more of the text.
-DEVICE bool like(Text text, Text pattern) {
-    u32 at = 0, step = 0, retry_at = 0, retry_step = NONE;
-    while (true) {
-        if (step < pattern.size()) {
-            u8 wanted = pattern[step];
-            if (wanted == '%') {
-                retry_step = ++step;
-                retry_at = at;
-                if (step == pattern.size()) return true;
-                continue;
-            }
-            bool after_wildcard = step++ == retry_step, any = wanted == '_';
-            if (wanted == '\\' && step < pattern.size()) wanted = pattern[step++];
-            if (after_wildcard && !any) {
-                u8 next = (u8)pattern.word(step);
-                at = retry_at = find_bytes(text, at, wanted, next == '%' || next == '_' || next == '\\' ? 0 : next);
-            }
-            if (at == text.size()) return false;
-            if (any || text[at] == wanted) {
-                at = any ? skip_characters(text, at, 1) : at + 1;
-                continue;
-            }
-        } else if (at == text.size()) {
-            return true;
-        }
-        if (retry_step == NONE) return false;
-        at = retry_at = skip_characters(text, retry_at, 1);
-        step = retry_step;
-    }
-}

@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef};
 use arrow::compute::sort_limit;
 use arrow::datatypes::DataType;
 
-use super::functions::{numerals, time};
+use super::functions::{numerals, text, time};
 use super::{Arithmetic, Comparison, Expr, Failure, Op, Zeros};
 use crate::codegen::{can_cast, digits_of};
 use crate::column::{Repr, check_key, check_type, is_in_row_format, value_type, values_of};
@@ -177,7 +177,9 @@ impl Expr {
         } else if is_in_row_format(from) || is_in_row_format(to) {
             return refused();
         }
-        let special = time::cast(&self, to, failure).or_else(|| numerals::cast(&self, to, failure));
+        let special = time::cast(&self, to, failure)
+            .or_else(|| numerals::cast(&self, to, failure))
+            .or_else(|| text::cast(&self, to, failure));
         if let Some(cast) = special {
             return Ok(cast);
         }

@@ -3,7 +3,7 @@
 mod choice;
 mod math;
 pub(super) mod numerals;
-mod text;
+pub(super) mod text;
 pub(crate) mod time;
 
 use arrow::datatypes::DataType;

@@ -1,27 +1,180 @@
 //! String functions.
 
-use arrow::datatypes::DataType;
+mod concat;
+mod regex;
+mod signature;
+mod unicode;
+
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, StringArray};
+use arrow::datatypes::{DataType, Int64Type};
 
 use super::Builder;
 use crate::expr::build::{Built, refuse};
 use crate::expr::{Expr, Failure, Function};
+use signature::Kind::{Integer, Text};
+use signature::{Kind, fit};
 
-pub(super) const FUNCTIONS: &[(&str, Builder)] = &[("~~", like), ("substr", substring)];
+pub(super) const FUNCTIONS: &[(&str, Builder)] = &[
+    ("||", concat::operator),
+    ("~", |args, result| regex::operator(args, None, result)),
+    ("~*", |args, result| regex::operator(args, Some("i"), result)),
+    ("~~", |args, result| plain("like.cuh", "like", &[Text, Text], args, result)),
+    ("~~*", like_in_any_case),
+    ("ascii", |args, result| plain("code_point.cuh", "first_code_point", &[Text], args, result)),
+    ("bit_length", |args, result| plain("utf8.cuh", "count_bits", &[Text], args, result)),
+    ("btrim", |args, result| trim("trim_text<true, true>", args, result)),
+    ("character_length", |args, result| {
+        plain("utf8.cuh", "count_characters", &[Text], args, result)
+    }),
+    ("chr", character),
+    ("concat", concat::skipping_nulls),
+    ("concat_ws", concat::with_separator),
+    ("contains", |args, result| search("contains_text", args, result)),
+    ("ends_with", |args, result| search("ends_with", args, result)),
+    ("find_in_set", |args, result| {
+        plain("split.cuh", "position_in_list", &[Text, Text], args, result)
+    }),
+    ("initcap", |args, result| {
+        let tables = [&unicode::UPPERS, &unicode::LOWERS, &unicode::ALPHANUMERICS];
+        change_case("capitalized", &tables, args, result)
+    }),
+    ("left", |args, result| plain("substring.cuh", "leftmost", &[Text, Integer], args, result)),
+    ("lower", |args, result| {
+        change_case("lower_case", &[&unicode::LOWERS, &unicode::CASINGS], args, result)
+    }),
+    ("lpad", |args, result| pad("padded_text<true>", args, result)),
+    ("ltrim", |args, result| trim("trim_text<true, false>", args, result)),
+    ("octet_length", |args, result| plain("utf8.cuh", "count_bytes", &[Text], args, result)),
+    ("overlay", overlay),
+    ("regexp_like", regex::function),
+    ("repeat", repeat),
+    ("replace", |args, result| rewrite("with_replaced", &[Text, Text, Text], args, result)),
+    ("reverse", |args, result| rewrite("reversed_text", &[Text], args, result)),
+    ("right", |args, result| plain("substring.cuh", "rightmost", &[Text, Integer], args, result)),
+    ("rpad", |args, result| pad("padded_text<false>", args, result)),
+    ("rtrim", |args, result| trim("trim_text<false, true>", args, result)),
+    ("split_part", split_part),
+    ("starts_with", |args, result| search("starts_with", args, result)),
+    ("strpos", |args, result| search("position_in_text", args, result)),
+    ("substr", substring),
+    ("substr_index", |args, result| {
+        plain("split.cuh", "outer_fields", &[Text, Text, Integer], args, result)
+    }),
+    ("to_hex", to_hex),
+    ("translate", |args, result| rewrite("translated", &[Text, Text, Text], args, result)),
+    ("upper", |args, result| change_case("upper_case", &[&unicode::UPPERS], args, result)),
+];
 
-/// SQL's `LIKE`, with backslash as the escape.
-fn like(args: &[Expr], _: &DataType) -> Built {
-    if !args.iter().all(|arg| arg.data_type().is_string()) {
-        return refuse(format_args!("LIKE on {}", args[0].data_type()));
-    }
-    Ok(Function::new("text.cuh", "like").of(args.to_vec(), DataType::Boolean))
+/// The cast from bytes to a string, which must be valid UTF-8.
+pub(crate) fn cast(value: &Expr, to: &DataType, failure: Failure) -> Option<Expr> {
+    let checked = Function::new("code_point.cuh", "checked_utf8").failing(failure);
+    (is_binary(value.data_type()) && to.is_string())
+        .then(|| checked.of(vec![value.clone()], to.clone()))
+}
+
+/// Of no fixed size.
+fn is_binary(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Binary | DataType::LargeBinary | DataType::BinaryView)
+}
+
+fn text(value: &str) -> Expr {
+    Expr::constant(Arc::new(StringArray::from(vec![value])))
+}
+
+fn constant_integer(arg: &Expr) -> Option<i64> {
+    let value = arg.as_constant()?.as_primitive_opt::<Int64Type>()?;
+    value.is_valid(0).then(|| value.value(0))
+}
+
+/// A function that neither fails nor builds a string.
+fn plain(
+    header: &'static str,
+    name: &str,
+    kinds: &[Kind],
+    args: &[Expr],
+    result: &DataType,
+) -> Built {
+    Ok(Function::new(header, name).of(fit(args, kinds, None)?, result.clone()))
+}
+
+fn search(name: &str, args: &[Expr], result: &DataType) -> Built {
+    plain("needle.cuh", name, &[Text, Text], args, result)
+}
+
+fn trim(name: &str, args: &[Expr], result: &DataType) -> Built {
+    Ok(Function::new("substring.cuh", name).of(fit(args, &[Text], Some(Text))?, result.clone()))
+}
+
+fn rewrite(name: &str, kinds: &[Kind], args: &[Expr], result: &DataType) -> Built {
+    Ok(Function::new("rewrite.cuh", name)
+        .building_text()
+        .of(fit(args, kinds, None)?, result.clone()))
+}
+
+fn change_case(name: &str, tables: &[&unicode::Table], args: &[Expr], result: &DataType) -> Built {
+    let mut args = fit(args, &[Text], None)?;
+    args.extend(tables.iter().map(|&table| Expr::table(Arc::clone(table))));
+    Ok(Function::new("letter_case.cuh", name).building_text().of(args, result.clone()))
+}
+
+fn like_in_any_case(args: &[Expr], result: &DataType) -> Built {
+    let mut args = fit(args, &[Text, Text], None)?;
+    args.push(Expr::table(unicode::FOLDS.clone()));
+    Ok(Function::new("ilike.cuh", "like_in_any_case").of(args, result.clone()))
+}
+
+fn character(args: &[Expr], result: &DataType) -> Built {
+    let function = Function::new("code_point.cuh", "from_code_point").failing(Failure::Error);
+    Ok(function.bounded(4).of(fit(args, &[Integer], None)?, result.clone()))
 }
 
 fn substring(args: &[Expr], result: &DataType) -> Built {
-    let whole_numbers = args[1..].iter().all(|arg| *arg.data_type() == DataType::Int64);
-    if !args[0].data_type().is_string() || !result.is_string() || !whole_numbers {
-        return refuse(format_args!("a substring of {}", args[0].data_type()));
+    let args = fit(args, &[Text, Integer], Some(Integer))?;
+    Ok(Function::new("substring.cuh", "substring").failing(Failure::Error).of(args, result.clone()))
+}
+
+fn split_part(args: &[Expr], result: &DataType) -> Built {
+    let args = fit(args, &[Text, Text, Integer], None)?;
+    // DataFusion fails for this even where the string is null.
+    if constant_integer(&args[2]) == Some(0) {
+        return refuse("split_part of field 0");
     }
-    Ok(Function::new("text.cuh", "substring")
+    Ok(Function::new("split.cuh", "split_part").failing(Failure::Error).of(args, result.clone()))
+}
+
+fn overlay(args: &[Expr], result: &DataType) -> Built {
+    let function = Function::new("rewrite.cuh", "overlaid").building_text().failing(Failure::Error);
+    Ok(function.of(fit(args, &[Text, Text, Integer], Some(Integer))?, result.clone()))
+}
+
+fn pad(name: &str, args: &[Expr], result: &DataType) -> Built {
+    let mut args = fit(args, &[Text, Integer], Some(Text))?;
+    // DataFusion fails for this even where the string is null.
+    if constant_integer(&args[1]).is_some_and(|length| length > i32::MAX.into()) {
+        return refuse(format_args!("padding to over {} characters", i32::MAX));
+    }
+    args.resize(3, text(" "));
+    Ok(Function::new("pad.cuh", name)
+        .building_text()
         .failing(Failure::Error)
-        .of(args.to_vec(), result.clone()))
+        .of(args, result.clone()))
+}
+
+fn repeat(args: &[Expr], result: &DataType) -> Built {
+    let mut args = fit(args, &[Text, Integer], None)?;
+    let most_bytes = if *result == DataType::LargeUtf8 { i64::MAX } else { i32::MAX.into() };
+    args.push(Expr::number::<Int64Type>(most_bytes));
+    let function =
+        Function::new("pad.cuh", "repeated_text").building_text().failing(Failure::Error);
+    Ok(function.of(args, result.clone()))
+}
+
+fn to_hex(args: &[Expr], result: &DataType) -> Built {
+    let args = match args {
+        [number] if number.data_type().is_integer() => args.to_vec(),
+        _ => fit(args, &[Integer], None)?,
+    };
+    Ok(Function::new("hex.cuh", "hex_text").building_text().bounded(16).of(args, result.clone()))
 }

@@ -1,0 +1,35 @@
+// SQL's LIKE, with backslash as the escape.
+#include "needle.cuh"
+
+// After a mismatch only the last `%` needs to take more of the text.
+DEVICE bool like(Text text, Text pattern) {
+    u32 at = 0, step = 0, retry_at = 0, retry_step = NONE;
+    while (true) {
+        if (step < pattern.size()) {
+            u8 wanted = pattern[step];
+            if (wanted == '%') {
+                retry_step = ++step;
+                retry_at = at;
+                if (step == pattern.size()) return true;
+                continue;
+            }
+            bool after_wildcard = step++ == retry_step, any = wanted == '_';
+            if (wanted == '\\' && step < pattern.size()) wanted = pattern[step++];
+            if (after_wildcard && !any) {
+                u8 next = (u8)pattern.word(step);
+                at = retry_at = find_bytes(text, at, wanted, next == '%' || next == '_' || next == '\\' ? 0 : next);
+            }
+            if (at == text.size()) return false;
+            if (any || text[at] == wanted) {
+                at = any ? next_character(text, at) : at + 1;
+                continue;
+            }
+        } else if (at == text.size()) {
+            return true;
+        }
+        if (retry_step == NONE) return false;
+        // Inside a character no literal matches, and `_` ends where it did from that character's start.
+        at = ++retry_at;
+        step = retry_step;
+    }
+}

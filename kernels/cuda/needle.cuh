@@ -1,0 +1,54 @@
+// Looking for one string in another. In UTF-8, equal bytes are equal characters wherever they lie.
+#include "utf8.cuh"
+
+// Where `first` next comes from `at` on, before `second` unless that is zero, or else the end.
+// It tests 8 places a step.
+DEVICE u32 find_bytes(Text text, u32 at, u8 first, u8 second) {
+    ROLLED for (; at < text.size(); at += 8) {
+        u64 others = (text.word(at) ^ EVERY_BYTE * first) | (second ? text.word(at + 1) ^ EVERY_BYTE * second : 0);
+        u64 hits = (others - EVERY_BYTE) & ~others & TOP_BITS;
+        if (hits) return least(text.size(), at + lowest_one(hits) / 8);
+    }
+    return text.size();
+}
+
+DEVICE bool occurs_at(Text text, Text needle, u32 at) {
+    if (needle.size() > text.size() - at) return false;
+    ROLLED for (u32 done = 0; done < needle.size(); done += 8) {
+        if (low_bytes(text.word(at + done), needle.size() - done) != needle.word(done)) return false;
+    }
+    return true;
+}
+
+// Where the needle next starts from `at` on, or else the end.
+DEVICE u32 find_next(Text text, Text needle, u32 at) {
+    if (needle.size() == 0) return at;
+    for (u64 lead = needle.word(0);; at++) {
+        at = find_bytes(text, at, lead, lead >> 8);
+        if (at == text.size() || occurs_at(text, needle, at)) return at;
+    }
+}
+
+// Where the needle last ends up to `end`, or else the start.
+DEVICE u32 find_previous(Text text, Text needle, u32 end) {
+    ROLLED for (; end >= needle.size(); end--) {
+        if (occurs_at(text, needle, end - needle.size())) return end;
+    }
+    return 0;
+}
+
+DEVICE bool starts_with(Text text, Text needle) { return occurs_at(text, needle, 0); }
+
+DEVICE bool ends_with(Text text, Text needle) {
+    return needle.size() <= text.size() && occurs_at(text, needle, text.size() - needle.size());
+}
+
+DEVICE bool contains_text(Text text, Text needle) {
+    return needle.size() == 0 || find_next(text, needle, 0) < text.size();
+}
+
+// In characters, from 1. Zero if it is absent.
+OUTLINED u32 position_in_text(Text text, Text needle) {
+    u32 at = find_next(text, needle, 0);
+    return at < text.size() || needle.size() == 0 ? count_characters(text.slice(0, at)) + 1 : 0;
+}
