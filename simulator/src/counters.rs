@@ -32,9 +32,9 @@ counters! {
 counters! {
     /// The counts of driver calls.
     ProcessCounters {
-        launches, synchronisations, device_allocations, pinned_allocations, peak_device_bytes,
-        copies, upload_pinned_bytes, upload_pageable_bytes, download_pinned_bytes,
-        download_pageable_bytes,
+        launches, module_loads, synchronisations, device_allocations, pinned_allocations,
+        peak_device_bytes, copies, upload_pinned_bytes, upload_pageable_bytes,
+        download_pinned_bytes, download_pageable_bytes,
     }
 }
 

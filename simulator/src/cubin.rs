@@ -55,7 +55,7 @@ pub fn resources(image: &[u8]) -> Option<HashMap<&str, Resources>> {
     Some(found)
 }
 
-fn section<'a>(image: &'a [u8], name: &str) -> Option<&'a [u8]> {
+pub fn section<'a>(image: &'a [u8], name: &str) -> Option<&'a [u8]> {
     let table = image.get(number(image, 0x28, 8)?..size(image)?)?;
     let mut headers = table.chunks(SECTION_HEADER_BYTES);
     let contents = |header| image.get(number(header, 24, 8)?..)?.get(..number(header, 32, 8)?);
@@ -66,7 +66,7 @@ fn section<'a>(image: &'a [u8], name: &str) -> Option<&'a [u8]> {
     )
 }
 
-fn number(bytes: &[u8], at: usize, size: usize) -> Option<usize> {
+pub fn number(bytes: &[u8], at: usize, size: usize) -> Option<usize> {
     let bytes = bytes.get(at..at + size)?;
     Some(bytes.iter().rfold(0, |n, &byte| n << 8 | byte as usize))
 }

@@ -7,10 +7,13 @@ use fastrand::Rng;
 
 use crate::counters::{KernelCounters, ProcessCounters};
 use crate::error::{Code, Error, Result, fail};
+use crate::failures::Failure;
 use crate::handles::{Handle, Handles};
 use crate::kernel::Kernel;
+use crate::lines::Lines;
 use crate::memory::Memory;
 use crate::pinned::PinnedMemory;
+use crate::race::OpenJobs;
 use crate::run::{Block, Shape};
 use crate::settings::Settings;
 use crate::stream::{Mark, Stream, Work};
@@ -42,6 +45,8 @@ pub struct Device {
     pub(crate) memory: Memory,
     pub(crate) pinned: PinnedMemory,
     pub(crate) streams: Handles<Stream>,
+    /// Empty unless races are checked.
+    pub(crate) open_jobs: OpenJobs,
     pub(crate) functions: Handles<Function>,
     pub(crate) resident: Vec<Block>,
     /// The first fault in stream work. As on hardware, the context never recovers.
@@ -63,6 +68,7 @@ impl Device {
             rng,
             pinned: PinnedMemory::default(),
             streams,
+            open_jobs: OpenJobs::default(),
             functions: Handles::new("function"),
             resident: Vec::new(),
             fault: None,
@@ -103,7 +109,7 @@ impl Device {
 
     fn reserve(&mut self, size: usize) -> Result<u64> {
         self.counters.device_allocations += 1;
-        self.inject_allocation_failure()?;
+        self.settings.failures.count(Failure::Alloc)?;
         if size > self.free_bytes() {
             // Frees may be waiting in streams.
             self.run_everything()?;
@@ -114,11 +120,6 @@ impl Device {
         let peak = &mut self.counters.peak_device_bytes;
         *peak = (*peak).max((self.memory.used() + size) as u64);
         Ok(self.memory.reserve(size))
-    }
-
-    fn inject_allocation_failure(&self) -> Result<()> {
-        let count = self.counters.device_allocations + self.counters.pinned_allocations;
-        inject(self.settings.fail_alloc, count, Code::OutOfMemory)
     }
 
     /// Waits for the whole device first, as the real call does.
@@ -140,14 +141,14 @@ impl Device {
 
     pub fn allocate_pinned(&mut self, size: usize) -> Result<*mut u8> {
         self.counters.pinned_allocations += 1;
-        self.inject_allocation_failure()?;
+        self.settings.failures.count(Failure::Alloc)?;
         self.pinned.allocate(size, &mut self.memory.garbage)
     }
 
     /// Waits for the whole device first, as the real call does.
     pub fn free_pinned(&mut self, start: *mut u8) -> Result<()> {
         self.synchronize()?;
-        self.pinned.free(start.addr())
+        self.pinned.free(start.addr(), &mut self.memory.garbage)
     }
 
     pub fn fill(&mut self, to: u64, byte: u8, size: usize, stream: Handle) -> Result<()> {
@@ -191,6 +192,7 @@ impl Device {
             return self.enqueue(stream, Work::Download { to, from });
         }
         self.counters.download_pageable_bytes += size as u64;
+        self.enqueue(stream, Work::DownloadStaged { from, size })?;
         self.synchronize_stream(stream)?;
         let bytes = self.memory.bytes(from, size)?;
         // SAFETY: the caller vouches for `to`, and device memory is never lent out.
@@ -209,7 +211,7 @@ impl Device {
 
     fn start_copy(&mut self, address: u64, size: usize) -> Result<()> {
         self.counters.copies += 1;
-        inject(self.settings.fail_copy, self.counters.copies, Code::Unknown)?;
+        self.settings.failures.count(Failure::Copy)?;
         self.memory.check(address, size).map(drop).map_err(bad_argument)
     }
 
@@ -227,12 +229,14 @@ impl Device {
 
     pub fn synchronize(&mut self) -> Result<()> {
         self.counters.synchronisations += 1;
+        self.open_jobs = OpenJobs::default();
         self.run_everything()
     }
 
     pub fn synchronize_stream(&mut self, stream: Handle) -> Result<()> {
         self.counters.synchronisations += 1;
-        self.run_stream(stream)
+        let end = self.end_of(stream)?;
+        self.wait_for(end)
     }
 
     pub fn create_event(&mut self) -> Handle {
@@ -249,14 +253,19 @@ impl Device {
     }
 
     pub fn wait_for_event(&mut self, stream: Handle, event: Handle) -> Result<()> {
-        let mark = *self.events.get_mut(event)?;
-        mark.map_or(Ok(()), |mark| self.enqueue(stream, Work::Wait(mark)))
+        let Some(mark) = *self.events.get_mut(event)? else {
+            return Ok(());
+        };
+        self.enqueue(stream, Work::Wait(mark))?;
+        let follower = self.end_of(stream)?;
+        self.open_jobs.stream_waits(follower, mark);
+        Ok(())
     }
 
     pub fn synchronize_event(&mut self, event: Handle) -> Result<()> {
         self.counters.synchronisations += 1;
         let mark = *self.events.get_mut(event)?;
-        mark.map_or(Ok(()), |mark| self.run_to(mark))
+        mark.map_or(Ok(()), |mark| self.wait_for(mark))
     }
 
     /// Whether the event has happened. Asking sometimes makes it so, or polling would never end.
@@ -264,14 +273,22 @@ impl Device {
         let Some(mark) = *self.events.get_mut(event)? else {
             return Ok(true);
         };
-        if self.rng.bool() {
-            self.run_to(mark)?;
+        let happened = self.rng.bool() || self.reached(mark);
+        if happened {
+            self.wait_for(mark)?;
         }
-        Ok(self.reached(mark))
+        Ok(happened)
+    }
+
+    fn wait_for(&mut self, mark: Mark) -> Result<()> {
+        self.open_jobs.host_waits(mark);
+        self.run_to(mark)
     }
 
     /// Loads a CUBIN that was built with `-lineinfo`, or PTX text.
     pub fn load_module(&mut self, image: &[u8]) -> Result<Handle> {
+        self.counters.module_loads += 1;
+        self.settings.failures.count(Failure::Module)?;
         let binary = image.starts_with(cubin::MAGIC);
         let (text, resources) = match binary {
             true => (cubin::ptx(image)?.into(), cubin::resources(image).unwrap_or_default()),
@@ -283,8 +300,10 @@ impl Device {
         if target > capability || binary && target / 10 != capability / 10 {
             fail!(NoBinaryForGpu, "a module for sm_{target} cannot run on sm_{capability}");
         }
+        let lines = Arc::new(binary.then(|| Lines::of(image)).flatten().unwrap_or_default());
         let mut functions = BTreeMap::new();
         for mut kernel in kernels {
+            kernel.lines = lines.clone();
             kernel.resources = resources.get(&*kernel.name).copied().unwrap_or_default();
             let function = Function {
                 max_dynamic_shared_bytes: SHARED_BYTES.saturating_sub(kernel.static_shared_bytes()),
@@ -320,11 +339,15 @@ impl Device {
         stream: Handle,
     ) -> Result<()> {
         self.counters.launches += 1;
-        inject(self.settings.fail_launch, self.counters.launches, Code::LaunchOutOfResources)?;
+        self.settings.failures.count(Failure::Launch)?;
         let function = self.functions.get_mut(function)?;
         function.check_limits(shape)?;
         let kernel = function.kernel.clone();
-        self.enqueue(stream, Work::Launch { kernel, shape, parameters })
+        let work = match self.settings.failures.count(Failure::Context) {
+            Ok(()) => Work::Launch { kernel, shape, parameters },
+            Err(fault) => Work::Fault(fault),
+        };
+        self.enqueue(stream, work)
     }
 }
 
@@ -362,13 +385,6 @@ impl Function {
         }
         Ok(())
     }
-}
-
-fn inject(failing: Option<u64>, count: u64, code: Code) -> Result<()> {
-    if failing == Some(count) {
-        return Err(Error { code, message: "failed as CUDA_SIM_FAIL asked".into() });
-    }
-    Ok(())
 }
 
 /// A bad address that a call can see for itself is refused, and does the context no harm.

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::cubin::Resources;
+use crate::lines::Lines;
 
 /// One register of a warp. Bits above the register's type mean nothing; a predicate is bit 0.
 pub type Row = [u64; 32];
@@ -18,6 +19,13 @@ pub fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {
         mask &= mask.wrapping_sub(1);
         lane
     })
+}
+
+/// The order in which lanes apply an atomic. None is promised, so this avoids the ascending one
+/// that code expects.
+#[inline(always)]
+pub fn atomic_lanes(mask: Mask) -> impl Iterator<Item = usize> {
+    lanes(mask.reverse_bits()).map(|lane| 31 - lane)
 }
 
 /// An index into a warp's registers or, from [`CONSTANT`] up, into [`Kernel::constants`].
@@ -45,6 +53,7 @@ pub struct Kernel {
     pub name: String,
     /// The module's PTX, for messages.
     pub source: Arc<str>,
+    pub lines: Arc<Lines>,
     pub code: Vec<Instruction>,
     pub constants: Vec<Row>,
     pub registers: usize,
@@ -66,11 +75,16 @@ impl Kernel {
         self.shared.last().map_or(0, |last| last.end)
     }
 
-    /// A line of the PTX, for messages.
+    pub fn dynamic_shared_start(&self) -> usize {
+        self.static_shared_bytes().next_multiple_of(16)
+    }
+
+    /// A line of the PTX and its source, for messages.
     pub fn quote(&self, line: u32) -> String {
         let text = self.source.lines().nth(line as usize - 1).unwrap_or_default();
         let words: Vec<_> = text.split_whitespace().collect();
-        format!("PTX line {line} `{}`", words.join(" "))
+        let source = self.lines.source_of(line).map(|source| format!(" ({source})"));
+        format!("PTX line {line} `{}`{}", words.join(" "), source.unwrap_or_default())
     }
 }
 
@@ -106,8 +120,8 @@ pub enum Op {
     /// Source: a predicate to tally.
     Barrier(Tally),
     ActiveMask,
-    /// Memory is sequentially consistent here, so this does nothing.
-    Fence,
+    /// Memory is sequentially consistent here, so only the race check heeds this.
+    Fence(Order),
     Sleep,
     Trap,
     // The rest end a basic block. Targets are blocks at first, and instructions after layout.
@@ -143,15 +157,34 @@ pub struct Access {
     pub offset: u64,
     /// Whether it may be watching for another thread's write.
     pub polls: bool,
+    /// `None` for a plain access, which is neither atomic nor volatile.
+    pub order: Option<Order>,
+}
+
+/// How a fence, or an access that is not plain, orders the accesses around it.
+#[derive(Clone, Copy)]
+pub struct Order {
+    pub acquires: bool,
+    pub releases: bool,
+    pub scope: Scope,
+}
+
+/// The threads that an ordering reaches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Block,
+    Device,
 }
 
 pub enum Action {
     Load,
     Store,
-    /// `wide` if hardware would loop on compare-and-swap to do it in shared memory.
     Atomic {
         update: Update,
+        /// Whether hardware would loop on compare-and-swap to do it in shared memory.
         wide: bool,
+        /// False for `red`, which does not count as a read.
+        returns: bool,
     },
 }
 

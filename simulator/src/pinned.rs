@@ -1,12 +1,14 @@
 //! Pinned host memory, which copies read and write after their call has returned.
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::error::{Result, fail};
 use crate::memory::Garbage;
 
 const PAGE_BYTES: usize = 4096;
+/// Freed memory that is kept from the host's allocator, so that a stale pointer is known as one.
+const QUARANTINE_BYTES: usize = 64 << 20;
 
 /// A range that lies within one pinned allocation.
 pub struct Pinned {
@@ -14,9 +16,19 @@ pub struct Pinned {
     size: usize,
 }
 
-/// The allocations, by address.
+struct Allocation {
+    layout: Layout,
+    freed: bool,
+}
+
 #[derive(Default)]
-pub struct PinnedMemory(BTreeMap<usize, Layout>);
+pub struct PinnedMemory {
+    /// By address.
+    allocations: BTreeMap<usize, Allocation>,
+    /// The addresses of the freed ones, oldest first.
+    quarantine: VecDeque<usize>,
+    quarantined_bytes: usize,
+}
 
 impl PinnedMemory {
     pub fn allocate(&mut self, size: usize, garbage: &mut Garbage) -> Result<*mut u8> {
@@ -29,27 +41,44 @@ impl PinnedMemory {
             fail!(OutOfMemory, "the host cannot spare {size} bytes");
         }
         let address = start.expose_provenance();
-        self.0.insert(address, layout);
+        self.allocations.insert(address, Allocation { layout, freed: false });
         garbage.fill(self.bytes(Pinned { address, size }));
         Ok(start)
     }
 
-    pub fn free(&mut self, address: usize) -> Result<()> {
-        let Some(layout) = self.0.remove(&address) else {
+    pub fn free(&mut self, address: usize, garbage: &mut Garbage) -> Result<()> {
+        let Some(&Allocation { layout, freed: false }) = self.allocations.get(&address) else {
             fail!(InvalidValue, "{address:#x} is not a pinned allocation");
         };
+        garbage.fill(self.bytes(Pinned { address, size: layout.size() }));
+        self.allocations.insert(address, Allocation { layout, freed: true });
+        while self.quarantined_bytes > QUARANTINE_BYTES {
+            let oldest = self.quarantine.pop_front().expect("it holds those bytes");
+            self.quarantined_bytes -= self.give_back(oldest);
+        }
+        self.quarantine.push_back(address);
+        self.quarantined_bytes += layout.pad_to_align().size();
+        Ok(())
+    }
+
+    /// Returns an allocation to the host, and says how many bytes its pages had.
+    fn give_back(&mut self, address: usize) -> usize {
+        let Allocation { layout, .. } = self.allocations.remove(&address).expect("it is ours");
         // SAFETY: `allocate` made this with this layout, and it has just left the map.
         unsafe { dealloc(address as *mut u8, layout) };
-        Ok(())
+        layout.pad_to_align().size()
     }
 
     /// `None` if the range is pageable.
     pub fn find(&self, address: usize, size: usize) -> Result<Option<Pinned>> {
-        let nearest = self.0.range(..=address).next_back();
-        match nearest.map(|(start, layout)| (start + layout.size()).saturating_sub(address)) {
-            None | Some(0) => Ok(None),
-            Some(room) if size <= room => Ok(Some(Pinned { address, size })),
-            Some(room) => fail!(
+        let Some((start, nearest)) = self.allocations.range(..=address).next_back() else {
+            return Ok(None);
+        };
+        match (start + nearest.layout.size()).saturating_sub(address) {
+            0 => Ok(None),
+            _ if nearest.freed => fail!(InvalidValue, "use after free of pinned {address:#x}"),
+            room if size <= room => Ok(Some(Pinned { address, size })),
+            room => fail!(
                 InvalidValue,
                 "out of bounds: {size} bytes where pinned memory has {room} left"
             ),
@@ -69,8 +98,8 @@ impl PinnedMemory {
 
 impl Drop for PinnedMemory {
     fn drop(&mut self) {
-        while let Some(&address) = self.0.keys().next() {
-            _ = self.free(address);
+        while let Some(&address) = self.allocations.keys().next() {
+            self.give_back(address);
         }
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use crate::error::{Result, fail};
+use crate::failures::Failures;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -12,10 +13,8 @@ pub struct Settings {
     pub seed: u64,
     /// Bytes of device memory.
     pub memory: usize,
-    /// Which allocation, copy and launch fail, counting from 1.
-    pub fail_alloc: Option<u64>,
-    pub fail_copy: Option<u64>,
-    pub fail_launch: Option<u64>,
+    pub failures: Failures,
+    pub check_races: bool,
     pub resident_blocks: usize,
     /// Instructions that one warp may execute in one launch.
     pub step_limit: u64,
@@ -33,9 +32,8 @@ impl Default for Settings {
             seed: 1,
             // Device memory is host memory, so an H100's 80 GB would be a false promise.
             memory: 4 << 30,
-            fail_alloc: None,
-            fail_copy: None,
-            fail_launch: None,
+            failures: Failures::default(),
+            check_races: false,
             resident_blocks: 4,
             step_limit: 50_000_000,
             driver_version: 13000,
@@ -61,20 +59,15 @@ impl Settings {
         read("CUDA_SIM_DRIVER_VERSION", &mut settings.driver_version)?;
         read("CUDA_SIM_CAPABILITY", &mut settings.capability)?;
         read("CUDA_SIM_DEVICES", &mut settings.devices)?;
+        settings.check_races = match variable("CUDA_SIM_CHECK_RACES").as_deref() {
+            None | Some("0") => false,
+            Some("1") => true,
+            Some(text) => fail!(InvalidValue, "CUDA_SIM_CHECK_RACES takes 0 or 1, not `{text}`"),
+        };
         if settings.resident_blocks == 0 {
             fail!(InvalidValue, "CUDA_SIM_RESIDENT_BLOCKS must be at least 1");
         }
-        for failure in variable("CUDA_SIM_FAIL").iter().flat_map(|all| all.split(',')) {
-            match failure.split_once(':').map(|(what, n)| (what, n.parse())) {
-                Some(("alloc", Ok(n @ 1..))) => settings.fail_alloc = Some(n),
-                Some(("copy", Ok(n @ 1..))) => settings.fail_copy = Some(n),
-                Some(("launch", Ok(n @ 1..))) => settings.fail_launch = Some(n),
-                _ => fail!(
-                    InvalidValue,
-                    "CUDA_SIM_FAIL takes alloc:N, copy:N or launch:N, not `{failure}`"
-                ),
-            }
-        }
+        settings.failures = Failures::parse(&variable("CUDA_SIM_FAIL").unwrap_or_default())?;
         Ok(settings)
     }
 }

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::device::Device;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::handles::Handle;
 use crate::kernel::Kernel;
 use crate::pinned::Pinned;
+use crate::race::{Footprint, Job, Races};
 use crate::run::{Launch, Shape};
 
 /// A driver's queue is finite too. This bounds the memory that waiting work holds.
@@ -15,7 +16,8 @@ const QUEUE_LIMIT: usize = 1024;
 
 #[derive(Default)]
 pub struct Stream {
-    queue: VecDeque<Work>,
+    /// Each with a job if races are checked.
+    queue: VecDeque<(Work, Option<Arc<Job>>)>,
     done: usize,
 }
 
@@ -24,6 +26,12 @@ pub struct Stream {
 pub struct Mark {
     stream: Handle,
     position: usize,
+}
+
+impl Mark {
+    pub fn leads_to(self, later: Self) -> bool {
+        self.stream == later.stream && self.position <= later.position
+    }
 }
 
 pub enum Work {
@@ -47,6 +55,11 @@ pub enum Work {
         to: Pinned,
         from: u64,
     },
+    /// To pageable memory, which the call writes when the stream has got here.
+    DownloadStaged {
+        from: u64,
+        size: usize,
+    },
     Copy {
         to: u64,
         from: u64,
@@ -58,12 +71,15 @@ pub enum Work {
         parameters: Vec<u8>,
     },
     Wait(Mark),
+    /// Stands for a launch that was asked to lose the context.
+    Fault(Error),
 }
 
 impl Device {
     pub(crate) fn enqueue(&mut self, stream: Handle, work: Work) -> Result<()> {
         let Stream { queue, done } = self.streams.get_mut(stream)?;
-        queue.push_back(work);
+        let end = Mark { stream, position: *done + queue.len() + 1 };
+        queue.push_back((work, self.settings.check_races.then(|| self.open_jobs.add(end))));
         if queue.len() > QUEUE_LIMIT {
             let position = *done + 1;
             self.run_to(Mark { stream, position })?;
@@ -86,9 +102,10 @@ impl Device {
         while !self.reached(mark) {
             self.health()?;
             let stream = self.streams.get_mut(mark.stream)?;
-            let work = stream.queue.pop_front().expect("marks lie within their stream");
+            let (work, job) = stream.queue.pop_front().expect("marks lie within their stream");
             stream.done += 1;
-            if let Err(fault) = self.perform(work) {
+            let finish = |footprint| job.map_or(Ok(()), |job| job.finish(footprint));
+            if let Err(fault) = self.perform(work).and_then(finish) {
                 self.fault = Some(fault);
             }
         }
@@ -106,40 +123,53 @@ impl Device {
         streams.into_iter().try_for_each(|stream| self.run_stream(stream))
     }
 
-    fn perform(&mut self, work: Work) -> Result<()> {
+    fn perform(&mut self, work: Work) -> Result<Footprint> {
         let memory = &mut self.memory;
-        match work {
-            Work::Allocate(address) => memory.commit(address)?,
-            Work::Free(address) => memory.free(address)?,
-            Work::Fill { to, size, byte } => memory.bytes(to, size)?.fill(byte),
+        Ok(match work {
+            Work::Allocate(address) => memory.commit(address).map(|()| Footprint::default())?,
+            Work::Free(address) => memory.free(address).map(|()| Footprint::default())?,
+            Work::Fill { to, size, byte } => {
+                memory.bytes(to, size)?.fill(byte);
+                Footprint::of_copy(Some(to), None, size)
+            }
             Work::UploadStaged { to, bytes } => {
-                memory.bytes(to, bytes.len())?.copy_from_slice(&bytes)
+                memory.bytes(to, bytes.len())?.copy_from_slice(&bytes);
+                Footprint::of_copy(Some(to), None, bytes.len())
             }
             Work::Upload { to, from } => {
                 let from = self.pinned.bytes(from);
                 memory.bytes(to, from.len())?.copy_from_slice(from);
+                Footprint::of_copy(Some(to), None, from.len())
             }
             Work::Download { to, from } => {
                 let to = self.pinned.bytes(to);
                 to.copy_from_slice(memory.bytes(from, to.len())?);
+                Footprint::of_copy(None, Some(from), to.len())
             }
+            Work::DownloadStaged { from, size } => Footprint::of_copy(None, Some(from), size),
             Work::Copy { to, from, size } => {
                 let bytes = memory.bytes(from, size)?.to_vec();
                 memory.bytes(to, size)?.copy_from_slice(&bytes);
+                Footprint::of_copy(Some(to), Some(from), size)
             }
-            Work::Launch { kernel, shape, mut parameters } => Launch {
-                kernel: &kernel,
-                shape,
-                parameters: &mut parameters,
-                memory,
-                settings: &self.settings,
-                counters: self.kernel_counters.entry(kernel.name.clone()).or_default(),
-                rng: &mut self.rng,
-                upsets: Default::default(),
+            Work::Launch { kernel, shape, mut parameters } => {
+                let mut launch = Launch {
+                    kernel: &kernel,
+                    shape,
+                    parameters: &mut parameters,
+                    memory,
+                    settings: &self.settings,
+                    counters: self.kernel_counters.entry(kernel.name.clone()).or_default(),
+                    rng: &mut self.rng,
+                    upsets: Default::default(),
+                    races: self.settings.check_races.then(|| Races::new(&kernel)),
+                };
+                launch.run(&mut self.resident)?;
+                let spans = launch.races.map(Races::into_spans).unwrap_or_default();
+                Footprint { kernel: Some(kernel), spans }
             }
-            .run(&mut self.resident)?,
-            Work::Wait(mark) => self.run_to(mark)?,
-        }
-        Ok(())
+            Work::Wait(mark) => self.run_to(mark).map(|()| Footprint::default())?,
+            Work::Fault(fault) => return Err(fault),
+        })
     }
 }

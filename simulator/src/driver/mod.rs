@@ -11,6 +11,7 @@
 mod context;
 mod launch;
 mod memory;
+mod sweep;
 
 use std::cell::Cell;
 use std::io::Write;
@@ -21,6 +22,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use context::*;
 pub use launch::*;
 pub use memory::*;
+pub use sweep::*;
 
 use crate::counters;
 use crate::device::Device;

@@ -6,11 +6,12 @@ use super::opcode::Opcode;
 use super::parse::Operand;
 use super::{float, integer};
 use crate::kernel::{
-    Access, Action, Collective, Op, Reduction, SINK, Shuffle, Space, Tally, Type, Update, ZERO,
+    Access, Action, Collective, Op, Order, Reduction, SINK, Scope, Shuffle, Space, Tally, Type,
+    Update, ZERO,
 };
 
-const SCOPES: [&str; 3] = ["cta", "gpu", "sys"];
-const ORDERS: [&str; 7] = ["volatile", "cv", "relaxed", "acquire", "release", "acq_rel", "sc"];
+const SCOPES: [&str; 4] = ["cta", "gl", "gpu", "sys"];
+const ORDERS: [&str; 6] = ["volatile", "relaxed", "acquire", "release", "acq_rel", "sc"];
 
 impl Lowering<'_> {
     pub fn decode(&mut self, opcode: &mut Opcode, operands: &[Operand]) -> Option<()> {
@@ -24,9 +25,7 @@ impl Lowering<'_> {
             ("bar" | "barrier", _) => self.barrier(opcode, operands),
             ("activemask", [result]) => self.emit(Op::ActiveMask, &self.results(result)?, &[]),
             ("membar" | "fence", []) => {
-                opcode.take_any(&ORDERS);
-                opcode.take_any(&SCOPES).or_else(|| opcode.take_any(&["gl"]))?;
-                self.emit(Op::Fence, &[], &[])
+                self.emit(Op::Fence(order(opcode, Some("acq_rel"))?), &[], &[])
             }
             ("nanosleep", [_]) => self.emit(Op::Sleep, &[], &[]),
             ("trap", []) => self.emit(Op::Trap, &[], &[]),
@@ -92,8 +91,8 @@ impl Lowering<'_> {
     fn access(&mut self, opcode: &mut Opcode, operands: &[Operand]) -> Option<()> {
         let ty = opcode.ty()?;
         let space = space(opcode);
-        let ordered = opcode.take_any(&ORDERS).is_some();
-        opcode.take_any(&SCOPES);
+        let order = order(opcode, matches!(opcode.name, "atom" | "red").then_some("relaxed"));
+        let uncached = opcode.take("cv");
         opcode.drop_cache_hints();
         let (action, results, address, values) = match (opcode.name, operands) {
             ("ld" | "ldu", [result, address]) => {
@@ -110,7 +109,7 @@ impl Lowering<'_> {
             Action::Atomic { .. } => (1, true),
             _ => {
                 opcode.take_any(&["v2", "v4"]);
-                (results.len() + values.len(), ordered && values.is_empty())
+                (results.len() + values.len(), (order.is_some() || uncached) && values.is_empty())
             }
         };
         let (base, offset) = match *address {
@@ -119,7 +118,7 @@ impl Lowering<'_> {
         };
         let sources = [vec![base], self.sources(values)?].concat();
         self.emit(
-            Op::Access(Access { action, space, ty, count, offset, polls }),
+            Op::Access(Access { action, space, ty, count, offset, polls, order }),
             &results,
             &sources,
         )
@@ -160,6 +159,16 @@ fn space(opcode: &mut Opcode) -> Option<Space> {
     )
 }
 
+/// `default` is the ordering of an instruction that names none.
+fn order(opcode: &mut Opcode, default: Option<&str>) -> Option<Order> {
+    let name = opcode.take_any(&ORDERS).or(default)?;
+    Some(Order {
+        acquires: matches!(name, "acquire" | "acq_rel" | "sc"),
+        releases: matches!(name, "release" | "acq_rel" | "sc"),
+        scope: if opcode.take_any(&SCOPES) == Some("cta") { Scope::Block } else { Scope::Device },
+    })
+}
+
 fn reduction(name: &str) -> Option<Reduction> {
     Some(match name {
         "add" => Reduction::Add,
@@ -188,7 +197,7 @@ fn atomic(opcode: &mut Opcode) -> Option<Action> {
         }
     };
     let wide = (ty.float || ty.bits == 64) && !matches!(name, "exch" | "cas");
-    Some(Action::Atomic { update, wide })
+    Some(Action::Atomic { update, wide, returns: opcode.name == "atom" })
 }
 
 fn collective(opcode: &mut Opcode) -> Option<Collective> {

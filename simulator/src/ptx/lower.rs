@@ -59,6 +59,7 @@ pub fn lower<'a>(
         kernel: Kernel {
             name: entry.name.to_owned(),
             source: source.clone(),
+            lines: Default::default(),
             code: Vec::new(),
             constants: vec![[0; 32]],
             registers: 0,

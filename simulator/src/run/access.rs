@@ -4,12 +4,15 @@ use super::warp::{Warp, read, write};
 use super::{Launch, traffic};
 use crate::error::{Result, fail};
 use crate::kernel::*;
-use crate::memory::GLOBAL_BASE;
+use crate::memory::{GLOBAL_BASE, Memory};
+use crate::race::Accesses;
 
 /// An allocation, a shared variable, the parameters or a warp's local memory.
 struct Region<'a> {
     space: Space,
     start: u64,
+    /// The same, but for shared memory the offset in the block's.
+    place: u64,
     size: usize,
     bytes: &'a mut [u8],
     /// The distance in `bytes` between one lane's copy and the next, for local memory.
@@ -57,7 +60,9 @@ impl Warp {
         // Lanes nearly always share a region, so this seldom goes round twice.
         let mut left = mask;
         while let Some(first) = lanes(left).next() {
-            let region = match locate(launch, shared, &mut self.local, access, addresses[first]) {
+            let Launch { memory, parameters, .. } = launch;
+            let (local, address) = (&mut self.local, addresses[first]);
+            let region = match locate(kernel, memory, parameters, shared, local, access, address) {
                 Ok(region) => region,
                 Err(error) => return Err(self.blame(kernel, pc, left, error)),
             };
@@ -70,6 +75,21 @@ impl Warp {
                     Mask::from(offset <= last && addresses[lane] & (size as u64 - 1) == 0) << lane;
                 offsets[lane] =
                     (offset as usize).wrapping_add(lane.wrapping_mul(region.lane_stride));
+            }
+            if let Some(races) = &mut launch.races {
+                let accesses = Accesses {
+                    pc,
+                    access,
+                    first: self.first,
+                    mask: served,
+                    space,
+                    start: region.place,
+                    bytes: region.bytes,
+                    offsets: &offsets,
+                };
+                if let Err((lane, error)) = races.check(&accesses) {
+                    return Err(self.blame(kernel, pc, 1 << lane, error));
+                }
             }
             let transfer = match access.ty.bits {
                 8 => transfer::<1>,
@@ -97,16 +117,18 @@ impl Warp {
 
 /// Finds the region for one lane's access, and checks that access.
 fn locate<'a>(
-    launch: &'a mut Launch,
+    kernel: &Kernel,
+    memory: &'a mut Memory,
+    parameters: &'a mut [u8],
     shared: &'a mut [u8],
     local: &'a mut [u8],
     access: &Access,
     address: u64,
 ) -> Result<Region<'a>> {
-    let kernel = launch.kernel;
+    let mut place = None;
     // Each space reaches a little below its base, so that a negative index is reported as one.
     let (space, start, bytes) = match address.wrapping_add(SHARED_WINDOW / 2) {
-        PARAM_BASE..LOCAL_BASE => (Space::Param, PARAM_BASE, &mut *launch.parameters),
+        PARAM_BASE..LOCAL_BASE => (Space::Param, PARAM_BASE, parameters),
         LOCAL_BASE..SHARED_BASE => (Space::Local, LOCAL_BASE, local),
         near @ SHARED_BASE..GLOBAL_BASE
             if (near - SHARED_BASE) / SHARED_WINDOW <= kernel.shared.len() as u64 =>
@@ -116,8 +138,9 @@ fn locate<'a>(
                 Some(index) => {
                     (kernel.shared[index as usize].start, kernel.shared[index as usize].clone())
                 }
-                None => (0, launch.dynamic_shared_start()..shared.len()),
+                None => (0, kernel.dynamic_shared_start()..shared.len()),
             };
+            place = Some(range.start as u64);
             (
                 Space::Shared,
                 SHARED_BASE + window * SHARED_WINDOW + offset as u64,
@@ -125,7 +148,7 @@ fn locate<'a>(
             )
         }
         _ => {
-            let (start, bytes) = launch.memory.allocation(address)?;
+            let (start, bytes) = memory.allocation(address)?;
             (Space::Global, start, bytes)
         }
     };
@@ -154,7 +177,14 @@ fn locate<'a>(
         (Action::Store, Space::Param) | (Action::Atomic { .. }, Space::Param | Space::Local) => {
             fail!(IllegalAddress, "{space:?} memory cannot be written in this way")
         }
-        _ => Ok(Region { space, start, size: limit, bytes, lane_stride }),
+        _ => Ok(Region {
+            space,
+            start,
+            place: place.unwrap_or(start),
+            size: limit,
+            bytes,
+            lane_stride,
+        }),
     }
 }
 
@@ -190,8 +220,7 @@ fn transfer<const N: usize>(
                 lanes(mask).for_each(|lane| store(bytes, at(lane), row[lane]));
             }
             Action::Atomic { update, .. } => {
-                // No order among lanes is promised, so avoid the ascending one that code expects.
-                for lane in lanes(mask.reverse_bits()).map(|lane| 31 - lane) {
+                for lane in atomic_lanes(mask) {
                     let operand = |i: usize| read(registers, kernel, sources[i])[lane];
                     let old = load(bytes, at(lane));
                     store(bytes, at(lane), update(old, operand(1), operand(2)));

@@ -3,6 +3,7 @@
 //! As on Volta, lanes may meet from different places in the code, and one instruction may hold
 //! several meetings with different masks. Unlike on hardware, a lane that exits is not excused.
 
+use super::Launch;
 use super::warp::{State, Warp, ballot, read, write};
 use crate::error::{Code, Error, Result};
 use crate::kernel::{Collective, Kernel, Mask, Row, SINK, Shuffle, lanes};
@@ -21,11 +22,12 @@ pub struct Meeting {
 impl Warp {
     pub fn arrive(
         &mut self,
-        kernel: &Kernel,
+        launch: &mut Launch,
         pc: usize,
         collective: Collective,
         mask: Mask,
     ) -> Result<()> {
+        let kernel = launch.kernel;
         let sources = &kernel.code[pc].sources;
         let members = read(&self.registers, kernel, sources[0]);
         for lane in lanes(mask) {
@@ -52,6 +54,10 @@ impl Warp {
             if arrived == members {
                 self.meeting.hold(collective, members, &mut results);
                 released |= members;
+                // The others exchange registers, and promise nothing about memory.
+                if let (Collective::Sync, Some(races)) = (collective, &mut launch.races) {
+                    races.warp_barrier(self.first, members);
+                }
             }
             unchecked &= !arrived;
         }

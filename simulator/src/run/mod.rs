@@ -11,6 +11,7 @@ use crate::counters::KernelCounters;
 use crate::error::{Code, Error, Result};
 use crate::kernel::{Kernel, Op, Tally};
 use crate::memory::Memory;
+use crate::race::Races;
 use crate::settings::Settings;
 use warp::Warp;
 
@@ -32,6 +33,7 @@ pub struct Launch<'a> {
     pub counters: &'a mut KernelCounters,
     pub rng: &'a mut Rng,
     pub upsets: Upsets,
+    pub races: Option<Races<'a>>,
 }
 
 /// Picks the memory accesses at which a warp is interrupted or split. They start dense and thin
@@ -64,6 +66,18 @@ pub struct Block {
 impl Launch<'_> {
     pub fn run(&mut self, slots: &mut Vec<Block>) -> Result<()> {
         self.count_launch();
+        let counters = self.counters.clone();
+        loop {
+            let outcome = self.run_blocks(slots);
+            let Some(races) = &mut self.races else { return outcome };
+            if !races.rewind(self.memory)? {
+                return outcome;
+            }
+            (*self.counters, self.upsets) = (counters.clone(), Upsets::default());
+        }
+    }
+
+    fn run_blocks(&mut self, slots: &mut Vec<Block>) -> Result<()> {
         let mut waiting: Vec<u32> = (0..self.shape.blocks).collect();
         self.rng.shuffle(&mut waiting);
         let resident = self.settings.resident_blocks.min(waiting.len());
@@ -86,7 +100,13 @@ impl Launch<'_> {
             if runnable.iter().any(|&(other, _)| other == slot) {
                 continue;
             }
-            if !self.pass_barrier(&mut block.warps[..warps])? {
+            let passed = self.pass_barrier(&mut block.warps[..warps])?;
+            match (&mut self.races, block.warps[0].first.block) {
+                (Some(races), index) if passed => races.barrier(index),
+                (Some(races), index) => races.end_block(index),
+                (None, _) => {}
+            }
+            if !passed {
                 let Some(index) = waiting.pop() else { continue };
                 self.start(block, index);
             }
@@ -101,11 +121,7 @@ impl Launch<'_> {
     }
 
     fn shared_bytes(&self) -> usize {
-        self.dynamic_shared_start() + self.shape.dynamic_shared_bytes
-    }
-
-    fn dynamic_shared_start(&self) -> usize {
-        self.kernel.static_shared_bytes().next_multiple_of(16)
+        self.kernel.dynamic_shared_start() + self.shape.dynamic_shared_bytes
     }
 
     fn count_launch(&mut self) {
@@ -121,6 +137,9 @@ impl Launch<'_> {
     fn start(&mut self, block: &mut Block, index: u32) {
         block.shared.resize(self.shared_bytes(), 0);
         self.memory.garbage.fill(&mut block.shared);
+        if let Some(races) = &mut self.races {
+            races.start_block(index, self.shape.threads, block.shared.len());
+        }
         for (warp, first_thread) in (0..self.shape.threads).step_by(32).enumerate() {
             if warp == block.warps.len() {
                 block.warps.push(Warp::default());

@@ -7,6 +7,7 @@ use super::Launch;
 use super::collective::Meeting;
 use crate::error::{Code, Error, Result};
 use crate::kernel::*;
+use crate::race::Thread;
 
 /// Instructions in a turn: enough to make good use of the host's cache.
 const TURN: u64 = 2000;
@@ -43,8 +44,8 @@ pub struct Warp {
     /// The lanes that exist, which in a block's last warp may not be all.
     pub present: Mask,
     pub meeting: Meeting,
-    block: u32,
-    first_thread: u32,
+    /// The thread in lane 0.
+    pub first: Thread,
     steps: u64,
     turn_ends: u64,
     lane_steps: [u64; 32],
@@ -105,7 +106,7 @@ impl Warp {
         self.present = !Mask::MAX.unbounded_shl(shape.threads - first_thread);
         self.paths.clear();
         self.add(0, self.present, State::Ready);
-        (self.block, self.first_thread) = (block, first_thread);
+        self.first = Thread { block, index: first_thread };
         (self.steps, self.lane_steps) = (0, [0; 32]);
         (self.polled, self.polling_rounds) = (false, 0);
     }
@@ -195,7 +196,7 @@ impl Warp {
                 }
                 Op::Collective(collective) => {
                     self.add(pc + 1, mask & !active, State::Ready);
-                    self.arrive(kernel, pc, *collective, active)?;
+                    self.arrive(launch, pc, *collective, active)?;
                     return Ok(steps);
                 }
                 Op::Barrier(_) => {
@@ -206,7 +207,11 @@ impl Warp {
                 Op::ActiveMask => {
                     write(&mut self.registers, results[0], &[active.into(); 32], active)
                 }
-                Op::Fence => {}
+                &Op::Fence(order) => {
+                    if let Some(races) = &mut launch.races {
+                        races.fence(self.first, active, order);
+                    }
+                }
                 Op::Sleep => self.polled = true,
                 Op::Trap => {
                     let error = Error { code: Code::LaunchFailed, message: "trap".into() };
@@ -323,8 +328,9 @@ impl Warp {
     /// Says where an error happened, naming the first lane of `mask`.
     #[cold]
     pub fn blame(&self, kernel: &Kernel, pc: usize, mask: Mask, error: Error) -> Error {
-        let thread = self.first_thread + mask.trailing_zeros();
-        let (name, block, quote) = (&kernel.name, self.block, kernel.quote(kernel.code[pc].line));
+        let thread = self.first.index + mask.trailing_zeros();
+        let (name, block, quote) =
+            (&kernel.name, self.first.block, kernel.quote(kernel.code[pc].line));
         let message =
             format!("kernel {name}, block {block}, thread {thread}, {quote}: {}", error.message);
         Error { message, ..error }
@@ -333,7 +339,7 @@ impl Warp {
     /// Says what became of the first lane of `mask`, which others wait for in vain.
     pub fn whereabouts(&self, kernel: &Kernel, mask: Mask) -> String {
         let lane = mask.trailing_zeros();
-        let thread = self.first_thread + lane;
+        let thread = self.first.index + lane;
         match self.paths.iter().find(|path| path.mask >> lane & 1 != 0) {
             Some(path) => format!(
                 "thread {thread}, which waits at {}",

@@ -133,11 +133,62 @@ fn a_fault_is_printed_once_and_lasts_as_long_as_the_context() {
 }
 
 #[test]
+fn a_lost_context_fails_every_later_call() {
+    let stderr = in_child(&[("CUDA_SIM_FAIL", "context:2")], || {
+        let context = open_context();
+        let (stream, word) = (get(|out| cuStreamCreate(out, 1)), get(|out| cuMemAlloc_v2(out, 4)));
+        assert_eq!([launch(""), launch("")], [Code::Success, Code::LaunchFailed]);
+        assert_eq!(cuCtxSetCurrent(context), Code::Success);
+        let later = [
+            cuMemAlloc_v2(None, 4),
+            cuMemHostAlloc(None, 4, 0),
+            cuMemsetD8Async(word, 0, 4, stream),
+            cuMemcpyDtoDAsync_v2(word, word + 2, 2, stream),
+            cuMemFree_v2(word),
+            cuStreamCreate(None, 1),
+            cuStreamSynchronize(stream),
+            cuStreamDestroy_v2(stream),
+            cuCtxSynchronize(),
+        ];
+        assert_eq!(later, [Code::LaunchFailed; 9]);
+        assert_eq!(cuDevicePrimaryCtxRelease_v2(0), Code::Success);
+        open_context();
+        assert_eq!(launch(""), Code::Success);
+    });
+    assert_eq!(stderr, "cuda simulator: cuStreamSynchronize: failed as CUDA_SIM_FAIL asked\n");
+}
+
+#[test]
+fn one_process_can_fail_each_call_in_turn() {
+    let stderr = in_child(&[], || {
+        open_context();
+        for n in 1..=4 {
+            let list = CString::new(format!("alloc:{n}")).unwrap();
+            // SAFETY: the list is a C string.
+            assert_eq!(unsafe { cuSimFail(list.as_ptr(), 0) }, Code::Success);
+            let codes = [(); 3].map(|()| cuMemAlloc_v2(Some(&mut MaybeUninit::uninit()), 8));
+            assert_eq!(codes.map(|code| code == Code::OutOfMemory), [1, 2, 3].map(|i| i == n));
+            assert_eq!(get(|out| cuSimFailurePending(out, 0)), i32::from(n == 4));
+        }
+    });
+    assert_eq!(stderr.lines().count(), 3, "{stderr}");
+}
+
+#[test]
+fn races_are_checked_on_request() {
+    let stderr = in_child(&[("CUDA_SIM_CHECK_RACES", "1")], || {
+        open_context();
+        assert_eq!(launch("st.global.u32 [mine], b;"), Code::LaunchFailed);
+    });
+    assert!(stderr.contains("data race"), "{stderr}");
+}
+
+#[test]
 fn the_report_is_written_at_exit() {
     let report = tempfile::NamedTempFile::new().unwrap();
     let variables = [
         ("CUDA_SIM_REPORT", report.path().to_str().unwrap()),
-        ("CUDA_SIM_FAIL", "copy:9,launch:2"),
+        ("CUDA_SIM_FAIL", "copy:9,launch:2,module:3"),
     ];
     in_child(&variables, || {
         // The child never drops its own temporary file.
@@ -145,6 +196,8 @@ fn the_report_is_written_at_exit() {
         open_context();
         assert_eq!(launch("st.global.u32 [mine], t;"), Code::Success);
         assert_eq!(launch(""), Code::LaunchOutOfResources);
+        // SAFETY: the image is a C string.
+        assert_eq!(unsafe { cuModuleLoadData(None, c"".as_ptr()) }, Code::OutOfMemory);
     });
     let text = std::fs::read_to_string(report.path()).unwrap();
     let rows: Vec<Vec<_>> = text.lines().map(|line| line.split('\t').collect()).collect();
@@ -153,5 +206,12 @@ fn the_report_is_written_at_exit() {
         ["kernel", "blocks", "sectors", "sector_percent"].map(cell),
         ["k", "2", "8", "100.0"]
     );
-    assert!(rows.contains(&vec!["launches", "2"]), "{text}");
+    for row in [
+        ["launches", "2"],
+        ["module_loads", "3"],
+        ["device_allocations", "2"],
+        ["peak_device_bytes", "256"],
+    ] {
+        assert!(rows.contains(&row.to_vec()), "{text}");
+    }
 }

@@ -1,6 +1,6 @@
 //! Each fault, planted in a small kernel and caught.
 
-use cuda_simulator::{Code, DEFAULT_STREAM, Device, Result, Settings, Shape};
+use cuda_simulator::{Code, DEFAULT_STREAM, Device, Failures, Result, Settings, Shape};
 
 use crate::gpu::{Gpu, grid, kernel, run};
 
@@ -177,12 +177,8 @@ fn memory_runs_out_and_comes_back() {
 
 #[test]
 fn only_the_nth_call_fails() {
-    let settings = Settings {
-        fail_alloc: Some(2),
-        fail_copy: Some(3),
-        fail_launch: Some(1),
-        ..Settings::default()
-    };
+    let failures = Failures::parse("alloc:2,copy:3,launch:1,module:3").unwrap();
+    let settings = Settings { failures, ..Settings::default() };
     let mut gpu = Gpu::new(settings, kernel(""));
     let allocations = [(); 3].map(|()| gpu.device.allocate(4).map_err(|error| error.code));
     assert!(matches!(allocations, [Ok(_), Err(Code::OutOfMemory), Ok(_)]));
@@ -190,4 +186,6 @@ fn only_the_nth_call_fails() {
         [(); 4].map(|()| gpu.device.upload(allocations[0].unwrap(), &[1], DEFAULT_STREAM).is_ok());
     assert_eq!(copies, [true, true, false, true]);
     assert_eq!([(); 2].map(|()| gpu.run("k", grid(1, 1), &[0]).is_ok()), [false, true]);
+    let loads = [(); 3].map(|()| gpu.device.load_module(kernel("").as_bytes()).is_ok());
+    assert_eq!(loads, [true, false, true]);
 }

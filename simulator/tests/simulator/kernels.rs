@@ -55,7 +55,8 @@ fn pipeline_kernels_are_right_under_every_schedule() {
     let values: Vec<_> = (0..5000).map(|_| rng.u32(..)).collect();
     for cubin in cubins(include_str!("cuda/pipeline.cu")) {
         for seed in 0..6 {
-            let settings = Settings { resident_blocks: 1 + seed as usize, ..seeded(seed) };
+            let (resident_blocks, check_races) = (1 + seed as usize, seed % 2 == 1);
+            let settings = Settings { resident_blocks, check_races, ..seeded(seed) };
             let mut gpu = Gpu::new(settings, &cubin);
             aggregate(&mut gpu);
             compact(&mut gpu, &values);

@@ -1,5 +1,6 @@
 //! The simulator's tests. Those that need NVRTC run on each version that is installed.
 
+mod allocations;
 mod arithmetic;
 mod counters;
 mod driver;
@@ -8,5 +9,6 @@ mod gpu;
 mod instructions;
 mod kernels;
 mod nvrtc;
+mod races;
 mod scheduling;
 mod streams;

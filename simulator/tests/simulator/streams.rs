@@ -62,6 +62,7 @@ fn pinned_copies_are_late_and_pageable_ones_are_not() {
     }
     let wanted = ProcessCounters {
         launches: 0,
+        module_loads: 1,
         synchronisations: 4,
         device_allocations: 1,
         pinned_allocations: 1,

@@ -1,0 +1,28 @@
+//! Two calls that no real driver has, with which one process can fail each call in turn.
+
+use std::ffi::{CStr, c_char, c_int};
+
+use super::*;
+use crate::failures::Failures;
+
+/// Replaces a device's `CUDA_SIM_FAIL`, counting from now.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuSimFail(list: *const c_char, device: c_int) -> Code {
+    with_driver("cuSimFail", |driver| {
+        if list.is_null() {
+            fail!(InvalidValue, "the list is null");
+        }
+        // SAFETY: the caller gave a C string.
+        let list = unsafe { CStr::from_ptr(list) }.to_string_lossy();
+        driver.context(device)?.device.settings.failures = Failures::parse(&list)?;
+        Ok(())
+    })
+}
+
+/// Gives 1 if a call that is to fail has yet to be made.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuSimFailurePending(pending: Out<c_int>, device: c_int) -> Code {
+    with_driver("cuSimFailurePending", |driver| {
+        put(pending, driver.context(device)?.device.settings.failures.pending().into())
+    })
+}
