@@ -20,6 +20,9 @@ const NAMES: [&str; 2] = ["libnvrtc.so.13", "libnvrtc.so.12"];
 /// show source, and puts the PTX in the image without changing the machine code.
 const OPTIONS: [&str; 4] = ["--std=c++17", "--device-int128", "--fmad=false", "-lineinfo"];
 
+/// With line information, NVRTC 12.0 and 12.1 crash the process on some inlined calls.
+const FIRST_WITH_LINES: (c_int, c_int) = (12, 4);
+
 type Program = *mut c_void;
 
 /// Calls a function of NVRTC's, declared in place. It must be inside `unsafe`.
@@ -185,6 +188,7 @@ impl Nvrtc {
 
     unsafe fn build(&self, program: Program) -> Result<Vec<u8>, String> {
         let mut options = OPTIONS.map(String::from).to_vec();
+        options.retain(|option| option != "-lineinfo" || self.version >= FIRST_WITH_LINES);
         options.push(self.target.option());
         let reports = log::log_enabled!(log::Level::Debug);
         if reports {
