@@ -113,10 +113,10 @@ async fn main() -> Result<()> {
             assert!(agree, "{name}: stock gave {expected:?} and the device {actual:?}");
 
             let stock_ms = best_time(&stock, sql).await?.as_secs_f64() * 1e3;
-            device.take_peak_memory();
+            device.reset_peaks();
             let our_ms = best_time(&ours, sql).await?.as_secs_f64() * 1e3;
             let (speed_up, per_row, peak) =
-                (stock_ms / our_ms, our_ms * 1e6 / rows as f64, device.take_peak_memory() >> 20);
+                (stock_ms / our_ms, our_ms * 1e6 / rows as f64, device.usage().most_used >> 20);
             println!(
                 "{name:16} {rows:10}  {stock_ms:8.1}  {our_ms:9.1}  {speed_up:7.2}x  {per_row:13.1}  {peak:14}"
             );

@@ -20,8 +20,12 @@ use super::transfers;
 use crate::exec::{GpuExec, Limit, Operator, Settings, Sort, Union};
 use crate::lower::{Role, lower_ordering};
 
-pub(super) fn convert(root: &Tagged, settings: Settings) -> Result<Arc<dyn ExecutionPlan>> {
-    Converter { settings }.on_host(root, is_single(&root.node))
+pub(super) fn convert(
+    root: &Tagged,
+    settings: Settings,
+    may_fall_back: bool,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    Converter { settings, may_fall_back }.on_host(root, is_single(&root.node))
 }
 
 pub(super) fn is_single(node: &Arc<dyn ExecutionPlan>) -> bool {
@@ -43,6 +47,7 @@ pub(super) fn facts_of(node: &Arc<dyn ExecutionPlan>, keeps_order: bool) -> Equi
 /// In both methods, `ordered` says that something relies on the order of the node's rows.
 struct Converter {
     settings: Settings,
+    may_fall_back: bool,
 }
 
 impl Converter {
@@ -53,7 +58,7 @@ impl Converter {
             if ordered && !is_single(node) {
                 island = in_order_of(node, island)?;
             }
-            return transfers::download(island, tagged, ordered, self.settings);
+            return transfers::download(island, tagged, ordered, self.settings, self.may_fall_back);
         }
         if !tagged.uses_device() {
             return Ok(node.clone());

@@ -10,6 +10,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
+use crate::exec::CachedTableExec;
 use crate::lower::{is_neutral, lower};
 use crate::reason::Code;
 use crate::{GpuOptions, Reason};
@@ -53,7 +54,11 @@ pub(super) fn too_few_rows(node: &Arc<dyn ExecutionPlan>, options: &GpuOptions) 
 }
 
 /// What the sources below hold. Estimates further up are too rough to keep work off the device.
+/// A cached table is on the device however small it is.
 fn rows_read(node: &Arc<dyn ExecutionPlan>) -> Option<usize> {
+    if node.is::<CachedTableExec>() {
+        return None;
+    }
     let tries_all_pairs = node.is::<CrossJoinExec>() || node.is::<NestedLoopJoinExec>();
     let combine = if tries_all_pairs { usize::saturating_mul } else { usize::saturating_add };
     match node
@@ -80,7 +85,7 @@ pub(super) fn too_little_work(
     /// The operations on each row, and the columns uploaded. `None` if it is worth it anyway.
     fn measure(node: &Arc<dyn ExecutionPlan>) -> Option<(usize, usize)> {
         let Some(Ok(lowered)) = (!is_neutral(node)).then(|| lower(node)) else {
-            return Some((0, node.schema().fields().len()));
+            return (!node.is::<CachedTableExec>()).then(|| (0, node.schema().fields().len()));
         };
         lowered.inputs.iter().try_fold((lowered.operations?, 0), |(operations, columns), input| {
             let below = measure(input)?;

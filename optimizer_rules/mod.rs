@@ -30,7 +30,6 @@ use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::GpuOptions;
-use crate::exec::Settings;
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -73,9 +72,7 @@ impl PhysicalOptimizerRule for GpuPlacement {
         // Opening a GPU takes a while, which a session of small queries is spared.
         let device = if tagged.uses_device() { options.device()? } else { None };
         let Some(device) = device else { return Ok(plan) };
-        let settings =
-            Settings { device, memory_limit: options.memory_limit, batch_rows: options.batch_rows };
-        convert::convert(&tagged, settings)
+        convert::convert(&tagged, options.settings(device), !options.strict)
     }
 
     fn name(&self) -> &str {

@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::{GpuOptions, PlacementReport, ReasonKind};
+use crate::{GpuOptions, PlacementReport};
 
 tokio::task_local! {
     /// While an `EXPLAIN` is planned, this takes the report of the plan that it shows.
@@ -45,12 +45,11 @@ impl PhysicalOptimizerRule for GpuStrictCheck {
         }
         if options.strict && !options.report_only {
             return plan_err!(
-                "gpu.strict is on, and only {leftovers}\n\
+                "gpu.strict is on, but {leftovers}\n\
                  Name these nodes in gpu.allow_cpu, or SET gpu.strict = false"
             );
         }
-        // A missing device has had its one warning, and what is quicker on the CPU needs none.
-        let warns = options.report_only || leftovers.has(ReasonKind::Unsupported);
+        let warns = options.report_only || leftovers.deserves_warning();
         log::log!(if warns { log::Level::Warn } else { log::Level::Info }, "{leftovers}");
         Ok(plan)
     }

@@ -5,17 +5,27 @@ use std::sync::Arc;
 
 use datafusion::common::assert_or_internal_err;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::UnKnownColumn;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::memory::LazyMemoryExec;
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 
 use super::convert::{facts_of, is_single};
 use super::tag::{Consumer, Tagged};
-use crate::exec::{DeviceToHostExec, GpuExec, Settings, Upload};
-use crate::lower::types_of;
+use crate::exec::{CachedTableExec, DeviceToHostExec, GpuExec, Settings, Upload};
+use crate::lower::{is_file_scan, types_of};
 
 pub(super) fn upload(input: Arc<dyn ExecutionPlan>, settings: Settings) -> GpuExec {
+    if let Some(cached) = input.downcast_ref::<CachedTableExec>() {
+        return cached.island.clone();
+    }
     let facts = facts_of(&input, is_single(&input));
     GpuExec::new(Arc::new(Upload { device: settings.device.id() }), vec![input], facts)
 }
@@ -26,6 +36,7 @@ pub(super) fn download(
     replaced: &Tagged,
     ordered: bool,
     settings: Settings,
+    may_fall_back: bool,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let stock = &replaced.node;
     let facts = facts_of(stock, ordered);
@@ -35,8 +46,10 @@ pub(super) fn download(
         stock.name()
     );
 
+    let island: Arc<dyn ExecutionPlan> = Arc::new(island);
+    let fallback = (may_fall_back && can_replay(&island)).then(|| as_one_stream(stock, ordered));
     let mut delivered: Arc<dyn ExecutionPlan> =
-        Arc::new(DeviceToHostExec::new(Arc::new(island), settings, facts));
+        Arc::new(DeviceToHostExec::new(island, settings, facts).with_fallback(fallback));
     if replaced.consumer == Consumer::Cpu && !is_single(stock) {
         // Splitting one stream keeps its order in every partition.
         delivered = Arc::new(RepartitionExec::try_new(delivered, partitioning_like(stock)?)?);
@@ -47,11 +60,32 @@ pub(super) fn download(
             stock.name()
         );
     }
-    if let Some(ordering) = stock.output_ordering().filter(|_| ordered) {
-        let holds = delivered.equivalence_properties().ordering_satisfy(ordering.clone())?;
-        assert_or_internal_err!(holds, "an island lost the order of {}", stock.name());
-    }
     Ok(delivered)
+}
+
+/// Whether the sources below give the same rows a second time.
+fn can_replay(node: &Arc<dyn ExecutionPlan>) -> bool {
+    if let Some(scan) = node.downcast_ref::<DataSourceExec>() {
+        return is_file_scan(node) || scan.data_source().is::<MemorySourceConfig>();
+    }
+    let is_ours = node.is::<GpuExec>() || node.is::<CachedTableExec>();
+    let is_generated =
+        node.is::<LazyMemoryExec>() || node.is::<PlaceholderRowExec>() || node.is::<EmptyExec>();
+    match node.children() {
+        inputs if inputs.is_empty() => is_ours || is_generated,
+        // A top-k on the CPU leaves its scan filtering out the rows that it had.
+        inputs => {
+            (is_ours || node.dynamic_expressions_produced().is_empty())
+                && inputs.into_iter().all(can_replay)
+        }
+    }
+}
+
+fn as_one_stream(stock: &Arc<dyn ExecutionPlan>, ordered: bool) -> Arc<dyn ExecutionPlan> {
+    match stock.output_ordering().filter(|_| ordered) {
+        Some(ordering) => Arc::new(SortPreservingMergeExec::new(ordering.clone(), stock.clone())),
+        None => Arc::new(CoalescePartitionsExec::new(stock.clone())),
+    }
 }
 
 fn partitioning_like(stock: &Arc<dyn ExecutionPlan>) -> Result<Partitioning> {

@@ -22,6 +22,7 @@
 
 #![warn(missing_docs)]
 
+mod cache;
 mod error;
 mod exec;
 mod lower;
@@ -36,6 +37,7 @@ mod search;
 mod session;
 mod support;
 
+pub use cache::{GpuCacheExt, GpuDataFrameExt, release_device_memory};
 pub use options::GpuOptions;
 pub use reason::{Reason, ReasonKind};
 pub use report::{CpuNode, PlacementReport};

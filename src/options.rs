@@ -7,9 +7,10 @@ use datafusion::common::config_datafusion_err;
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
-use datafusion_cuda_kernels::{Device, DeviceId, MAX_BATCH_ROWS};
+use datafusion_cuda_kernels::{Device, DeviceId, Error, MAX_BATCH_ROWS};
 
 use crate::error::from_device;
+use crate::exec::Settings;
 
 /// The `gpu.*` options of a session, which `SET` changes and `SHOW ALL` lists.
 ///
@@ -64,7 +65,7 @@ impl GpuOptions {
 
     /// Opens the device that these options choose and describes it, or says what is missing.
     pub fn describe_device(&self) -> Result<String> {
-        let device = self.open_device()?;
+        let device = self.open_device().map_err(from_device)?;
         let passed_over = Device::open(self.device.unwrap_or(DeviceId::Cuda(0))).err();
         Ok(match passed_over {
             Some(why) => format!("{device:?}, because {why}"),
@@ -87,23 +88,29 @@ impl GpuOptions {
         !self.strict && self.min_rows > 0
     }
 
-    pub(crate) fn open_device(&self) -> Result<&'static Device> {
+    pub(crate) fn settings(&self, device: &'static Device) -> Settings {
+        Settings { device, memory_limit: self.memory_limit, batch_rows: self.batch_rows }
+    }
+
+    pub(crate) fn open_device(&self) -> Result<&'static Device, Error> {
         match Device::open(self.device.unwrap_or(DeviceId::Cuda(0))) {
-            Err(_) if self.device.is_none() && self.host_fallback => Device::open(DeviceId::Host),
+            Err(Error::Unavailable(_)) if self.device.is_none() && self.host_fallback => {
+                Device::open(DeviceId::Host)
+            }
             opened => opened,
         }
-        .map_err(from_device)
     }
 
     /// `None` if queries are to run on stock DataFusion for want of a device.
     pub(crate) fn device(&self) -> Result<Option<&'static Device>> {
         static WARNING: Once = Once::new();
         match self.open_device() {
+            Err(Error::Lost(_)) if !self.strict => Ok(None),
             Err(why) if self.device.is_none() && !self.strict => {
-                WARNING.call_once(|| log::warn!("queries run on the CPU: {}", why.message()));
+                WARNING.call_once(|| log::warn!("queries run on the CPU: {why}"));
                 Ok(None)
             }
-            opened => opened.map(Some),
+            opened => opened.map(Some).map_err(from_device),
         }
     }
 

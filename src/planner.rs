@@ -1,4 +1,5 @@
-//! What our rules cannot do, because DataFusion plans it without them.
+//! What our rules cannot do, because DataFusion plans it without them: adding to `EXPLAIN`, and
+//! telling cached tables of writes.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -12,7 +13,9 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use futures::{StreamExt, stream};
 
+use crate::cache::Writes;
 use crate::exec::EpilogueExec;
 use crate::optimizer_rules::strict::{EXPLAINING, Explaining};
 
@@ -60,7 +63,9 @@ impl GpuPlanner {
         let cells = ["gpu_placement".into(), report.to_string()];
         let cells = cells.map(|cell| Arc::new(StringArray::from(vec![cell])) as ArrayRef);
         let row = RecordBatch::try_new(explain.schema(), cells.to_vec())?;
-        Ok(EpilogueExec::wrap(explain, move || Some(row.clone())))
+        Ok(EpilogueExec::wrap(explain, move |rows| {
+            rows.chain(stream::iter([Ok(row.clone())])).boxed()
+        }))
     }
 }
 
@@ -77,9 +82,19 @@ impl QueryPlanner for GpuPlanner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        match plan {
-            LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => self.explain(plan, session).await,
-            _ => self.plan(plan, session).await,
-        }
+        // Some tables are changed while the statement is planned, and others when it runs.
+        let writes = Writes::of(plan)?;
+        let _planning = writes.clone().map(Writes::in_progress);
+        let planned = match plan {
+            LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => {
+                self.explain(plan, session).await?
+            }
+            _ => self.plan(plan, session).await?,
+        };
+        let Some(writes) = writes else { return Ok(planned) };
+        Ok(EpilogueExec::wrap(planned, move |counts| {
+            let running = writes.clone().in_progress();
+            counts.inspect(move |_| running.invalidate()).boxed()
+        }))
     }
 }

@@ -51,6 +51,7 @@ codes! {
     Recursive, "recursive-query", NotWorthIt, None;
     ServesCpu, "serves-cpu", NotWorthIt, None;
     NoDevice, "no-device", Unavailable, Some("Run `datafusion-cuda-cli doctor`");
+    DeviceLost, "device-lost", Unavailable, None;
     Disabled, "disabled", Unavailable, Some("SET gpu.enabled = true");
     ReportOnly, "report-only", Unavailable, None;
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_cuda_kernels::Error;
 
 use crate::exec::GpuExec;
 use crate::lower::{is_exchange, is_union};
@@ -61,8 +62,12 @@ impl PlacementReport {
         &self.cpu_nodes
     }
 
-    pub(crate) fn has(&self, kind: ReasonKind) -> bool {
-        self.cpu_nodes.iter().flat_map(CpuNode::reasons).any(|reason| reason.kind() == kind)
+    /// A missing device has had its one warning, and what is quicker on the CPU needs none.
+    pub(crate) fn deserves_warning(&self) -> bool {
+        let mut reasons = self.cpu_nodes.iter().flat_map(CpuNode::reasons);
+        reasons.any(|reason| {
+            reason.kind() == ReasonKind::Unsupported || reason.code == Code::DeviceLost
+        })
     }
 
     /// Without the nodes that `allowed` names, and the exchanges that those need.
@@ -91,12 +96,13 @@ impl PlacementReport {
             // It was meant for the device, yet it is here.
             Place::Device(_) => vec![match options.open_device() {
                 Ok(_) => serves_the_cpu(),
-                Err(why) => Reason::new(Code::NoDevice, why.message()),
+                Err(why @ Error::Lost(_)) => Reason::new(Code::DeviceLost, why.to_string()),
+                Err(why) => Reason::new(Code::NoDevice, why.to_string()),
             }],
         };
         let mut passed_down = None;
         if let Some(node) = node.downcast_ref::<GpuExec>() {
-            self.device_nodes += usize::from(!node.is_transfer());
+            self.device_nodes += usize::from(!node.is_source());
         } else if !reasons.is_empty() {
             let mut serves = Vec::new();
             passed_down = Some(node.name());

@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
 use datafusion_cuda_kernels::{
-    self as kernels, Device, Rows, Stream, Uploader, check_type, download,
+    self as kernels, Budget, Device, Rows, Stream, Uploader, check_key, download,
 };
 use itertools::Itertools;
 
@@ -50,21 +50,27 @@ fn batch_of(columns: impl IntoIterator<Item = ArrayRef>) -> Result<RecordBatch> 
     )?)
 }
 
+/// There is no pool of DataFusion's here in which host memory could be counted.
+fn stream_on(device: &'static Device, options: &GpuOptions) -> kernels::Result<Stream> {
+    let refuse = |_| Err(kernels::Error::TooLarge("a haystack stays on the device".into()));
+    Stream::new(&Budget::new(device, options.memory_limit, Box::new(refuse))?)
+}
+
 impl Haystack {
     /// Uploads `columns` to the device that `options` choose. Fails unless they are sorted as they say.
     pub fn try_new(columns: &[SortColumn], options: &GpuOptions) -> Result<Self> {
         let types = columns.iter().map(|column| column.values.data_type().clone()).collect_vec();
         types
             .iter()
-            .try_for_each(check_type)
+            .try_for_each(check_key)
             .map_err(|why| exec_datafusion_err!("in a haystack, {why}"))?;
         let batch = batch_of(columns.iter().map(|column| column.values.clone()))?;
         if i32::try_from(batch.num_rows()).is_err() {
             return exec_err!("a haystack has at most {} rows", i32::MAX);
         }
-        let device = options.open_device()?;
+        let device = options.open_device().map_err(from_device)?;
         let upload = || {
-            let stream = Stream::new(device, options.memory_limit)?;
+            let stream = stream_on(device, options)?;
             let keys =
                 Uploader::new(batch.schema()).upload(&stream, &[batch])?.0.collect(&stream)?;
             let sorted = kernels::Haystack::new(
@@ -124,10 +130,8 @@ impl Haystack {
         let schema = Arc::new(Schema::new(vec![Field::new("found", result.clone(), true)]));
         let mut parts = vec![new_empty_array(&result)];
         let mut search_all = || {
-            let (stream, uploader) = (
-                Stream::new(self.device, self.options.memory_limit)?,
-                Uploader::new(needles.schema()),
-            );
+            let (stream, uploader) =
+                (stream_on(self.device, &self.options)?, Uploader::new(needles.schema()));
             for start in (0..needles.num_rows()).step_by(step) {
                 let (rows, _) = uploader.upload(
                     &stream,

@@ -3,7 +3,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 
 use crate::planner::GpuPlanner;
-use crate::{GpuOptions, optimizer_rules};
+use crate::{GpuOptions, cache, optimizer_rules};
 
 /// Gives a DataFusion session the GPU.
 pub trait GpuSessionExt: Sized {
@@ -21,6 +21,7 @@ impl GpuSessionExt for SessionStateBuilder {
         if extensions.get::<GpuOptions>().is_none() {
             extensions.insert(GpuOptions::default());
         }
+        self.table_functions().get_or_insert_default().extend(cache::table_functions());
         Ok(GpuPlanner::install(optimizer_rules::install(self)))
     }
 }

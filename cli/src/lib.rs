@@ -2,6 +2,7 @@
 //! with it, and it makes no promise of a stable API.
 
 mod bandwidth;
+mod doctor;
 mod shell;
 mod tpch;
 
@@ -29,6 +30,10 @@ struct Arguments {
     #[arg(long, global = true)]
     strict: bool,
 
+    /// The most device memory to hold, such as 2G. This is SET gpu.memory_limit
+    #[arg(long, global = true, value_name = "SIZE")]
+    gpu_memory_limit: Option<String>,
+
     #[command(flatten)]
     shell: shell::Arguments,
 
@@ -42,6 +47,8 @@ enum Command {
     Tpch(tpch::Arguments),
     /// Measure how fast the device copies within its memory and over its link
     Bandwidth,
+    /// Check the driver, NVRTC, the GPU and its memory, and say how to mend what is wrong
+    Doctor,
 }
 
 /// Runs the program with these arguments, of which the first is its name.
@@ -63,13 +70,18 @@ async fn run(arguments: Arguments) -> Result<()> {
     config.extensions.insert(GpuOptions::default().with_host_fallback());
     config.set("gpu.device", &arguments.device)?;
     config.set("gpu.strict", &arguments.strict.to_string())?;
-    let device = config.extensions.get::<GpuOptions>().map(GpuOptions::describe_device);
-    let device = device.transpose()?.unwrap_or_default();
-    eprintln!("Device: {device}");
+    if let Some(limit) = &arguments.gpu_memory_limit {
+        config.set("gpu.memory_limit", limit)?;
+    }
+    if !matches!(arguments.command, Some(Command::Doctor)) {
+        let device = config.extensions.get::<GpuOptions>().map(GpuOptions::describe_device);
+        eprintln!("Device: {}", device.transpose()?.unwrap_or_default());
+    }
 
     match arguments.command {
         None => shell::run(arguments.shell, config).await,
         Some(Command::Tpch(arguments)) => tpch::run(arguments, config).await,
+        Some(Command::Doctor) => doctor::run(&arguments.device),
         Some(Command::Bandwidth) => bandwidth::run(&arguments.device),
     }
 }

@@ -12,12 +12,24 @@ pub enum Error {
     /// The work does not fit the device, or a limit on its size.
     #[error("{0}")]
     TooLarge(String),
+    /// One batch would build this many bytes of strings, and could not be split.
+    #[error("one batch builds {} of strings, past the device's limit of 2 GiB: lower gpu.batch_rows, or build shorter strings", bytes(*.0))]
+    TooMuchText(usize),
     /// The driver or a compiler failed.
     #[error("{0}")]
     Device(String),
+    /// The driver has failed for good, and nothing more will run on the device.
+    #[error("{0}")]
+    Lost(String),
+    /// Nobody wants the result any more.
+    #[error("the query was cancelled")]
+    Cancelled,
     /// An expression failed for a row. See [`Expr::explained_by`](crate::Expr::explained_by).
     #[error(transparent)]
     Evaluation(Box<dyn std::error::Error + Send + Sync>),
+    /// Something that the caller supplied failed.
+    #[error(transparent)]
+    External(Box<dyn std::error::Error + Send + Sync>),
     /// Arrow refused a result.
     #[error(transparent)]
     Arrow(#[from] ArrowError),
@@ -35,4 +47,11 @@ pub enum Unsupported {
     /// Something past a limit on its size.
     #[error("{0} is not supported")]
     Size(String),
+}
+
+/// A size, for a message.
+pub fn bytes(count: usize) -> String {
+    let power = (count.max(1).ilog2() / 10).min(3);
+    let unit = ["bytes", "KiB", "MiB", "GiB"][power as usize];
+    format!("{:.*} {unit}", power.min(1) as usize, count as f64 / (1u64 << (10 * power)) as f64)
 }

@@ -15,6 +15,7 @@ mod error;
 mod expr;
 mod join;
 mod kernel;
+mod partition;
 mod pipeline;
 mod scan;
 mod sort;
@@ -24,9 +25,12 @@ pub use aggregate::{
     Aggregate, AggregateFunction, Aggregation, AggregationPlan, GroupingSet, Marking, Phase,
     Preparation,
 };
-pub use column::{Batch, Uploader, check_key, check_type, download, value_type};
-pub use device::{Bandwidth, Device, DeviceId, Stream};
-pub use error::{Error, Result, Unsupported};
+pub use column::{Batch, Download, Held, Uploader, check_key, check_type, download, value_type};
+pub use device::{
+    Bandwidth, Budget, Claim, Device, DeviceId, Finding, HostAccount, Operation, Shelf, Stream,
+    Table, Usage, examine,
+};
+pub use error::{Error, Result, Unsupported, bytes};
 pub use expr::{Arithmetic, Comparison, Expr, Zeros, function_names};
 pub use join::{Band, Join, JoinKind, JoinPlan, KeyRange, Limit, Nulls};
 pub use pipeline::{MAX_BATCH_ROWS, Observer, Rows};

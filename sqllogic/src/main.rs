@@ -58,8 +58,12 @@ fn main() -> ExitCode {
         return datafusion_cuda_cli::main(std::env::args_os().skip(1));
     }
     // Some of DataFusion's files nest deeply.
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(16 << 20).build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(Arguments::parse()))) {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(16 << 20)
+        .build();
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(Arguments::parse())))
+    {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {

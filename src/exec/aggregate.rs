@@ -3,8 +3,9 @@ use std::sync::Arc;
 use datafusion_cuda_kernels::{Aggregation, AggregationPlan, Expr, Marking};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::output::deferred;
+use super::output::{deferred, generate};
 use super::sort::sorted;
+use super::spool::{MOST_PARTS, Parts};
 use super::window::windowed;
 use super::{Details, Execution, Join, Operator, RowStream};
 
@@ -31,7 +32,7 @@ impl Operator for Aggregate {
             None => execution.whole_input(0),
         };
         let input = prepared(&execution, &self.plan, input);
-        aggregated(execution, self.plan.clone(), input)
+        aggregated(execution, self.plan.clone(), input, 0)
             .map_ok(move |rows| rows.project(&self.columns))
             .boxed()
     }
@@ -48,17 +49,60 @@ fn prepared(execution: &Execution, plan: &Arc<AggregationPlan>, input: RowStream
     });
     let all =
         expanded.try_flatten().chain(stream::iter(preparation.placeholders()).map(Ok)).boxed();
+    let all = execution.clone().with_room(all);
     preparation.markings().iter().fold(all, |rows, Marking { order, window }| {
-        let rows =
-            sorted(execution.clone(), order.clone(), window.input_types().to_vec(), None, rows);
+        let rows = sorted(execution.clone(), order.clone(), None, rows);
         windowed(execution.clone(), window.clone(), rows)
     })
 }
 
-fn aggregated(execution: Execution, plan: Arc<AggregationPlan>, input: RowStream) -> RowStream {
-    deferred(async move {
-        let empty = execution.on_device(move |stream| Aggregation::new(stream, plan)).await?;
-        let full = execution.consume(input, empty, Aggregation::update).await?;
-        Ok(full.finish(execution.batch_rows))
+/// Whenever the groups outgrow their room, they leave the device in parts, by key. Each part is
+/// then aggregated on its own, in the next `round`.
+fn aggregated(
+    execution: Execution,
+    plan: Arc<AggregationPlan>,
+    mut input: RowStream,
+    round: u64,
+) -> RowStream {
+    generate(move |mut output| async move {
+        let (merging, batch_rows) = (plan.merging(), execution.batch_rows());
+        let mut groups = execution.on_device(move |stream| Aggregation::new(stream, plan)).await?;
+        let mut parts = None;
+        while let Some(rows) = input.try_next().await? {
+            let mut pending = Some(rows);
+            while let Some(rows) = pending {
+                (groups, pending) =
+                    execution.advance(groups, |groups, stream| groups.update(stream, rows)).await?;
+                if pending.is_some() {
+                    let so_far = parts.unwrap_or_else(|| {
+                        Parts::by_hash(&execution, merging.keys(), round, MOST_PARTS)
+                    });
+                    let spill =
+                        execution.advance((groups, so_far), move |(groups, parts), stream| {
+                            groups
+                                .drain(stream, batch_rows)?
+                                .into_iter()
+                                .try_for_each(|rows| parts.write(stream, rows))
+                        });
+                    (groups, parts) =
+                        spill.await.map(|((groups, parts), ())| (groups, Some(parts)))?;
+                }
+            }
+        }
+        drop(input);
+        let Some(parts) = parts else {
+            output.all(groups.finish(batch_rows)).await;
+            return Ok(());
+        };
+        let draining = execution.clone();
+        let last = deferred(async move {
+            draining.on_device(move |stream| groups.drain(stream, batch_rows)).await
+        });
+        for part in parts.fill(last).await?.into_iter().filter(|part| part.rows > 0) {
+            output
+                .stream(aggregated(execution.clone(), merging.clone(), part.read(), round + 1))
+                .await?;
+        }
+        Ok(())
     })
 }

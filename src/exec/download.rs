@@ -1,24 +1,30 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext, async_try_stream};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_cuda_kernels::download;
-use futures::{TryStreamExt, stream};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::{Execution, Settings, show, single_partition};
-use crate::error::from_device;
+use crate::error::{from_device, is_device_failure};
 
 /// The top of an island. It runs the island and gives its rows as Arrow batches.
 #[derive(Debug)]
 pub(crate) struct DeviceToHostExec {
     input: Arc<dyn ExecutionPlan>,
     settings: Settings,
+    /// The stock plan to run if the device fails before it has given a row.
+    fallback: Option<Arc<dyn ExecutionPlan>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -32,9 +38,41 @@ impl DeviceToHostExec {
         Self {
             input,
             settings,
+            fallback: None,
             properties: single_partition(facts),
             metrics: ExecutionPlanMetricsSet::new(),
         }
+    }
+
+    /// `fallback` has one partition, with the same rows.
+    pub fn with_fallback(self, fallback: Option<Arc<dyn ExecutionPlan>>) -> Self {
+        Self { fallback, ..self }
+    }
+
+    fn run_island(&self, task: Arc<TaskContext>) -> BoxStream<'static, Result<RecordBatch>> {
+        let (input, settings, metrics) = (self.input.clone(), self.settings, self.metrics.clone());
+        let (schema, piece_rows) = (self.schema(), task.session_config().batch_size());
+        let batches = async_try_stream(move |mut output| async move {
+            let (execution, _cancel) = Execution::start(settings, task, input, &metrics).await?;
+            let (mut input, reservation) = (execution.input(0), execution.host_reservation());
+            while let Some(rows) = input.try_next().await? {
+                let schema = schema.clone();
+                let fetch = execution.on_device(move |stream| {
+                    let batch = rows.collect(stream)?;
+                    Ok((batch.len(), download(stream, &batch, &schema, piece_rows)?))
+                });
+                let (rows, (pieces, bytes)) = fetch.await?;
+                execution.metrics.rows.add(rows);
+                execution.metrics.bytes.add(bytes);
+                reservation.resize(bytes);
+                for piece in pieces {
+                    output.emit(piece.map_err(from_device)?).await;
+                }
+                reservation.free();
+            }
+            Ok(())
+        });
+        batches.boxed()
     }
 }
 
@@ -72,30 +110,29 @@ impl ExecutionPlan for DeviceToHostExec {
         self: Arc<Self>,
         mut inputs: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(
-            inputs.remove(0),
-            self.settings,
-            self.properties.eq_properties.clone(),
-        )))
+        let facts = self.properties.eq_properties.clone();
+        Ok(Arc::new(
+            Self::new(inputs.remove(0), self.settings, facts).with_fallback(self.fallback.clone()),
+        ))
     }
 
     fn execute(&self, _: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (schema, piece_rows) = (self.schema(), task.session_config().batch_size());
-        let execution = Execution::start(self.settings, task, self.input.clone(), &self.metrics)?;
-        let batches = execution.input(0).and_then(move |rows| {
-            let (execution, schema) = (execution.clone(), schema.clone());
-            async move {
-                let fetch = execution.on_device(move |stream| {
-                    let batch = rows.collect(stream)?;
-                    Ok((batch.len(), download(stream, &batch, &schema, piece_rows)?))
-                });
-                let (rows, (pieces, bytes)) = fetch.await?;
-                execution.metrics.rows.add(rows);
-                execution.metrics.bytes.add(bytes);
-                Ok(stream::iter(pieces).map_err(from_device))
+        let (mut island, fallback) = (self.run_island(task.clone()), self.fallback.clone());
+        let batches = async move {
+            match (island.next().await, fallback) {
+                (Some(Err(why)), Some(fallback)) if is_device_failure(&why) => {
+                    drop(island);
+                    log::warn!(
+                        "running part of a query again on the CPU, because {}",
+                        why.message()
+                    );
+                    Ok(reset_plan_states(fallback)?.execute(0, task)?.boxed())
+                }
+                (first, _) => Ok(stream::iter(first).chain(island).boxed()),
             }
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten())))
+        };
+        let batches = RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten_stream());
+        Ok(make_cooperative(Box::pin(batches)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

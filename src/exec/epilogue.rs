@@ -8,19 +8,21 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::{StreamExt, stream};
+use futures::stream::BoxStream;
 
-/// Passes on its input's rows, and then any that a function gives.
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// Passes its input's stream through a function, which adds something to do at its end.
 #[derive(Clone)]
 pub(crate) struct EpilogueExec {
     input: Arc<dyn ExecutionPlan>,
-    epilogue: Arc<dyn Fn() -> Option<RecordBatch> + Send + Sync>,
+    epilogue: Arc<dyn Fn(Batches) -> Batches + Send + Sync>,
 }
 
 impl EpilogueExec {
     pub fn wrap(
         input: Arc<dyn ExecutionPlan>,
-        epilogue: impl Fn() -> Option<RecordBatch> + Send + Sync + 'static,
+        epilogue: impl Fn(Batches) -> Batches + Send + Sync + 'static,
     ) -> Arc<dyn ExecutionPlan> {
         Arc::new(Self { input, epilogue: Arc::new(epilogue) })
     }
@@ -70,9 +72,7 @@ impl ExecutionPlan for EpilogueExec {
         partition: usize,
         task: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let last = stream::iter([self.epilogue.clone()])
-            .flat_map(|epilogue| stream::iter(epilogue().map(Ok)));
-        let batches = self.input.execute(partition, task)?.chain(last);
+        let batches = (self.epilogue)(self.input.execute(partition, task)?);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

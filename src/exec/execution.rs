@@ -1,25 +1,22 @@
 //! One run of one node: its inputs, its way to the device, and its metrics.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::metrics::{
-    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, Time,
-};
-use datafusion_cuda_kernels::{self as kernels, Device, Observer, Rows, Stream, value_type};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use datafusion_cuda_kernels::{self as kernels, Budget, Device, Rows, Stream};
 use futures::{StreamExt, TryStreamExt, future, stream};
 
+use super::metrics::{Metrics, row_bytes};
+use super::output::generate;
 use super::{GpuExec, RowStream};
-use crate::error::from_device;
-
-/// What one batch of a node's output may take, in Arrow's form.
-const MAX_OUTPUT_BYTES: usize = 1 << 30;
+use crate::error::{from_device, to_device};
 
 /// The options that an island was planned with.
 #[derive(Debug, Clone, Copy)]
@@ -29,78 +26,107 @@ pub(crate) struct Settings {
     pub batch_rows: usize,
 }
 
-impl Settings {
-    fn stream(&self) -> Result<Arc<Stream>> {
-        Stream::new(self.device, self.memory_limit).map(Arc::new).map_err(from_device)
-    }
-}
-
 #[derive(Clone)]
 pub(crate) struct Execution {
     pub(super) settings: Settings,
-    /// The most rows that this node gives at once: fewer than the setting if they are wide.
-    pub(super) batch_rows: usize,
     pub(super) task: Arc<TaskContext>,
     pub(super) inputs: Vec<Arc<dyn ExecutionPlan>>,
     /// Whether a limit above may stop after a few rows, so that first batches should be small.
     pub(super) may_stop_early: bool,
+    /// Whether the node promises an order.
+    pub(super) is_ordered: bool,
     pub(super) metrics: Metrics,
+    pub(super) budget: Arc<Budget>,
+    /// The island's place in DataFusion's memory pool.
+    host: Arc<MemoryReservation>,
+    row_bytes: usize,
     /// All the island's kernels run here, in order. Only uploads have streams of their own.
     stream: Arc<Stream>,
 }
 
-#[derive(Clone)]
-pub(super) struct Metrics {
-    pub rows: Count,
-    pub bytes: Count,
-    compute: Time,
-    compile: Time,
-}
+/// Stops an island's kernels when it is dropped.
+pub(super) struct CancelOnDrop(Arc<Budget>);
 
-impl Metrics {
-    fn register(set: &ExecutionPlanMetricsSet) -> Self {
-        Self {
-            rows: MetricBuilder::new(set).with_type(MetricType::Summary).output_rows(0),
-            bytes: MetricBuilder::new(set).with_type(MetricType::Summary).output_bytes(0),
-            compute: MetricBuilder::new(set).with_type(MetricType::Summary).elapsed_compute(0),
-            compile: MetricBuilder::new(set).subset_time("compile_time", 0),
-        }
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
     }
 }
 
-/// The bytes of a row in Arrow's form, with a string as its 16-byte view.
-fn row_bytes(schema: &Schema) -> usize {
-    let width = |field: &FieldRef| match value_type(field.data_type()) {
-        DataType::Boolean | DataType::Null => 1,
-        other => other.primitive_width().unwrap_or(16),
-    };
-    schema.fields().iter().map(width).sum()
+/// Runs `work` off the async threads.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> kernels::Result<T> + Send + 'static,
+) -> Result<T> {
+    let outcome = SpawnedTask::spawn_blocking(work).join_unwind().await;
+    outcome.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?.map_err(from_device)
 }
 
 impl Execution {
     /// For the node at the top of an island.
-    pub(super) fn start(
+    pub(super) async fn start(
         settings: Settings,
         task: Arc<TaskContext>,
         input: Arc<dyn ExecutionPlan>,
         metrics: &ExecutionPlanMetricsSet,
-    ) -> Result<Self> {
-        let stream = settings.stream()?;
+    ) -> Result<(Self, CancelOnDrop)> {
         let metrics = Metrics::register(metrics);
-        Ok(Self {
-            batch_rows: settings.batch_rows,
+        let host = Arc::new(MemoryConsumer::new("GpuIsland").register(task.memory_pool()));
+        let overflow = host.clone();
+        let account = Box::new(move |bytes: usize| {
+            let reservation = overflow.new_empty();
+            reservation.try_grow(bytes).map(|()| Box::new(reservation) as _).map_err(to_device)
+        });
+        let (stream, budget) = blocking(move || {
+            let budget = Budget::new(settings.device, settings.memory_limit, account)?;
+            Ok((Arc::new(Stream::new(&budget)?), budget))
+        })
+        .await?;
+        let execution = Self {
             settings,
             task,
+            row_bytes: row_bytes(&input.schema()),
             inputs: vec![input],
             may_stop_early: false,
+            is_ordered: false,
             metrics,
+            budget: budget.clone(),
+            host,
             stream,
-        })
+        };
+        Ok((execution, CancelOnDrop(budget)))
     }
 
     /// For work that overlaps the island's.
     pub(super) fn on_new_stream(&self) -> Result<Self> {
-        Ok(Self { stream: self.settings.stream()?, ..self.clone() })
+        Ok(Self {
+            stream: Arc::new(Stream::new(&self.budget).map_err(from_device)?),
+            ..self.clone()
+        })
+    }
+
+    /// Of no bytes yet.
+    pub(super) fn host_reservation(&self) -> MemoryReservation {
+        self.host.new_empty()
+    }
+
+    /// The size of DataFusion's memory pool.
+    pub(super) fn host_limit(&self) -> usize {
+        match self.task.memory_pool().memory_limit() {
+            MemoryLimit::Finite(bytes) => bytes,
+            _ => usize::MAX,
+        }
+    }
+
+    /// What one batch may take, in Arrow's form. Batches pass through host memory too.
+    pub(super) fn batch_bytes(&self) -> usize {
+        const BATCHES_PER_POOL: usize = 16;
+        const LEAST_BYTES: usize = 32 << 10;
+        self.budget.batch_bytes().min((self.host_limit() / BATCHES_PER_POOL).max(LEAST_BYTES))
+    }
+
+    /// The most rows that this node gives at once: fewer than the setting if they are wide.
+    pub(super) fn batch_rows(&self) -> usize {
+        self.settings.batch_rows.min(self.batch_bytes().div_ceil(self.row_bytes.max(8)))
     }
 
     /// Runs an input that this node needs all of before it gives a row.
@@ -117,46 +143,33 @@ impl Execution {
             );
             return stream::once(future::err(error)).boxed();
         };
-        let mut execution = Self {
+        let execution = Self {
             inputs: node.inputs.clone(),
+            is_ordered: !node.facts().oeq_class().is_empty(),
             metrics: Metrics::register(&node.metrics),
+            row_bytes: row_bytes(&node.schema()),
             ..self.clone()
         };
-        let configured = self.settings.batch_rows;
-        execution.batch_rows =
-            configured.min(MAX_OUTPUT_BYTES.div_ceil(row_bytes(&node.schema()).max(1)));
-        let mut rows = node.operator.clone().execute(execution.clone());
-        if !node.is_transfer() {
-            let observer = execution.observer(node);
-            rows = rows.map_ok(move |rows| rows.observe(&observer)).boxed();
-        }
-        let rows =
-            rows.try_filter(|rows| future::ready(rows.max_len() > 0)).and_then(move |rows| {
-                let execution = execution.clone();
-                async move {
-                    match rows.is_full() {
-                        true => {
-                            execution
-                                .on_device(move |stream| Ok(Rows::from(&rows.collect(stream)?)))
-                                .await
-                        }
-                        false => Ok(rows),
-                    }
-                }
-            });
-        rows.try_filter(|rows| future::ready(rows.max_len() > 0)).boxed()
+        let observer =
+            (!node.is_transfer()).then(|| execution.metrics.observer(execution.row_bytes));
+        let input = node.operator.clone().execute(execution.clone());
+        execution
+            .with_room(input.map_ok(move |rows| observer.iter().fold(rows, Rows::observe)).boxed())
     }
 
-    /// A node's rows are computed by a kernel further up, which reports back here.
-    fn observer(&self, node: &GpuExec) -> Observer {
-        let (metrics, row_bytes) = (self.metrics.clone(), row_bytes(&node.schema()));
-        let fused = MetricBuilder::new(&node.metrics)
-            .with_type(MetricType::Summary)
-            .subset_time("fused_time", 0);
-        Arc::new(move |rows: usize, elapsed: Duration| {
-            metrics.rows.add(rows);
-            metrics.bytes.add(rows * row_bytes);
-            fused.add_duration(elapsed);
+    /// Computes the items that another operator could not be added to.
+    pub(super) fn with_room(self, mut input: RowStream) -> RowStream {
+        generate(move |mut output| async move {
+            while let Some(mut rows) = input.try_next().await? {
+                while rows.max_len() > 0 && rows.is_full() {
+                    let batch;
+                    (rows, batch) =
+                        self.advance(rows, |rows, stream| rows.collect_some(stream)).await?;
+                    output.one(Rows::from(&batch)).await;
+                }
+                output.one(rows).await;
+            }
+            Ok(())
         })
     }
 
@@ -166,19 +179,17 @@ impl Execution {
         work: impl FnOnce(&Arc<Stream>) -> kernels::Result<T> + Send + 'static,
     ) -> Result<T> {
         let (stream, metrics) = (self.stream.clone(), self.metrics.clone());
-        let task = SpawnedTask::spawn_blocking(move || {
+        blocking(move || {
             let (started, compiled) = (Instant::now(), stream.compile_time());
             let outcome = work(&stream);
-            let compiling = stream.compile_time() - compiled;
-            metrics.compile.add_duration(compiling);
-            metrics.compute.add_duration(started.elapsed().saturating_sub(compiling));
+            metrics.add_step(
+                started.elapsed(),
+                stream.compile_time() - compiled,
+                stream.budget().take_overflow(),
+            );
             outcome
-        });
-        let outcome = task
-            .join_unwind()
-            .await
-            .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?;
-        outcome.map_err(from_device)
+        })
+        .await
     }
 
     /// As [`Self::on_device`], for work that changes `state`.
@@ -188,18 +199,5 @@ impl Execution {
         work: impl FnOnce(&mut State, &Arc<Stream>) -> kernels::Result<T> + Send + 'static,
     ) -> Result<(State, T)> {
         self.on_device(move |stream| work(&mut state, stream).map(|outcome| (state, outcome))).await
-    }
-
-    /// Gives every item of an input to `update`.
-    pub(super) async fn consume<State: Send + 'static>(
-        &self,
-        input: RowStream,
-        state: State,
-        update: fn(&mut State, &Stream, Rows) -> kernels::Result<()>,
-    ) -> Result<State> {
-        let step = |mut state: State, rows: Rows| {
-            self.on_device(move |stream| update(&mut state, stream, rows).map(|()| state))
-        };
-        input.try_fold(state, step).await
     }
 }

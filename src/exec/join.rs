@@ -8,10 +8,11 @@ use datafusion::physical_expr::expressions::{
     BinaryExpr, DynamicFilterPhysicalExpr, IsNullExpr, lit,
 };
 use datafusion::physical_expr::{PhysicalExpr, conjunction};
-use datafusion_cuda_kernels::{self as kernels, Expr, JoinPlan, KeyRange, Nulls, Rows};
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use datafusion_cuda_kernels::{self as kernels, Claim, Expr, Held, JoinPlan, KeyRange, Nulls};
+use futures::{StreamExt, TryStreamExt};
 
-use super::output::deferred;
+use super::large_join::joined_in_parts;
+use super::output::{generate, preceded};
 use super::{Details, Execution, Operator, RowStream};
 
 pub(crate) struct Join {
@@ -44,36 +45,36 @@ impl Operator for Join {
 
     fn execute(self: Arc<Self>, execution: Execution) -> RowStream {
         let columns = self.columns.clone();
-        let rows = self.build_then_probe(execution).try_flatten_stream();
-        rows.map_ok(move |rows| if rows.max_len() > 0 { rows.project(&columns) } else { rows })
-            .boxed()
+        let rows = generate(move |mut output| async move {
+            let (left, claim, rest) =
+                hold(&execution, &self.plan, execution.whole_input(0)).await?;
+            let schema = execution.inputs[1].schema();
+            let rows = match rest {
+                None => {
+                    let join = build(&execution, self.plan.clone(), left, claim).await?;
+                    self.publish(join.key_ranges(), &schema)?;
+                    probed(execution.clone(), join, execution.input(1))
+                }
+                Some(rest) => {
+                    self.publish(&[], &schema)?;
+                    let right = execution.input(1);
+                    let is_ordered = execution.is_ordered && self.ordered_input().is_some();
+                    joined_in_parts(
+                        execution,
+                        &self.plan,
+                        [preceded(left.into_rows(), rest), right],
+                        claim,
+                        is_ordered,
+                    )
+                }
+            };
+            output.stream(rows).await
+        });
+        rows.map_ok(move |rows| rows.project(&columns)).boxed()
     }
 }
 
 impl Join {
-    async fn build_then_probe(self: Arc<Self>, execution: Execution) -> Result<RowStream> {
-        let batches =
-            execution.consume(execution.whole_input(0), Vec::new(), |batches, stream, rows| {
-                rows.collect(stream).map(|batch| batches.push(batch))
-            });
-        let (batches, plan) = (batches.await?, self.plan.clone());
-        let join =
-            execution.on_device(move |stream| kernels::Join::build(stream, plan, batches)).await?;
-        self.publish(join.key_ranges(), &execution.inputs[1].schema())?;
-        if !join.needs_probe_side() {
-            return Ok(stream::empty().boxed());
-        }
-
-        let (join, batch_rows) = (Arc::new(join), execution.batch_rows);
-        let probing = join.clone();
-        let matches =
-            execution.input(1).map_ok(move |rows| probe(execution.clone(), probing.clone(), rows));
-        Ok(matches
-            .try_flatten()
-            .chain(deferred(async move { Ok(join.finish(batch_rows)) }))
-            .boxed())
-    }
-
     /// Must come before the probe side starts, which is when its scans read the filter.
     fn publish(&self, ranges: &[Option<KeyRange>], probe_schema: &Schema) -> Result<()> {
         let filter = self.dynamic_filter.as_ref();
@@ -102,15 +103,57 @@ impl Join {
     }
 }
 
-fn probe(execution: Execution, join: Arc<kernels::Join>, rows: Rows) -> RowStream {
-    let start = async move {
-        let batch_rows = execution.batch_rows;
-        let steps = execution.on_device(move |stream| join.probe(stream, rows, batch_rows)).await?;
-        Ok(stream::try_unfold((execution, steps), |(execution, mut steps)| async move {
-            let (rows, steps) =
-                execution.on_device(move |_| Ok((steps.next().transpose()?, steps))).await?;
-            Ok(rows.map(|rows| (rows, (execution, steps))))
-        }))
-    };
-    start.try_flatten_stream().boxed()
+/// As many of the build side's rows as there is room for, and the rest if there are any.
+pub(super) async fn hold(
+    execution: &Execution,
+    plan: &JoinPlan,
+    mut input: RowStream,
+) -> Result<(Held, Claim, Option<RowStream>)> {
+    let (mut held, mut claim) = (Held::default(), execution.budget.claim());
+    while let Some(rows) = input.try_next().await? {
+        let batch = execution.on_device(move |stream| rows.collect(stream)).await?;
+        held.push(batch);
+        if !claim.try_resize(kernels::Join::bytes_to_build(plan, &held)) && held.can_split() {
+            let last = held.take_last();
+            return Ok((held, claim, Some(preceded(vec![last], input))));
+        }
+    }
+    Ok((held, claim, None))
+}
+
+pub(super) async fn build(
+    execution: &Execution,
+    plan: Arc<JoinPlan>,
+    left: Held,
+    claim: Claim,
+) -> Result<kernels::Join> {
+    execution.on_device(move |stream| kernels::Join::build(stream, plan, left, claim)).await
+}
+
+/// The join's whole output.
+pub(super) fn probed(execution: Execution, join: kernels::Join, mut input: RowStream) -> RowStream {
+    generate(move |mut output| async move {
+        let (join, batch_rows) = (Arc::new(join), execution.batch_rows());
+        while join.needs_probe_side()
+            && let Some(rows) = input.try_next().await?
+        {
+            let probing = join.clone();
+            let (mut steps, mut next) = execution
+                .on_device(move |stream| {
+                    let mut steps = probing.probe(stream, rows, batch_rows)?;
+                    steps.next().transpose().map(|first| (steps, first))
+                })
+                .await?;
+            while let Some(rows) = next.take() {
+                output.one(rows).await;
+                if steps.size_hint().1 != Some(0) {
+                    (steps, next) =
+                        execution.advance(steps, |steps, _| steps.next().transpose()).await?;
+                }
+            }
+        }
+        drop(input);
+        output.all(join.finish(batch_rows)).await;
+        Ok(())
+    })
 }

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use datafusion_cuda_kernels::Rows;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::output::generate;
 use super::{Details, Execution, Operator, RowStream};
 
 #[derive(Clone, Copy)]
@@ -27,22 +28,26 @@ impl Operator for Limit {
 
     fn execute(self: Arc<Self>, mut execution: Execution) -> RowStream {
         execution.may_stop_early |= self.fetch.is_some();
-        let start = (Some(execution.input(0)), self.skip, self.fetch.unwrap_or(usize::MAX));
-        let next = move |(input, skip, fetch): (Option<RowStream>, usize, usize)| {
-            let execution = execution.clone();
-            async move {
-                let Some(mut input) = input.filter(|_| fetch > 0) else { return Ok(None) };
-                let Some(rows) = input.try_next().await? else { return Ok(None) };
-                let batch = execution.on_device(move |stream| rows.collect(stream)).await?;
-                let rows = Rows::slice(&batch, skip, fetch);
-                // Dropping the input stops its scans without waiting for another poll.
-                let fetch = fetch - rows.max_len();
-                Ok(Some((
-                    rows,
-                    ((fetch > 0).then_some(input), skip.saturating_sub(batch.len()), fetch),
-                )))
-            }
-        };
-        stream::try_unfold(start, next).boxed()
+        let input = execution.input(0);
+        limited(execution, *self, input)
     }
+}
+
+pub(super) fn limited(execution: Execution, limit: Limit, mut input: RowStream) -> RowStream {
+    let (mut skip, mut fetch) = (limit.skip, limit.fetch.unwrap_or(usize::MAX));
+    generate(move |mut output| async move {
+        while fetch > 0
+            && let Some(rows) = input.try_next().await?
+        {
+            let batch = execution.on_device(move |stream| rows.collect(stream)).await?;
+            let rows = Rows::slice(&batch, skip, fetch);
+            (skip, fetch) = (skip.saturating_sub(batch.len()), fetch - rows.max_len());
+            if fetch == 0 {
+                // This stops its scans without waiting for another poll.
+                input = stream::empty().boxed();
+            }
+            output.one(rows).await;
+        }
+        Ok(())
+    })
 }

@@ -4,15 +4,20 @@
 //! to node, so that neighbouring nodes end up in one kernel. [`DeviceToHostExec`] runs it.
 
 mod aggregate;
+mod cached;
 mod download;
 mod epilogue;
 mod execution;
 mod filter;
+mod gather;
 mod join;
+mod large_join;
 mod limit;
+mod metrics;
 mod output;
 mod projection;
 mod sort;
+mod spool;
 mod union;
 mod upload;
 mod window;
@@ -26,7 +31,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
@@ -36,10 +41,11 @@ use futures::stream::BoxStream;
 use itertools::Itertools;
 
 pub(crate) use aggregate::Aggregate;
+pub(crate) use cached::{CachedScan, CachedTableExec, load};
 pub(crate) use download::DeviceToHostExec;
 pub(crate) use epilogue::EpilogueExec;
 use execution::Execution;
-pub(crate) use execution::Settings;
+pub(crate) use execution::{Settings, blocking};
 pub(crate) use filter::Filter;
 pub(crate) use join::Join;
 pub(crate) use limit::Limit;
@@ -90,7 +96,9 @@ pub(crate) struct GpuExec {
 
 fn single_partition(facts: EquivalenceProperties) -> Arc<PlanProperties> {
     let partitioning = Partitioning::UnknownPartitioning(1);
-    Arc::new(PlanProperties::new(facts, partitioning, EmissionType::Both, Boundedness::Bounded))
+    let properties =
+        PlanProperties::new(facts, partitioning, EmissionType::Both, Boundedness::Bounded);
+    Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative))
 }
 
 impl GpuExec {
@@ -126,6 +134,11 @@ impl GpuExec {
 
     pub fn is_transfer(&self) -> bool {
         self.operator::<Upload>().is_some()
+    }
+
+    /// Whether it is where an island's rows come from.
+    pub fn is_source(&self) -> bool {
+        self.is_transfer() || self.inputs.is_empty()
     }
 }
 

@@ -1,12 +1,13 @@
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
 use datafusion::physical_expr::LexOrdering;
 use datafusion_cuda_kernels::{SortKey, Sorter};
+use futures::TryStreamExt;
 
-use super::output::deferred;
-use super::{Details, Execution, Operator, RowStream};
-use crate::lower::types_of;
+use super::limit::limited;
+use super::output::{generate, preceded};
+use super::spool::{MOST_PARTS, Parts, Spool};
+use super::{Details, Execution, Limit, Operator, RowStream};
 
 #[derive(Clone)]
 pub(crate) struct Sort {
@@ -26,21 +27,74 @@ impl Operator for Sort {
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> RowStream {
-        let (types, input) = (types_of(&execution.inputs[0].schema()), execution.whole_input(0));
-        sorted(execution, self.keys.clone(), types, self.fetch, input)
+        let input = execution.whole_input(0);
+        sorted(execution, self.keys.clone(), self.fetch, input)
     }
 }
 
+/// Stable. Rows that outgrow their room leave the device, and come back a range of keys at a time.
 pub(super) fn sorted(
     execution: Execution,
     keys: Vec<SortKey>,
-    types: Vec<DataType>,
     fetch: Option<usize>,
-    input: RowStream,
+    mut input: RowStream,
 ) -> RowStream {
-    deferred(async move {
-        let full = execution.consume(input, Sorter::new(keys, types, fetch), Sorter::push).await?;
-        let batch_rows = execution.batch_rows;
-        execution.on_device(move |stream| full.finish(stream, batch_rows)).await
+    generate(move |mut output| async move {
+        let (mut sorter, mut claim) = (Sorter::new(keys.clone(), fetch), execution.budget.claim());
+        while let Some(rows) = input.try_next().await? {
+            (sorter, ()) =
+                execution.advance(sorter, |sorter, stream| sorter.push(stream, rows)).await?;
+            if !claim.try_resize(sorter.bytes_to_finish()) && sorter.held().can_split() {
+                let fitting = sorter.held().bytes();
+                let all = preceded(std::mem::take(sorter.held()).into_rows(), input);
+                let all = Spool::of(&execution, all).await?;
+                drop((sorter, claim));
+                let ranges = by_ranges(execution.clone(), keys, all, fitting);
+                return output.stream(limited(execution, Limit { skip: 0, fetch }, ranges)).await;
+            }
+        }
+        drop(input);
+        let batch_rows = execution.batch_rows();
+        output
+            .all(execution.on_device(move |stream| sorter.finish(stream, batch_rows)).await?)
+            .await;
+        Ok(())
+    })
+}
+
+/// A sample gives keys that split the rows. Those that tie with one of these keys need no sorting,
+/// however many they are.
+fn by_ranges(
+    execution: Execution,
+    keys: Vec<SortKey>,
+    all: Arc<Spool>,
+    fitting_bytes: usize,
+) -> RowStream {
+    const SAMPLES_PER_RANGE: usize = 32;
+    generate(move |mut output| async move {
+        let count = (all.bytes / fitting_bytes.max(1)).clamp(2, MOST_PARTS / 2);
+        let (mut sample, mut sorter) =
+            (all.sample(count * SAMPLES_PER_RANGE), Sorter::new(keys.clone(), None));
+        while let Some(rows) = sample.try_next().await? {
+            (sorter, ()) =
+                execution.advance(sorter, |sorter, stream| sorter.push(stream, rows)).await?;
+        }
+        let splitters = execution.on_device(move |stream| sorter.splitters(stream, count)).await?;
+        let range =
+            splitters.range_of(&keys.iter().map(|key| key.value.clone()).collect::<Vec<_>>());
+        let ranges = Parts::new(&execution, Some(range), 2 * count + 1).fill(all.read()).await?;
+        drop((sample, all));
+
+        for (number, range) in ranges.into_iter().enumerate().filter(|(_, range)| range.rows > 0) {
+            let is_tied = number % 2 == 1;
+            output
+                .stream(if is_tied {
+                    range.read()
+                } else {
+                    sorted(execution.clone(), keys.clone(), None, range.read())
+                })
+                .await?;
+        }
+        Ok(())
     })
 }

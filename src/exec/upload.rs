@@ -8,16 +8,20 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::JoinSet;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion_cuda_kernels::{DeviceId, Rows, Uploader};
+use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use tokio::sync::mpsc;
 
+use super::gather::{Gathered, Source};
 use super::{Details, Execution, Operator, RowStream};
 
 /// Wide rows end a batch before `gpu.batch_rows` does. This is the width that just fits the default.
 const MAX_BATCH_BYTES: usize = 256 << 20;
+
+/// How many of an island's batches may be on their way up.
+const BATCHES_FOR_UPLOADS: usize = 4;
 
 /// What is left at the end of a partition is uploaded with the others' if it is under this share
 /// of a batch, so that a small table in many partitions is still one batch.
@@ -38,135 +42,130 @@ impl Operator for Upload {
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> RowStream {
-        let uploader = Arc::new(Uploader::new(execution.inputs[0].schema()));
-        let (sender, mut receiver) = mpsc::channel(1);
-        let reading = Feed { execution, uploader, sender }.read_all_partitions();
-        // `reading` only ever gives an error, and dropping it stops the tasks.
-        let failure = reading.into_stream().try_filter_map(|()| future::ok(None));
-        stream::select(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok), failure)
-            .boxed()
+        let (uploader, metrics) =
+            (Uploader::new(execution.inputs[0].schema()), execution.metrics.clone());
+        let counted = move |(rows, bytes): (Rows, usize)| {
+            metrics.rows.add(rows.max_len());
+            metrics.bytes.add(bytes);
+            rows
+        };
+        upload_input(execution, uploader).map_ok(counted).boxed()
     }
+}
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// Rows, with the bytes that [`Uploader::upload`] gave for them.
+type Uploaded = BoxStream<'static, Result<(Rows, usize)>>;
+
+/// All partitions of a node on the CPU.
+pub(super) fn upload_input(execution: Execution, uploader: Uploader) -> Uploaded {
+    let (input, task) = (&execution.inputs[0], &execution.task);
+    let partitions = (0..input.output_partitioning().partition_count()).map(|partition| {
+        let (input, task) = (input.clone(), task.clone());
+        stream::once(async move { input.execute(partition, task) }).try_flatten().boxed()
+    });
+    let partitions = partitions.collect();
+    uploaded(execution, uploader, partitions)
+}
+
+/// It keeps the order of a lone partition.
+pub(super) fn uploaded(
+    execution: Execution,
+    uploader: Uploader,
+    partitions: Vec<Batches>,
+) -> Uploaded {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let at_once =
+        execution.task.session_config().target_partitions().div_ceil(partitions.len().max(1));
+    let feed = Feed {
+        execution,
+        uploader: Arc::new(uploader),
+        sender,
+        at_once,
+        partitions: partitions.len(),
+    };
+    // Reading only ever gives an error, and dropping it stops the tasks.
+    let failure = feed.read_all(partitions).into_stream().try_filter_map(|()| future::ok(None));
+    stream::select(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok), failure)
+        .boxed()
 }
 
 #[derive(Clone)]
 struct Feed {
     execution: Execution,
     uploader: Arc<Uploader>,
-    sender: mpsc::Sender<Rows>,
+    sender: mpsc::Sender<(Rows, usize)>,
+    partitions: usize,
+    /// How many batches of each are staged in parallel.
+    at_once: usize,
 }
 
 impl Feed {
     /// All at once, since a CPU join below may make each of its partitions wait for the others.
-    async fn read_all_partitions(self) -> Result<()> {
-        let input = &self.execution.inputs[0];
-        let partitions = input.output_partitioning().partition_count();
-        let cores = self.execution.task.session_config().target_partitions();
+    async fn read_all(self, partitions: Vec<Batches>) -> Result<()> {
         let mut tasks = JoinSet::new();
-        for partition in 0..partitions {
-            let batches = input.execute(partition, self.execution.task.clone())?;
-            tasks.spawn(self.clone().read(batches, cores.div_ceil(partitions)));
+        for batches in partitions {
+            tasks.spawn(self.clone().read(batches));
         }
-
         let mut remnants = Vec::new();
         while let Some(outcome) = tasks.join_next().await {
             remnants
                 .extend(outcome.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??);
         }
-        let remnants = self.gather(stream::iter(remnants).map(Ok));
-        self.send(remnants.map_ok(|gathered| gathered.batches), 1).await
+        let batches =
+            stream::iter(remnants).flat_map(|remnant| stream::iter(remnant.batches)).map(Ok);
+        self.send(self.gather(batches.boxed())).await
     }
 
     /// Gives the partition's remnant.
-    async fn read(
-        self,
-        batches: SendableRecordBatchStream,
-        at_once: usize,
-    ) -> Result<Vec<RecordBatch>> {
-        let mut remnant = Vec::new();
+    async fn read(self, batches: Batches) -> Result<Option<Gathered>> {
+        let mut remnant = None;
         let worth_sending = self.gather(batches).try_filter_map(|gathered| {
             let is_small = gathered.rows < self.execution.settings.batch_rows / REMNANT_SHARE;
             if gathered.is_last && is_small && !self.execution.may_stop_early {
-                remnant = gathered.batches;
+                remnant = Some(gathered);
                 return future::ok(None);
             }
-            future::ok(Some(gathered.batches))
+            future::ok(Some(gathered))
         });
-        self.send(worth_sending, at_once).await?;
+        self.send(worth_sending).await?;
         Ok(remnant)
     }
 
-    fn gather<S>(&self, batches: S) -> impl futures::Stream<Item = Result<Gathered>> + use<S>
-    where
-        S: futures::Stream<Item = Result<RecordBatch>> + Unpin,
-    {
-        let most = self.execution.settings.batch_rows;
-        let first = if self.execution.may_stop_early { 1 } else { most };
-        stream::try_unfold(
-            (batches.fuse(), None, first),
-            move |(mut batches, mut rest, wanted)| async move {
-                let gathered = Gathered::take(&mut batches, &mut rest, wanted, most).await?;
+    fn gather(&self, batches: Batches) -> impl futures::Stream<Item = Result<Gathered>> + use<> {
+        let (execution, most) = (self.execution.clone(), self.execution.settings.batch_rows);
+        let first = if execution.may_stop_early { 1 } else { most };
+        // Besides those being staged, one waits and one is being computed on.
+        let in_flight = self.partitions * self.at_once + 2;
+        stream::try_unfold((Source::new(batches), first), move |(mut source, wanted)| {
+            let bytes =
+                (execution.batch_bytes() / in_flight * BATCHES_FOR_UPLOADS).min(MAX_BATCH_BYTES);
+            let reservation = execution.host_reservation();
+            async move {
+                let gathered = source.take(wanted..=most, bytes, reservation).await?;
                 let next = most.min(gathered.rows * 2);
-                Ok((gathered.rows > 0).then_some((gathered, (batches, rest, next))))
-            },
-        )
+                Ok((gathered.rows > 0).then_some((gathered, (source, next))))
+            }
+        })
     }
 
-    /// Stages `at_once` groups in parallel, and passes them on in order.
-    async fn send(
-        &self,
-        groups: impl futures::Stream<Item = Result<Vec<RecordBatch>>>,
-        at_once: usize,
-    ) -> Result<()> {
-        let upload = |batches: Vec<RecordBatch>| {
+    /// Stages groups in parallel, and passes them on in order.
+    async fn send(&self, groups: impl futures::Stream<Item = Result<Gathered>>) -> Result<()> {
+        let upload = |gathered: Gathered| {
             let (uploader, execution) = (self.uploader.clone(), self.execution.on_new_stream());
-            async move { execution?.on_device(move |stream| uploader.upload(stream, &batches)).await }
+            async move {
+                execution?
+                    .on_device(move |stream| uploader.upload(stream, gathered.batches()))
+                    .await
+            }
         };
-        let mut uploads = std::pin::pin!(groups.map_ok(upload).try_buffered(at_once));
-        while let Some((rows, bytes)) = uploads.try_next().await? {
-            self.execution.metrics.rows.add(rows.max_len());
-            self.execution.metrics.bytes.add(bytes);
-            if self.sender.send(rows).await.is_err() {
+        let mut uploads = std::pin::pin!(groups.map_ok(upload).try_buffered(self.at_once));
+        while let Some(uploaded) = uploads.try_next().await? {
+            if self.sender.send(uploaded).await.is_err() {
                 break;
             }
         }
         Ok(())
-    }
-}
-
-#[derive(Default)]
-struct Gathered {
-    batches: Vec<RecordBatch>,
-    rows: usize,
-    is_last: bool,
-}
-
-impl Gathered {
-    /// From `wanted` to `most` more rows. `rest` holds what did not fit last time.
-    async fn take(
-        batches: &mut (impl futures::Stream<Item = Result<RecordBatch>> + Unpin),
-        rest: &mut Option<RecordBatch>,
-        wanted: usize,
-        most: usize,
-    ) -> Result<Self> {
-        let (mut gathered, mut bytes) = (Self::default(), 0);
-        while gathered.rows < wanted && bytes < MAX_BATCH_BYTES {
-            let next = match rest.take() {
-                None => batches.try_next().await?,
-                rest => rest,
-            };
-            let Some(mut batch) = next else {
-                gathered.is_last = true;
-                break;
-            };
-            let room = most - gathered.rows;
-            if batch.num_rows() > room {
-                *rest = Some(batch.slice(room, batch.num_rows() - room));
-                batch = batch.slice(0, room);
-            }
-            gathered.rows += batch.num_rows();
-            bytes += Uploader::size_of(&batch);
-            gathered.batches.push(batch);
-        }
-        Ok(gathered)
     }
 }

@@ -49,7 +49,7 @@ pub(super) fn windowed(
     mut input: RowStream,
 ) -> RowStream {
     generate(move |mut output| async move {
-        let mut windower = Windower::new(plan, execution.batch_rows);
+        let mut windower = Windower::new(plan, execution.batch_rows());
         while let Some(rows) = input.try_next().await? {
             let complete;
             (windower, complete) = execution

@@ -56,7 +56,8 @@ fn partial_half(last: &AggregateExec) -> Option<&AggregateExec> {
     past_exchanges(last.input()).downcast_ref::<AggregateExec>().filter(|first| {
         *first.mode() == AggregateMode::Partial
             && last.mode().input_mode() == AggregateInputMode::Partial
-            && first.aggr_expr() == last.aggr_expr()
+            // Only the partial half is reversed, or told that its input is in order.
+            && first.aggr_expr().iter().map(|call| call.field().data_type().clone()).eq(last.aggr_expr().iter().map(|call| call.field().data_type().clone()))
             && first.output_group_expr() == last.group_expr().input_exprs()
     })
 }

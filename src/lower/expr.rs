@@ -12,7 +12,7 @@ use datafusion::physical_expr::expressions::{
 };
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr, split_conjunction};
-use datafusion_cuda_kernels::{Comparison, Error, Expr, Unsupported, Zeros, check_type};
+use datafusion_cuda_kernels::{Comparison, Expr, Unsupported, Zeros, check_type};
 use itertools::Itertools;
 
 use super::Lowering;
@@ -20,6 +20,7 @@ use super::built_in::check_built_in;
 use super::failure::as_stock_fails;
 use super::operations::operation;
 use crate::Reason;
+use crate::error::to_device;
 use crate::reason::Code;
 
 /// Past these, an expression takes too long to compile or too much stack to walk.
@@ -35,6 +36,11 @@ pub(super) fn unsupported(what: impl std::fmt::Display) -> Built {
     Err(Unsupported::Expression(what.to_string()))
 }
 
+fn too_large() -> Reason {
+    Unsupported::Size(format!("an expression of over {MAX_SIZE} operations or {MAX_DEPTH} levels"))
+        .into()
+}
+
 pub(super) fn constant(expr: &PhysicalExprRef) -> Option<&ScalarValue> {
     expr.downcast_ref::<Literal>().map(Literal::value)
 }
@@ -47,8 +53,7 @@ impl Lowering {
         self.depth += 1;
         self.size += 1;
         let built = if self.depth > MAX_DEPTH || self.size > MAX_SIZE {
-            let size = format!("an expression of over {MAX_SIZE} operations or {MAX_DEPTH} levels");
-            Err(Unsupported::Size(size).into())
+            Err(too_large())
         } else {
             self.build(expr, schema).map_err(|why| match why.code {
                 Code::TooLarge => why,
@@ -56,6 +61,7 @@ impl Lowering {
             })
         };
         self.depth -= 1;
+        let built = built.and_then(|built| self.check_size(built));
         self.accept(built).unwrap_or_else(|| {
             let typed = |data_type: DataType| Expr::literal(new_null_array(&data_type, 1)).ok();
             expr.data_type(schema).ok().and_then(typed).unwrap_or(Expr::flag(false))
@@ -68,7 +74,17 @@ impl Lowering {
             .into_iter()
             .filter(|part| !part.is::<DynamicFilterPhysicalExpr>());
         self.size = 0;
-        self.chain(parts, schema, Expr::and).unwrap_or(Expr::flag(true))
+        let whole = self.chain(parts, schema, Expr::and).unwrap_or(Expr::flag(true));
+        self.accept(self.check_size(whole)).unwrap_or(Expr::flag(true))
+    }
+
+    /// Counts a whole expression again, now that it is known how much code its parts are.
+    fn check_size(&self, lowered: Expr) -> Result<Expr, Reason> {
+        if self.depth == 0 && Expr::size_of([&lowered]) > 2 * MAX_SIZE {
+            Err(too_large())
+        } else {
+            Ok(lowered)
+        }
     }
 
     /// Balanced, so that a long run of ANDs or ORs is not a deep one.
@@ -98,9 +114,7 @@ impl Lowering {
             let subquery = expr.clone();
             return Ok(Expr::parameter(&result()?, move || {
                 let value = subquery.evaluate(&RecordBatch::new_empty(Arc::new(Schema::empty())));
-                value
-                    .and_then(|value| value.into_array(1))
-                    .map_err(|error| Error::Evaluation(Box::new(error)))
+                value.and_then(|value| value.into_array(1)).map_err(to_device)
             })?);
         } else if let Some(list) = expr.downcast_ref::<InListExpr>() {
             self.operations += OPERATIONS_PER_CALL.min(list.len());

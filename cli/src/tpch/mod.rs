@@ -16,7 +16,8 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect};
 use datafusion::prelude::SessionContext;
-use datafusion_cuda::{GpuSessionExt, PlacementReport};
+use datafusion_cuda::{GpuCacheExt, GpuSessionExt, PlacementReport};
+use datafusion_cuda_kernels::{Device, bytes};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 
@@ -33,6 +34,10 @@ pub struct Arguments {
     /// Keep the tables in memory, not in temporary Parquet files
     #[arg(long)]
     in_memory: bool,
+
+    /// Cache the tables on the device first
+    #[arg(long)]
+    cached: bool,
 
     /// DataFusion's target_partitions [default: the number of cores]
     #[arg(long, value_name = "N")]
@@ -79,6 +84,11 @@ pub async fn run(arguments: Arguments, mut config: ConfigOptions) -> Result<()> 
     data::register(&stock, arguments.scale, folder.as_ref().map(|folder| folder.path()), &progress)
         .await?;
 
+    for table in data::TABLES.into_iter().filter(|_| arguments.cached) {
+        progress.set_message(format!("caching {table}"));
+        device.cache_table(table).await?;
+    }
+
     progress.suspend(|| {
         println!("query  stock ms  device ms  speed-up  first run ms  on device  answer")
     });
@@ -115,6 +125,9 @@ pub async fn run(arguments: Arguments, mut config: ConfigOptions) -> Result<()> 
     }
     progress.finish_and_clear();
     println!("{}", timings("total", totals));
+    for device in Device::all() {
+        println!("The most memory held on {}: {}", device.id(), bytes(device.usage().most_held));
+    }
     if !wrong.is_empty() {
         return exec_err!("wrong answers for queries {}", wrong.iter().join(", "));
     }

@@ -73,24 +73,27 @@ impl Aggregation {
         Ok(Self { plan, table, keys, totals, heaps: Vec::new(), packed_bytes: 0 })
     }
 
-    /// Adds `rows` to their groups.
-    pub fn update(&mut self, stream: &Stream, mut rows: Rows) -> Result<()> {
+    /// Adds `rows` to their groups. If the groups outgrow the room that the device has for them,
+    /// it gives back the rest of the rows, to be added after [`Self::drain`].
+    pub fn update(&mut self, stream: &Stream, mut rows: Rows) -> Result<Option<Rows>> {
         while rows.max_len() > 0 {
             let mut count = rows.max_len();
             if !self.keys.is_empty() {
-                count = self.table.reserve(stream, count)?;
+                count = self.table.reserve(stream, count, heap_bytes(&self.heaps))?;
+            }
+            if count == 0 {
+                return Ok(Some(rows));
             }
             self.update_with_room(stream, rows.take_first(count))?;
         }
-        self.release_input_heaps(stream)
+        self.release_input_heaps(stream).map(|()| None)
     }
 
     fn update_with_room(&mut self, stream: &Stream, mut rows: Rows) -> Result<()> {
         let arguments = self.plan.accumulators.iter().flat_map(|total| &total.arguments);
         let inputs = self.plan.keys.iter().chain(arguments).cloned().collect_vec();
         rows = rows.project(&inputs);
-        if rows.builds_text() {
-            // Rows must not be added twice.
+        if !rows.can_fuse() {
             rows = Rows::from(&rows.collect(stream)?);
         }
         let mut inputs = rows.columns.clone().into_iter();
@@ -193,7 +196,9 @@ impl Aggregation {
             self.heaps.clear();
         }
         if heap_bytes(&self.heaps)
-            <= 2 * self.packed_bytes + groups * Repr::Text.width() + SMALL_HEAPS
+            <= 2 * self.packed_bytes
+                + groups * Repr::Text.width()
+                + SMALL_HEAPS.min(stream.budget().batch_bytes())
         {
             return Ok(());
         }
@@ -209,8 +214,8 @@ impl Aggregation {
         Ok(())
     }
 
-    /// The groups, in no particular order.
-    pub fn finish(self, batch_rows: usize) -> Vec<Rows> {
+    /// The groups, in no particular order. Their memory is claimed for as long as this lives.
+    pub fn finish(&self, batch_rows: usize) -> Vec<Rows> {
         self.groups(batch_rows, |totals| Expr::bind_all(&self.plan.results, &totals))
     }
 
@@ -229,6 +234,7 @@ impl Aggregation {
             values: self.table.field((field.word + word) * 8, Repr::of(&field.data_type)),
             validity: None,
             bound: field.bound,
+            range: None,
             heaps: if Repr::of(&field.data_type) == Repr::Text {
                 self.heaps.clone()
             } else {

@@ -70,6 +70,11 @@ impl AggregationPlan {
         self.preparation.as_ref()
     }
 
+    /// Over the rows that it takes.
+    pub fn keys(&self) -> &[Expr] {
+        &self.keys
+    }
+
     /// The plan that gives the same results from [unfinished groups](super::Aggregation::drain).
     pub fn merging(&self) -> Arc<Self> {
         let mut next = 0..;

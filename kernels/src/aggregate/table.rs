@@ -3,7 +3,7 @@
 use crate::column::{Repr, Vector};
 use crate::device::Buffer;
 use crate::kernel::Kernel;
-use crate::{Error, Result, Stream};
+use crate::{Claim, Result, Stream};
 
 /// A slot's number comes from a 32-bit tag, and a group's must fit beside that.
 const MAX_SLOT_BITS: u32 = 31;
@@ -15,6 +15,9 @@ const SPARE_BYTES: usize = 256 << 20;
 /// Groups from earlier launches are the quickest to find, so a few rows go ahead to make the common ones.
 const FIRST_ROWS: usize = 8192;
 
+/// A table with fewer never spills.
+const FEWEST_GROUPS: usize = 64;
+
 pub(super) struct GroupTable {
     records: Buffer,
     /// Absent when there are no keys, and so one group.
@@ -22,6 +25,7 @@ pub(super) struct GroupTable {
     /// In words.
     stride: usize,
     pub groups: usize,
+    claim: Claim,
 }
 
 /// Linear probing slows down past three quarters full.
@@ -32,28 +36,48 @@ fn capacity(slot_bits: u32) -> usize {
 impl GroupTable {
     pub fn new(stream: &Stream, stride: usize, has_keys: bool) -> Result<Self> {
         let groups = usize::from(!has_keys);
-        Ok(Self { records: stream.zeroed(groups * stride * 8)?, slots: None, stride, groups })
+        Ok(Self {
+            records: stream.zeroed(groups * stride * 8)?,
+            slots: None,
+            stride,
+            groups,
+            claim: stream.budget().claim(),
+        })
     }
 
     /// Makes room for some of `rows` more rows to start a group each, so that no kernel finds the
-    /// table full, and gives how many.
-    pub fn reserve(&mut self, stream: &Stream, rows: usize) -> Result<usize> {
-        let spare_bytes = SPARE_BYTES.min(stream.memory_limit() / 8);
+    /// table full, and gives how many. That is none if the device has no more room for it.
+    pub fn reserve(&mut self, stream: &Stream, rows: usize, heap_bytes: usize) -> Result<usize> {
+        let spare_bytes = SPARE_BYTES.min(stream.budget().batch_bytes());
         let more = match self.groups {
             0 if rows > 8 * FIRST_ROWS => FIRST_ROWS,
             groups => rows.min(groups.max(spare_bytes / (self.stride * 8)).max(1)),
         };
-        let needed = self.groups + more;
-        let bits = (MIN_SLOT_BITS..=MAX_SLOT_BITS).find(|&bits| capacity(bits) >= needed).ok_or_else(|| {
-            Error::TooLarge(format!(
-                "an aggregate has {} groups, near the device's limit of {}: SET gpu.enabled = false for this query",
-                self.groups,
-                capacity(MAX_SLOT_BITS)
-            ))
-        })?;
-        if self.slots.as_ref().is_some_and(|(_, old_bits)| *old_bits >= bits) {
+        let old_bits = self.slots.as_ref().map_or(0, |(_, bits)| *bits);
+        let wanted =
+            (MIN_SLOT_BITS..MAX_SLOT_BITS).find(|&bits| capacity(bits) >= self.groups + more);
+        let bytes = |bits: u32| capacity(bits) * self.stride * 8 + (8 << bits);
+        // While it grows, both the old and the new table are held.
+        let needed = |bits: u32| {
+            heap_bytes + bytes(old_bits) + if bits > old_bits { bytes(bits) } else { 0 }
+        };
+        let mut sizes =
+            (old_bits.max(MIN_SLOT_BITS)..=wanted.unwrap_or(MAX_SLOT_BITS).max(old_bits)).rev();
+        let granted = sizes.find(|&bits| self.claim.try_resize(needed(bits)));
+        // The smallest table is always granted, so that each one that spills has made progress.
+        let Some(bits) =
+            granted.or((self.groups < FEWEST_GROUPS).then_some(old_bits.max(MIN_SLOT_BITS)))
+        else {
+            return Ok(0);
+        };
+        self.claim.resize(heap_bytes + bytes(bits));
+        let room = capacity(bits) - self.groups;
+        // Ever smaller launches would fill the last of it slowly.
+        let more = if room >= more.min(capacity(bits) / 8) { more.min(room) } else { 0 };
+        if bits == old_bits {
             return Ok(more);
         }
+
         let records = stream.allocate(capacity(bits) * self.stride * 8)?;
         stream.copy(&records, &self.records.take(self.groups * self.stride * 8))?;
         self.records = records;

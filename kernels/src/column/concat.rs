@@ -8,7 +8,7 @@ use crate::kernel::Kernel;
 use crate::{Error, Result, Stream};
 
 /// Rows are numbered in 32 bits, with room to step past the end.
-const MAX_ROWS: usize = i32::MAX as usize;
+pub(super) const MAX_ROWS: usize = i32::MAX as usize;
 
 impl Batch {
     /// One batch with the rows of all, in order.
@@ -24,7 +24,7 @@ impl Batch {
         let rows = batches.iter().map(Batch::len).sum();
         if rows > MAX_ROWS {
             return Err(Error::TooLarge(format!(
-                "a sort or a join's build side has {rows} rows, past the device's limit of {MAX_ROWS}: \
+                "a window's frames reach {rows} rows, past the device's limit of {MAX_ROWS}: \
                  SET gpu.enabled = false for this query"
             )));
         }
@@ -45,6 +45,9 @@ fn concat_column(
 ) -> Result<Column> {
     let columns = || parts.iter().map(|(column, _)| column);
     let bound = columns().map(|column| column.bound).max().unwrap_or(0);
+    let ranges = columns().map(|column| column.range);
+    let range =
+        ranges.reduce(|all, next| Some([all?[0].min(next?[0]), all?[1].max(next?[1])])).flatten();
     let widest = columns().map(|column| column.values.repr).max_by_key(|repr| repr.width());
     let values = Vector::allocate(stream, widest.unwrap_or(Repr::of(data_type)), rows)?;
     let has_nulls = columns().any(|column| column.validity.is_some());
@@ -62,7 +65,7 @@ fn concat_column(
         }
         written += count;
     }
-    Ok(Column { data_type: data_type.clone(), values, validity, bound, heaps })
+    Ok(Column { data_type: data_type.clone(), values, validity, bound, range, heaps })
 }
 
 fn copy_rows(stream: &Stream, to: &Vector, at: usize, from: &Vector, rows: usize) -> Result<()> {

@@ -18,31 +18,57 @@ use super::{Batch, Column, INLINE_BYTES, Repr, heap_bytes, merge_heaps, repack_t
 use crate::device::{self, Readback, Received};
 use crate::{Result, Stream};
 
-/// `batch` in pieces of at most `piece_rows`, and the bytes received. Each piece has memory of its
-/// own and is made when it is asked for, with no more need of the device.
+/// `batch` in pieces of at most `piece_rows`, and the bytes received.
 pub fn download(
     stream: &Stream,
     batch: &Batch,
     schema: &SchemaRef,
     piece_rows: usize,
 ) -> Result<(impl Iterator<Item = Result<RecordBatch>> + Send + use<>, usize)> {
-    let columns = batch.columns.iter().map(|column| Incoming::start(stream, column, batch.rows));
-    let columns: Vec<Incoming<Readback>> = columns.try_collect()?;
-    let columns: Vec<Incoming<Received>> = columns.into_iter().map(Incoming::wait).try_collect()?;
-    let (bytes, all_rows, schema) =
-        (columns.iter().map(|column| column.bytes).sum(), batch.rows, schema.clone());
-    let step = schema.fields().iter().map(|field| most_rows(field.data_type())).min();
-    let step = piece_rows.min(step.unwrap_or(usize::MAX));
-    let pieces = (0..all_rows).step_by(step).map(move |start| {
-        let rows = start..all_rows.min(start + step);
-        let arrays = columns.iter().zip(schema.fields()).map(|(column, field)| -> Result<_> {
+    let download = Arc::new(Download::new(stream, batch)?);
+    let bytes = download.columns.iter().map(|column| column.bytes).sum();
+    Ok((download.pieces(schema.clone(), 0..batch.rows, piece_rows), bytes))
+}
+
+/// A batch that has reached the host, and has no more need of the device.
+pub struct Download {
+    columns: Vec<Incoming<Received>>,
+}
+
+impl Download {
+    /// Waits for `batch`.
+    pub fn new(stream: &Stream, batch: &Batch) -> Result<Self> {
+        let columns =
+            batch.columns.iter().map(|column| Incoming::start(stream, column, batch.rows));
+        let columns: Vec<Incoming<Readback>> = columns.try_collect()?;
+        Ok(Self { columns: columns.into_iter().map(Incoming::wait).try_collect()? })
+    }
+
+    /// Each piece has memory of its own, and is made when it is asked for.
+    pub fn pieces(
+        self: Arc<Self>,
+        schema: SchemaRef,
+        mut rows: Range<usize>,
+        piece_rows: usize,
+    ) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+        std::iter::from_fn(move || {
+            let columns = self.columns.iter().zip(schema.fields());
+            let count = columns.fold(piece_rows.min(rows.len()), |count, (column, field)| {
+                column.rows_that_fit(field.data_type(), rows.start..rows.start + count)
+            });
+            rows.start += count;
+            (count > 0).then(|| self.piece(&schema, rows.start - count..rows.start))
+        })
+    }
+
+    fn piece(&self, schema: &SchemaRef, rows: Range<usize>) -> Result<RecordBatch> {
+        let arrays = self.columns.iter().zip(schema.fields()).map(|(column, field)| -> Result<_> {
             let array = column.array(&encoded_type(field.data_type()), rows.clone())?;
             Ok(decoded(array, field.data_type())?)
         });
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         Ok(RecordBatch::try_new_with_options(schema.clone(), arrays.try_collect()?, &options)?)
-    });
-    Ok((pieces, bytes))
+    }
 }
 
 /// So many that a dictionary's keys, or the ends of runs, cannot run out.
@@ -105,6 +131,22 @@ impl<'a> Incoming<Readback<'a>> {
 }
 
 impl Incoming<Received> {
+    /// How many of `rows` one array should take: at least one, and too few to overflow an offset.
+    fn rows_that_fit(&self, data_type: &DataType, rows: Range<usize>) -> usize {
+        const MAX_TEXT_BYTES: usize = 256 << 20;
+        let mut count = rows.len().min(most_rows(data_type));
+        if !self.heaps.is_empty() && count > 0 {
+            let mut bytes = 0;
+            let texts = &self.values.as_slice::<[u32; 4]>()[rows.start..][..count];
+            let fitting = texts.iter().take_while(|[length, ..]| {
+                bytes += *length as usize;
+                bytes <= MAX_TEXT_BYTES
+            });
+            count = fitting.count().max(1);
+        }
+        count
+    }
+
     fn array(&self, data_type: &DataType, rows: Range<usize>) -> Result<ArrayRef> {
         let validity = self.validity.as_ref().map(Received::as_slice);
         let nulls = validity.map(|bytes| NullBuffer::new(flags(&bytes[rows.clone()])));

@@ -1,9 +1,11 @@
 //! Columns on the device, and moving them to and from Arrow.
 
+mod compact;
 mod concat;
 mod download;
 mod encoding;
 mod heap;
+mod held;
 mod repr;
 mod scalar;
 mod upload;
@@ -13,10 +15,11 @@ use arrow::datatypes::DataType;
 
 use crate::device::Buffer;
 use crate::{Result, Stream};
-pub use download::download;
+pub use download::{Download, download};
 pub use encoding::value_type;
 pub(crate) use encoding::{encoded, is_in_row_format, values_of};
 pub(crate) use heap::{heap_bytes, repack_texts};
+pub use held::Held;
 pub(crate) use repr::{INLINE_BYTES, Repr};
 pub use repr::{check_key, check_type};
 pub(crate) use scalar::{scalar_bits, scalar_from_bits, scalar_from_bytes};
@@ -60,6 +63,8 @@ pub(crate) struct Column {
     /// Absent if no row is null.
     pub validity: Option<Vector>,
     pub bound: u128,
+    /// The least and the greatest value of a cached column of whole numbers, if it has any.
+    pub range: Option<[i128; 2]>,
     /// What the long strings point into.
     pub heaps: Vec<Buffer>,
 }
@@ -69,7 +74,14 @@ impl Column {
     pub fn from_buffer(data_type: DataType, buffer: &Buffer) -> Self {
         let repr = Repr::of(&data_type);
         let values = Vector::dense(buffer.clone(), repr);
-        Self { data_type, values, validity: None, bound: repr.loosest(), heaps: Vec::new() }
+        Self {
+            data_type,
+            values,
+            validity: None,
+            bound: repr.loosest(),
+            range: None,
+            heaps: Vec::new(),
+        }
     }
 
     pub fn vectors(&self) -> impl Iterator<Item = &Vector> {

@@ -10,6 +10,8 @@ pub(crate) enum Space {
     Device,
     /// Host memory that the device can copy at full speed while the host works on.
     Pinned,
+    /// Pinned host memory under a device address. Kernels reach it over the link.
+    Mapped,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -38,6 +40,12 @@ pub(crate) struct Function {
 
 pub(crate) trait Backend: Send + Sync {
     fn description(&self) -> &Description;
+
+    /// The device's memory that no process holds.
+    fn free_memory(&self) -> Result<usize>;
+
+    /// Why nothing will run on it again, if that is so.
+    fn loss(&self) -> Option<String>;
 
     /// An address aligned to 256 bytes, or `None` if the space is full.
     fn allocate(&self, space: Space, bytes: usize) -> Result<Option<u64>>;

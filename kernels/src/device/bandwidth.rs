@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::backend::Direction;
-use super::{Buffer, Device, Stream};
+use super::{Budget, Buffer, Device, Stream};
 use crate::Result;
 
 /// Well past any GPU's cache.
@@ -24,9 +24,9 @@ pub struct Bandwidth {
 impl Device {
     /// Times large copies.
     pub fn measure_bandwidth(&'static self) -> Result<Bandwidth> {
-        let stream = Stream::new(self, None)?;
+        let stream = Stream::new(&Budget::unlimited(self)?)?;
         let (first, second) = (stream.zeroed(BYTES)?, stream.zeroed(BYTES)?);
-        let pinned = self.pinned.allocate(BYTES, usize::MAX)?;
+        let pinned = stream.pinned(BYTES)?;
         let speed = |direction: Direction, to: &Buffer, from: &Buffer| -> Result<f64> {
             stream.transfer(direction, to, from)?;
             stream.synchronize()?;

@@ -56,7 +56,8 @@ impl Host {
         // SAFETY: `sysconf` only reads a setting.
         let memory =
             unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) };
-        let flags = format!("{FLAGS} {}", std::env::var("DATAFUSION_CUDA_HOST_FLAGS").unwrap_or_default());
+        let flags =
+            format!("{FLAGS} {}", std::env::var("DATAFUSION_CUDA_HOST_FLAGS").unwrap_or_default());
         let description = Description {
             name: format!("the CPU, {} threads", threads.current_num_threads()),
             memory: memory as usize,
@@ -71,7 +72,12 @@ impl Host {
         let (input, output) = (folder.path().join("kernel.cpp"), folder.path().join("kernel.so"));
         fs::write(&input, source)?;
         let mut command = Command::new(&self.compiler);
-        command.arg(input).args(self.flags.split_whitespace()).arg("-o").arg(&output).args(LIBRARIES);
+        command
+            .arg(input)
+            .args(self.flags.split_whitespace())
+            .arg("-o")
+            .arg(&output)
+            .args(LIBRARIES);
         output_of(&mut command)?;
         fs::read(output)
     }
@@ -101,6 +107,15 @@ fn output_of(command: &mut Command) -> io::Result<String> {
 impl Backend for Host {
     fn description(&self) -> &Description {
         &self.description
+    }
+
+    /// The system's count of free memory leaves out its caches, which it would give up.
+    fn free_memory(&self) -> Result<usize> {
+        Ok(self.description.memory)
+    }
+
+    fn loss(&self) -> Option<String> {
+        None
     }
 
     fn allocate(&self, _: Space, bytes: usize) -> Result<Option<u64>> {

@@ -2,24 +2,37 @@
 
 mod backend;
 mod bandwidth;
+mod budget;
 mod cache;
 mod cuda;
+mod doctor;
+mod faults;
+mod folder;
 mod host;
 mod pool;
+mod shelf;
 mod stream;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Weak;
+use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 
 use crate::{Error, Result};
 use backend::{Backend, Queue, Space};
 pub use bandwidth::Bandwidth;
+pub use budget::{Budget, Claim, HostAccount};
 use cache::KernelCache;
+pub use doctor::{Finding, examine};
+use faults::Faults;
+pub use faults::Operation;
 pub(crate) use pool::Buffer;
 use pool::Pool;
+pub use pool::Usage;
+pub use shelf::{Shelf, Table};
 pub use stream::Stream;
 pub(crate) use stream::{Readback, Received, Staging};
 
@@ -62,20 +75,33 @@ pub struct Device {
     memory: Pool,
     pinned: Pool,
     kernels: KernelCache,
+    mapped: Pool,
     idle_queues: Mutex<Vec<Box<dyn Queue>>>,
+    /// How many have a [`Budget`], and the bytes of all [`Claim`]s.
+    islands: AtomicUsize,
+    claimed: Mutex<usize>,
+    shelves: Mutex<Vec<Weak<Shelf>>>,
+    faults: Faults,
 }
 
+static DEVICES: Mutex<BTreeMap<DeviceId, Result<&'static Device, String>>> =
+    Mutex::new(BTreeMap::new());
+
 impl Device {
-    /// Opens a device, or says what is missing. Either answer stands for the life of the process.
+    /// Opens a device, or says what is missing. A failure stands for the life of the process.
     pub fn open(id: DeviceId) -> Result<&'static Device> {
-        type Opened = Result<&'static Device, String>;
-        static DEVICES: Mutex<BTreeMap<DeviceId, Opened>> = Mutex::new(BTreeMap::new());
         let mut devices = DEVICES.lock();
         let opened = devices.entry(id).or_insert_with(|| match Self::new(id) {
             Ok(device) => Ok(Box::leak(Box::new(device))),
             Err(error) => Err(error.to_string()),
         });
-        opened.clone().map_err(Error::Unavailable)
+        let device = opened.clone().map_err(Error::Unavailable)?;
+        device.backend.loss().map_or(Ok(device), |loss| Err(Error::Lost(loss)))
+    }
+
+    /// Those that have been opened.
+    pub fn all() -> Vec<&'static Device> {
+        DEVICES.lock().values().flatten().copied().collect()
     }
 
     fn new(id: DeviceId) -> Result<Self> {
@@ -89,7 +115,12 @@ impl Device {
             memory: Pool::new(backend, Space::Device),
             pinned: Pool::new(backend, Space::Pinned),
             kernels: KernelCache::new(backend),
+            mapped: Pool::new(backend, Space::Mapped),
             idle_queues: Mutex::default(),
+            islands: AtomicUsize::new(0),
+            claimed: Mutex::default(),
+            shelves: Mutex::default(),
+            faults: Faults::default(),
         })
     }
 
@@ -98,9 +129,25 @@ impl Device {
         self.id
     }
 
-    /// The most bytes of its memory that were in use at once since the last call.
-    pub fn take_peak_memory(&self) -> usize {
-        self.memory.take_peak()
+    /// How much of its memory this process has.
+    pub fn usage(&self) -> Usage {
+        self.memory.usage()
+    }
+
+    /// Starts the peaks of [`Self::usage`] again from the present.
+    pub fn reset_peaks(&self) {
+        self.memory.reset_peaks();
+    }
+
+    /// Gives the driver all that no running query is using, cached tables included.
+    pub fn release_memory(&self) {
+        while self.evict_table() {}
+        self.release_idle_memory();
+    }
+
+    /// Gives the driver all that no running query and no cached table is using.
+    pub fn release_idle_memory(&self) {
+        [&self.memory, &self.pinned, &self.mapped].into_iter().for_each(|pool| pool.trim(0));
     }
 
     /// The hardware and compiler, for people to read.

@@ -1,126 +1,159 @@
 //! Reuse of allocations, so that a warm query never calls the driver's allocator.
 
+use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
 use super::backend::{Backend, Space};
-use crate::{Error, Result};
+use crate::Result;
 
 /// Idle memory beyond this share of the device's goes back to the driver.
 const IDLE_SHARE: usize = 4;
-
 /// Pinned memory cannot be swapped out, so little of it is kept idle.
 const MAX_IDLE_PINNED: usize = 2 << 30;
+
+/// Every allocation is then the driver's own and no larger than asked for, so that tools which
+/// check bounds see every overrun.
+static IS_UNPOOLED: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os("DATAFUSION_CUDA_UNPOOLED").is_some());
 
 pub(super) struct Pool {
     backend: &'static dyn Backend,
     space: Space,
     state: Mutex<State>,
+    /// Held across calls to the driver, which may be slow, so that `state` never is.
+    driver: Mutex<()>,
+}
+
+/// A device's memory, in bytes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Usage {
+    /// All that has been taken from the driver.
+    pub held: usize,
+    /// The part of it that queries and cached tables are using.
+    pub used: usize,
+    /// The most that was held at once.
+    pub most_held: usize,
+    /// The most that was used at once.
+    pub most_used: usize,
 }
 
 #[derive(Default)]
 struct State {
     /// Addresses by size.
     idle: BTreeMap<usize, Vec<u64>>,
-    idle_bytes: usize,
-    used_bytes: usize,
-    peak_bytes: usize,
-}
-
-impl State {
-    /// Takes out idle addresses with their sizes, the largest first.
-    fn evict_down_to(&mut self, idle_bytes: usize) -> Vec<(u64, usize)> {
-        let mut evicted = Vec::new();
-        for (&size, addresses) in self.idle.iter_mut().rev() {
-            while self.idle_bytes > idle_bytes
-                && let Some(address) = addresses.pop()
-            {
-                self.idle_bytes -= size;
-                evicted.push((address, size));
-            }
-        }
-        evicted
-    }
+    usage: Usage,
 }
 
 /// Rounds up by at most a quarter, so that batches of similar sizes share allocations.
 fn size_class(bytes: usize) -> usize {
     let step = (bytes.next_power_of_two() / 8).max(256);
-    bytes.max(1).next_multiple_of(step)
+    bytes.max(1).next_multiple_of(if *IS_UNPOOLED { 8 } else { step })
 }
 
 impl Pool {
     pub fn new(backend: &'static dyn Backend, space: Space) -> Self {
-        let state = Mutex::default();
-        Self { backend, space, state }
+        Self { backend, space, state: Mutex::default(), driver: Mutex::default() }
     }
 
-    /// Uninitialised memory, unless the pool would then hold more than `limit`.
-    pub fn allocate(&'static self, bytes: usize, limit: usize) -> Result<Buffer> {
+    /// Uninitialised memory, unless the pool would then hold more than `limit` or the driver has
+    /// none. `account` is dropped with it.
+    pub fn allocate(
+        &'static self,
+        bytes: usize,
+        limit: usize,
+        account: Option<Box<dyn Any + Send + Sync>>,
+    ) -> Result<Option<Buffer>> {
         let size = size_class(bytes);
-        let mut state = self.state.lock();
-        let used = state.used_bytes;
-        if used + size > limit {
-            return Err(Error::TooLarge(format!(
-                "the device needs {size} more bytes with {used} in use, past its limit of {limit}: \
-                 raise gpu.memory_limit or lower gpu.batch_rows"
-            )));
-        }
-        let mut address = state.idle.get_mut(&size).and_then(Vec::pop);
-        if address.is_some() {
-            state.idle_bytes -= size;
-        } else if used + size + state.idle_bytes <= limit {
-            address = self.backend.allocate(self.space, size)?;
-        }
-        if address.is_none() {
-            self.release(state.evict_down_to(0));
-            address = self.backend.allocate(self.space, size)?;
-        }
-        let address = address.ok_or_else(|| self.full(size, used))?;
-        state.used_bytes += size;
-        state.peak_bytes = state.peak_bytes.max(state.used_bytes);
-        let allocation = Arc::new(Allocation { pool: self, address, size });
-        Ok(Buffer { allocation, offset: 0, len: bytes })
-    }
-
-    pub fn take_peak(&self) -> usize {
-        let state = &mut *self.state.lock();
-        std::mem::replace(&mut state.peak_bytes, state.used_bytes)
-    }
-
-    fn full(&self, size: usize, used: usize) -> Error {
-        let memory = match self.space {
-            Space::Device => "device memory",
-            Space::Pinned => "pinned host memory",
+        let address = match self.reuse(size) {
+            None => self.grow(size, limit)?,
+            reused => reused,
         };
-        Error::TooLarge(format!(
-            "out of {memory}: {size} more bytes are needed with {used} in use. \
-             Free some, lower gpu.batch_rows, or SET gpu.enabled = false for this query"
-        ))
+        Ok(address.map(|address| {
+            let allocation = Arc::new(Allocation { pool: self, address, size, _account: account });
+            Buffer { allocation, offset: 0, len: bytes }
+        }))
     }
 
-    fn release(&self, evicted: Vec<(u64, usize)>) {
-        for (address, size) in evicted {
+    fn reuse(&self, size: usize) -> Option<u64> {
+        let mut state = self.state.lock();
+        let address = state.idle.get_mut(&size)?.pop()?;
+        state.usage.add(0, size);
+        Some(address)
+    }
+
+    fn grow(&self, size: usize, limit: usize) -> Result<Option<u64>> {
+        let _driver = self.driver.lock();
+        if self.usage().used + size > limit || !self.release_down_to(limit - size) {
+            return Ok(None);
+        }
+        let mut address = self.backend.allocate(self.space, size)?;
+        if address.is_none() {
+            self.release_down_to(0);
+            address = self.backend.allocate(self.space, size)?;
+        }
+        Ok(address.inspect(|_| self.state.lock().usage.add(size, size)))
+    }
+
+    /// Gives idle memory back to the driver until at most `held` bytes are held.
+    pub fn trim(&self, held: usize) {
+        if self.usage().held > held {
+            let _driver = self.driver.lock();
+            self.release_down_to(held);
+        }
+    }
+
+    /// The largest go first. False if too little was idle.
+    fn release_down_to(&self, held: usize) -> bool {
+        loop {
+            let mut state = self.state.lock();
+            if state.usage.held <= held {
+                return true;
+            }
+            let mut sizes = state.idle.iter_mut().rev();
+            let Some((address, size)) =
+                sizes.find_map(|(&size, addresses)| Some((addresses.pop()?, size)))
+            else {
+                return false;
+            };
+            state.usage.held -= size;
+            drop(state);
             // SAFETY: an idle address came from `allocate` with this size and has no user.
             unsafe { self.backend.release(self.space, address, size) };
         }
     }
 
+    pub fn usage(&self) -> Usage {
+        self.state.lock().usage
+    }
+
+    pub fn reset_peaks(&self) {
+        let usage = &mut self.state.lock().usage;
+        (usage.most_held, usage.most_used) = (usage.held, usage.used);
+    }
+
     fn take_back(&self, address: u64, size: usize) {
         let max_idle = match self.space {
+            _ if *IS_UNPOOLED => 0,
             Space::Device => self.backend.description().memory / IDLE_SHARE,
-            Space::Pinned => MAX_IDLE_PINNED,
+            Space::Pinned | Space::Mapped => MAX_IDLE_PINNED,
         };
         let mut state = self.state.lock();
-        state.used_bytes -= size;
-        state.idle_bytes += size;
+        state.usage.used -= size;
         state.idle.entry(size).or_default().push(address);
-        let evicted = state.evict_down_to(max_idle);
-        // Freeing waits for the whole device, which other threads need not.
+        let most = state.usage.used + max_idle;
         drop(state);
-        self.release(evicted);
+        self.trim(most);
+    }
+}
+
+impl Usage {
+    fn add(&mut self, held: usize, used: usize) {
+        (self.held, self.used) = (self.held + held, self.used + used);
+        (self.most_held, self.most_used) =
+            (self.most_held.max(self.held), self.most_used.max(self.used));
     }
 }
 
@@ -128,6 +161,7 @@ struct Allocation {
     pool: &'static Pool,
     address: u64,
     size: usize,
+    _account: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl Drop for Allocation {
@@ -153,6 +187,11 @@ impl Buffer {
         self.len
     }
 
+    /// What its whole allocation takes.
+    pub fn footprint(&self) -> usize {
+        self.allocation.size
+    }
+
     /// All but the first `bytes`.
     pub fn skip(&self, bytes: usize) -> Self {
         assert!(bytes <= self.len, "skipped past the end of a buffer");
@@ -174,7 +213,10 @@ mod tests {
     fn size_classes_are_aligned_and_waste_little() {
         for bytes in [0, 1, 256, 257, 5000, 1 << 20, (1 << 20) + 1, 3_000_000_000] {
             let size = size_class(bytes);
-            assert!(size >= bytes.max(1) && size.is_multiple_of(256));
+            assert!(
+                size >= bytes.max(1)
+                    && size.is_multiple_of(if *super::IS_UNPOOLED { 8 } else { 256 })
+            );
             assert!(size <= bytes + bytes / 4 + 256);
         }
     }

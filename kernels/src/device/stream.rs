@@ -3,14 +3,15 @@
 use std::any::Any;
 use std::mem::{ManuallyDrop, take};
 use std::slice;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use parking_lot::Mutex;
 
 use super::backend::{Direction, Queue};
-use super::{Buffer, Device};
-use crate::Result;
+use super::{Budget, Buffer, Device, Operation};
+use crate::{Error, Result};
 
 /// A queue of copies and kernels that run in order. Different streams overlap.
 ///
@@ -18,7 +19,7 @@ use crate::Result;
 /// dropped at any time. Data made on one stream is ready for another after [`Self::synchronize`].
 pub struct Stream {
     device: &'static Device,
-    memory_limit: usize,
+    budget: Arc<Budget>,
     queue: ManuallyDrop<Box<dyn Queue>>,
     /// Locked while work is queued or awaited, so that it always matches the queue.
     in_use: Mutex<Vec<Box<dyn Any + Send>>>,
@@ -26,21 +27,23 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// A stream whose allocations fail once the device holds more than `memory_limit` bytes.
-    pub fn new(device: &'static Device, memory_limit: Option<usize>) -> Result<Self> {
+    /// A stream whose allocations come out of `budget`.
+    pub fn new(budget: &Arc<Budget>) -> Result<Self> {
+        let device = budget.device;
         let idle = device.idle_queues.lock().pop();
         let queue = idle.map_or_else(|| device.backend.queue(), Ok)?;
         Ok(Self {
             device,
-            memory_limit: memory_limit.unwrap_or(usize::MAX),
+            budget: budget.clone(),
             queue: ManuallyDrop::new(queue),
             in_use: Mutex::default(),
             compile_time: Mutex::default(),
         })
     }
 
-    pub(crate) fn memory_limit(&self) -> usize {
-        self.memory_limit
+    /// Where its memory comes from.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
     }
 
     /// How long its launches have waited for kernels to be compiled or loaded.
@@ -73,6 +76,7 @@ impl Stream {
         if from.len() == 0 {
             return Ok(());
         }
+        self.device.faults.check(Operation::Copy)?;
         self.enqueue([to.clone(), from.clone()], |queue| {
             // SAFETY: both ranges were checked above and are held until the next wait.
             unsafe { queue.copy(direction, to.address(), from.address(), from.len()) }
@@ -81,7 +85,7 @@ impl Stream {
 
     /// Uninitialised device memory.
     pub(crate) fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        self.device.memory.allocate(bytes, self.memory_limit)
+        self.budget.allocate(bytes)
     }
 
     pub(crate) fn filled(&self, bytes: usize, byte: u8) -> Result<Buffer> {
@@ -112,7 +116,17 @@ impl Stream {
     /// Host memory through which to reach `buffer`, unless the host can reach it in place.
     fn pinned_for(&self, buffer: &Buffer) -> Result<Option<Buffer>> {
         let needed = !self.device.backend.description().addressable;
-        needed.then(|| self.device.pinned.allocate(buffer.len(), usize::MAX)).transpose()
+        needed.then(|| self.pinned(buffer.len())).transpose()
+    }
+
+    pub(super) fn pinned(&self, bytes: usize) -> Result<Buffer> {
+        self.device.faults.check(Operation::Allocation)?;
+        self.device.pinned.allocate(bytes, usize::MAX, None)?.ok_or_else(|| {
+            Error::TooLarge(format!(
+                "{} of host memory could not be pinned: free some, or lower gpu.batch_rows",
+                crate::bytes(bytes)
+            ))
+        })
     }
 
     /// Host memory to fill and then send to the device.
@@ -147,9 +161,12 @@ impl Stream {
         argument: &[u64],
         buffers: Vec<Buffer>,
     ) -> Result<()> {
+        self.budget.check_wanted()?;
+        self.device.faults.check(Operation::Compile)?;
         let started = Instant::now();
         let function = self.device.kernels.get(name, source)?;
         *self.compile_time.lock() += started.elapsed();
+        self.device.faults.check(Operation::Launch)?;
         let blocks = tiles.clamp(1, function.resident_blocks) as u32;
         self.enqueue((function.clone(), buffers), |queue| {
             // SAFETY: the caller vouches for the kernel, and all it uses is held until the next wait.

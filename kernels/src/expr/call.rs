@@ -15,6 +15,9 @@ pub(crate) struct Function {
 }
 
 impl Function {
+    /// The header that every kernel has.
+    pub const COMMON: &str = "pipeline.cuh";
+
     /// Only kernels that call it include `header`.
     pub fn new(header: &'static str, name: impl Into<String>) -> Self {
         Self { header, name: name.into(), failure: None, bound: None, builds_text: false }
@@ -22,7 +25,7 @@ impl Function {
 
     /// One that every kernel has.
     pub fn common(name: impl Into<String>) -> Self {
-        Self::new("pipeline.cuh", name)
+        Self::new(Self::COMMON, name)
     }
 
     /// It takes its result as a last argument, and returns false if there is none.
@@ -36,7 +39,6 @@ impl Function {
     }
 
     /// It takes an `Arena` first. Any other string result is a part of the first argument.
-    #[allow(dead_code)]
     pub fn building_text(self) -> Self {
         Self { builds_text: true, ..self }
     }

@@ -5,7 +5,7 @@ mod call;
 mod functions;
 mod search;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, new_null_array};
@@ -77,6 +77,17 @@ pub(crate) enum Op {
     Call(Function),
     /// Its last argument. If that fails, the error is made from the others.
     Explained(Arc<Explanation>),
+}
+
+impl Op {
+    fn size(&self) -> usize {
+        /// A function from a header of its own is some loops.
+        const CALL_SIZE: usize = 16;
+        match self {
+            Self::Call(function) if function.header != Function::COMMON => CALL_SIZE,
+            _ => 1,
+        }
+    }
 }
 
 /// What becomes of a value that has no result.
@@ -180,6 +191,18 @@ impl Expr {
         }
     }
 
+    /// About how much code some expressions are together.
+    pub fn size_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> usize {
+        let (mut pending, mut seen, mut size) = (Vec::from_iter(exprs), HashSet::new(), 0);
+        while let Some(expr) = pending.pop() {
+            if seen.insert(expr.identity()) {
+                size += expr.0.op.size();
+                pending.extend(&expr.0.args);
+            }
+        }
+        size
+    }
+
     /// Equal for clones only.
     pub(crate) fn identity(&self) -> usize {
         Arc::as_ptr(&self.0) as usize
@@ -215,7 +238,6 @@ impl Expr {
     }
 
     /// A `UInt64` that is the address of `words` on the device.
-    #[allow(dead_code)]
     pub(crate) fn table(words: Arc<[u64]>) -> Self {
         Self::new(Op::Table(words), vec![], DataType::UInt64)
     }

@@ -20,7 +20,7 @@ use itertools::Itertools;
 use crate::column::{Batch, Column};
 use crate::device::Buffer;
 use crate::expr::{Comparison, Expr, Op};
-use crate::{Result, Rows, Stream};
+use crate::{Claim, Held, Result, Rows, Stream};
 use members::Members;
 use pairs::Pairs;
 pub use plan::{Band, JoinKind, JoinPlan, Limit, Nulls};
@@ -44,6 +44,7 @@ pub struct Join {
     /// A byte per partner, set when it has a match.
     matched: Buffer,
     seen: Buffer,
+    _claim: Claim,
 }
 
 /// A probe batch whose pairs are being made.
@@ -55,9 +56,24 @@ struct Expansion {
 }
 
 impl Join {
-    /// Builds the table from all the left side's batches.
-    pub fn build(stream: &Stream, plan: Arc<JoinPlan>, batches: Vec<Batch>) -> Result<Self> {
-        let build = Batch::concat(stream, &plan.left_types, batches)?;
+    /// About the most memory that building takes.
+    pub fn bytes_to_build(plan: &JoinPlan, left: &Held) -> usize {
+        const TABLE_BYTES_PER_ROW: usize = 32;
+        const SORT_BYTES_PER_ROW: usize = 48;
+        left.bytes_to_join(
+            TABLE_BYTES_PER_ROW + plan.band.as_ref().map_or(0, |_| SORT_BYTES_PER_ROW),
+        )
+    }
+
+    /// Builds the table from all the left side's rows, and keeps `claim` for what it then holds.
+    pub fn build(
+        stream: &Stream,
+        plan: Arc<JoinPlan>,
+        left: Held,
+        mut claim: Claim,
+    ) -> Result<Self> {
+        let (held, needed) = (left.bytes(), Self::bytes_to_build(&plan, &left));
+        let build = Batch::concat(stream, &plan.left_types, left.batches)?;
         let (build_keys, probe_keys): (Vec<_>, Vec<_>) = match plan.keys.as_slice() {
             [] => (vec![Expr::index(0)], vec![Expr::index(0)]),
             keys => keys.iter().cloned().unzip(),
@@ -68,9 +84,14 @@ impl Join {
             .iter()
             .map(|key| table::key_range(stream, key, build.rows))
             .try_collect()?;
-        let filled = table::fill(stream, keys, &ranges, plan.nulls == Nulls::MatchEachOther)?;
+        let has_room = |slots: usize| claim.try_resize(needed + slots);
+        let filled =
+            table::fill(stream, keys, &ranges, plan.nulls == Nulls::MatchEachOther, has_room)?;
         let expands = filled.has_repeats && (plan.kind.gives_pairs() || plan.condition.is_some());
+        let table = filled.table.slots.buffer.footprint() + filled.leaders.footprint();
+        claim.resize(held + table + if expands { held + 12 * build.rows } else { 0 });
         Ok(Self {
+            _claim: claim,
             members: expands
                 .then(|| Members::list(stream, &plan, &build, &filled.leaders))
                 .transpose()?,

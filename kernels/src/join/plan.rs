@@ -35,6 +35,7 @@ pub enum Nulls {
 }
 
 /// A join. With no keys, every row is a candidate for every other.
+#[derive(Clone)]
 pub struct JoinPlan {
     /// Which rows come out.
     pub kind: JoinKind,
@@ -56,6 +57,7 @@ pub struct JoinPlan {
 }
 
 /// A value of the left side that must lie within limits from the right side.
+#[derive(Clone)]
 pub struct Band {
     /// Over the left columns.
     pub point: Expr,
@@ -68,6 +70,7 @@ pub struct Band {
 }
 
 /// One end of a [`Band`].
+#[derive(Clone)]
 pub struct Limit {
     /// Over the right columns, and of the point's type.
     pub value: Expr,
@@ -90,7 +93,8 @@ impl JoinKind {
         matches!(self, Self::Left | Self::Full | Self::LeftSemi | Self::LeftAnti | Self::LeftMark)
     }
 
-    pub(super) fn keeps_unmatched_probe_rows(self) -> bool {
+    /// Whether a probe row with no match comes out.
+    pub fn keeps_unmatched_probe_rows(self) -> bool {
         matches!(self, Self::Right | Self::Full | Self::RightAnti | Self::RightMark)
     }
 }

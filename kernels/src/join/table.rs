@@ -37,11 +37,19 @@ pub(super) fn key_range(stream: &Stream, key: &Column, rows: usize) -> Result<Op
     if data_type.is_floating() || data_type.is_null() {
         return Ok(None);
     }
-    extremes(stream, rows, Expr::stored(key.clone())).map(Some)
+    key.range_values()
+        .map_or_else(|| extremes(stream, rows, Expr::stored(key.clone())), Ok)
+        .map(Some)
 }
 
 impl Slots {
-    fn choose(ranges: &[Option<KeyRange>], rows: usize, nulls_match: bool) -> Self {
+    /// `has_room` is asked about slots that may take more than hashing would.
+    fn choose(
+        ranges: &[Option<KeyRange>],
+        rows: usize,
+        nulls_match: bool,
+        has_room: impl FnOnce(usize) -> bool,
+    ) -> Self {
         let most = (rows * DIRECT_SLOTS_PER_ROW).clamp(*DIRECT_SLOTS.start(), *DIRECT_SLOTS.end());
         if let [Some([lowest, highest])] = ranges
             && matches!(Repr::of(lowest.data_type()), Repr::Int(..=8) | Repr::UInt(_))
@@ -49,6 +57,7 @@ impl Slots {
             && !nulls_match
             && let span = scalar_bits(highest) - scalar_bits(lowest) + 1
             && span <= most as i128
+            && (span <= 4 * rows as i128 || has_room(4 * span as usize))
         {
             return Self::Direct { lowest: scalar_bits(lowest) as i64, span: span as usize };
         }
@@ -70,8 +79,9 @@ pub(super) fn fill(
     keys: Batch,
     ranges: &[Option<KeyRange>],
     nulls_match: bool,
+    has_room: impl FnOnce(usize) -> bool,
 ) -> Result<Filled> {
-    let layout = Slots::choose(ranges, keys.rows, nulls_match);
+    let layout = Slots::choose(ranges, keys.rows, nulls_match, has_room);
     let (repr, count) = match layout {
         Slots::Direct { span, .. } => (Repr::UInt(4), span),
         Slots::Hashed { bits } => (Repr::UInt(8), 1 << bits),

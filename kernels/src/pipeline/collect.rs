@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::{Program, Rows, Step};
+use super::{MAX_SIZE, Program, Rows, Step};
 use crate::codegen::Emitter;
 use crate::column::{Batch, Column, Repr, Vector};
 use crate::expr::{Expr, Op};
-use crate::{Result, Stream};
+use crate::{Error, Result, Stream};
 
 /// Wider rows take several kernels, which are one and the same where their columns are alike.
 const COLUMNS_PER_KERNEL: usize = 16;
@@ -27,7 +27,7 @@ impl Rows {
         };
         let wanted = self.columns.iter().filter(|expr| unmoved(expr).is_none());
         let wanted = wanted.unique_by(|expr| expr.identity()).cloned().collect_vec();
-        let mut groups = wanted.chunks(COLUMNS_PER_KERNEL);
+        let mut groups = kernel_groups(&wanted);
 
         let (mut rows, mut written) = (self.max_len(), Vec::new());
         if wanted.is_empty() && !self.has_work() {
@@ -51,6 +51,25 @@ impl Rows {
         let column =
             |expr: &Expr| unmoved(expr).unwrap_or_else(|| written[&expr.identity()].clone());
         Ok(Batch { rows, columns: self.columns.iter().map(column).collect() })
+    }
+
+    /// Takes and computes the first rows: all of them, unless their strings would outgrow a batch.
+    pub fn collect_some(&mut self, stream: &Stream) -> Result<Batch> {
+        let (mut count, most) =
+            (self.max_len(), self.most_text_bytes.min(stream.budget().batch_bytes()));
+        loop {
+            let mut first = self.clone().take_first(count);
+            first.most_text_bytes = if count > 1 { most } else { self.most_text_bytes };
+            match first.collect(stream) {
+                Err(Error::TooMuchText(bytes)) if count > 1 => {
+                    count = (count / bytes.div_ceil(most)).max(1)
+                }
+                collected => {
+                    self.take_first(count);
+                    return collected;
+                }
+            }
+        }
     }
 
     /// One column of `rows` rows.
@@ -88,6 +107,17 @@ impl Rows {
     }
 }
 
+/// The columns of each kernel.
+fn kernel_groups(mut columns: &[Expr]) -> impl Iterator<Item = &[Expr]> {
+    std::iter::from_fn(move || {
+        let mut count = columns.len().min(COLUMNS_PER_KERNEL);
+        while count > 1 && Expr::size_of(&columns[..count]) > MAX_SIZE {
+            count /= 2;
+        }
+        columns.split_off(..count).filter(|group| !group.is_empty())
+    })
+}
+
 /// Stores the value of `expr` at `place` in a new column.
 fn store(emitter: &mut Emitter, expr: &Expr, capacity: usize) -> Result<Column> {
     let value = emitter.value(expr)?;
@@ -107,6 +137,7 @@ fn store(emitter: &mut Emitter, expr: &Expr, capacity: usize) -> Result<Column> 
         values: vector(repr, &value.code)?,
         validity: value.valid.as_ref().map(|valid| vector(Repr::Bool, valid)).transpose()?,
         bound: value.bound,
+        range: None,
         heaps: value.heaps,
     })
 }

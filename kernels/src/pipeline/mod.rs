@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, UInt64Type};
 
 use crate::column::Batch;
 use crate::device::Buffer;
@@ -27,6 +27,7 @@ const MAX_OBSERVERS: usize = 16;
 /// Past these, a kernel takes long to compile and needs too many registers.
 const MAX_STEPS: usize = 64;
 const MAX_DEPTH: usize = 128;
+pub(crate) const MAX_SIZE: usize = 2000;
 
 /// Is told how many rows passed a point in a kernel, and how long that whole kernel took.
 pub type Observer = Arc<dyn Fn(usize, Duration) + Send + Sync>;
@@ -55,11 +56,19 @@ pub struct Rows {
     pub(crate) columns: Vec<Expr>,
     /// Projected values that may fail, which they must do even if a later step drops their row.
     unchecked: Vec<Expr>,
+    /// What one kernel may build. This keeps each string's length within 31 bits too.
+    most_text_bytes: usize,
 }
 
 impl Rows {
     pub(crate) fn new(range: Range<usize>, columns: Vec<Expr>) -> Self {
-        Self { range, steps: Vec::new(), columns, unchecked: Vec::new() }
+        Self {
+            range,
+            steps: Vec::new(),
+            columns,
+            unchecked: Vec::new(),
+            most_text_bytes: i32::MAX as usize,
+        }
     }
 
     /// No rows and no columns, which must not be consumed.
@@ -96,23 +105,37 @@ impl Rows {
         self
     }
 
-    /// Whether the kernel is as large as it should get. Collect before adding another operator.
+    /// Whether the kernel is as large as it should get. Or it builds strings, whose size is not
+    /// known. [Collect some](Self::collect_some) before adding another operator.
     pub fn is_full(&self) -> bool {
         self.count(|step| matches!(step, Step::Bind(_))) >= MAX_JOINS
             || self.count(|step| matches!(step, Step::Observe(_))) >= MAX_OBSERVERS
             || self.steps.len() + self.unchecked.len() >= MAX_STEPS
-            || self.columns.iter().any(|column| column.0.depth >= MAX_DEPTH)
+            || self
+                .columns
+                .iter()
+                .any(|column| column.0.depth >= MAX_DEPTH || Expr::size_of([column]) >= MAX_SIZE)
+            || Expr::size_of(self.step_exprs()) >= MAX_SIZE
+            || self.builds_text()
     }
 
-    /// Whether its kernel may have to run again with a larger arena.
-    pub(crate) fn builds_text(&self) -> bool {
-        let steps = self.steps.iter().filter_map(|step| match step {
+    /// Whether a sink with effects can take them in its own kernel. That must not be too large,
+    /// nor have to run again with a larger arena.
+    pub(crate) fn can_fuse(&self) -> bool {
+        !self.builds_text() && Expr::size_of(self.step_exprs().chain(&self.columns)) < 2 * MAX_SIZE
+    }
+
+    fn builds_text(&self) -> bool {
+        self.step_exprs().chain(&self.columns).any(|expr| expr.0.builds_text)
+    }
+
+    fn step_exprs(&self) -> impl Iterator<Item = &Expr> {
+        self.steps.iter().filter_map(|step| match step {
             Step::Keep(expr) | Step::Bind(expr) | Step::Mark(_, expr) | Step::Check(expr) => {
                 Some(expr)
             }
             Step::Observe(_) => None,
-        });
-        steps.chain(&self.columns).any(|expr| expr.0.builds_text)
+        })
     }
 
     /// At most `fetch` rows of `batch`, from number `skip` on.
@@ -128,7 +151,35 @@ impl Rows {
         Self { range, ..self.clone() }
     }
 
-    pub(crate) fn types(&self) -> Vec<DataType> {
+    /// The same rows in ranges of at most `batch_rows`. They must have no effects.
+    pub fn split(mut self, batch_rows: usize) -> Vec<Self> {
+        let next = || (self.max_len() > 0).then(|| self.take_first(self.max_len().min(batch_rows)));
+        std::iter::from_fn(next).collect()
+    }
+
+    /// With one more column, a `UInt64` from `first` up that keeps the order of the rows and stays
+    /// below `first + max_len()`.
+    pub fn numbered(mut self, first: u64) -> Self {
+        let place = Expr::position().minus(Expr::index(self.range.start));
+        self.columns
+            .push(place.converted(DataType::UInt64).plus(Expr::number::<UInt64Type>(first)));
+        self
+    }
+
+    /// With one more column.
+    pub fn with_column(mut self, value: &Expr) -> Self {
+        self.columns.push(value.bind(&self.columns));
+        self
+    }
+
+    /// With one column fewer.
+    pub fn without_column(mut self, index: usize) -> Self {
+        self.columns.remove(index);
+        self
+    }
+
+    /// The types of the columns.
+    pub fn types(&self) -> Vec<DataType> {
         self.columns.iter().map(|column| column.data_type().clone()).collect()
     }
 
@@ -177,7 +228,11 @@ impl Rows {
     pub(crate) fn without_effects(&self) -> Self {
         let chooses = |step: &&Step| matches!(step, Step::Keep(_) | Step::Bind(_));
         let steps = self.steps.iter().filter(chooses).cloned().collect();
-        Self { steps, ..Self::new(self.range.clone(), Vec::new()) }
+        Self {
+            steps,
+            most_text_bytes: self.most_text_bytes,
+            ..Self::new(self.range.clone(), Vec::new())
+        }
     }
 
     fn count(&self, counts: impl Fn(&Step) -> bool) -> usize {

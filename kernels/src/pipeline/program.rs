@@ -57,11 +57,8 @@ impl<'s> Program<'s> {
             let (status, elapsed) = program.launch()?;
             if status.text_bytes as usize <= arena_bytes {
                 return program.report(&status, elapsed);
-            } else if status.text_bytes > i32::MAX as u64 {
-                return Err(Error::TooLarge(format!(
-                    "one batch builds {} bytes of strings, past the device's limit of 2 GiB: lower gpu.batch_rows",
-                    status.text_bytes
-                )));
+            } else if status.text_bytes as usize > rows.most_text_bytes {
+                return Err(Error::TooMuchText(status.text_bytes as usize));
             }
             arena_bytes = status.text_bytes as usize;
         }

@@ -2,6 +2,7 @@
 
 use arrow::array::Array;
 use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
 use itertools::izip;
 
 use crate::aggregate::extremes;
@@ -44,11 +45,22 @@ impl Haystack {
 
     /// For each of `needles`, whether a row ties with it.
     pub fn contains(&self, mut needles: Rows) -> Rows {
-        let place = self.first_not_before(&needles.columns);
-        let row = place.clone().only_when(place.is(Comparison::Less, Expr::index(self.keys.rows)));
-        let ties = !self.precedes(needles.columns.clone(), self.keys.at(&row));
-        needles.columns = vec![(!row.is_null()).and(ties)];
+        needles.columns =
+            vec![self.ties_at(self.first_not_before(&needles.columns), &needles.columns)];
         needles
+    }
+
+    /// A `UInt32` that never falls along the order. It is `2 * row + 1` for a needle that ties with
+    /// a row, and even for one that lies between rows.
+    pub fn range_of(&self, needle: &[Expr]) -> Expr {
+        let place = self.first_not_before(needle);
+        let ties = self.ties_at(place.clone(), needle).converted(DataType::UInt32);
+        place.clone().plus(place).plus(ties)
+    }
+
+    fn ties_at(&self, place: Expr, needle: &[Expr]) -> Expr {
+        let row = place.clone().only_when(place.is(Comparison::Less, Expr::index(self.keys.rows)));
+        (!row.clone().is_null()).and(!self.precedes(needle.to_vec(), self.keys.at(&row)))
     }
 
     fn first_not_before(&self, needle: &[Expr]) -> Expr {

@@ -6,10 +6,9 @@ mod radix;
 mod rank;
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::DataType;
 use itertools::{Itertools, izip};
 
-use crate::column::{Batch, Column};
+use crate::column::{Batch, Column, Held, Repr};
 use crate::{Arithmetic, Comparison, Expr, Result, Rows, Stream};
 pub use haystack::Haystack;
 pub(crate) use order::sorted_order;
@@ -29,23 +28,33 @@ pub struct SortKey {
 /// A sort in progress.
 pub struct Sorter {
     keys: Vec<SortKey>,
-    types: Vec<DataType>,
     fetch: usize,
-    batches: Vec<Batch>,
+    held: Held,
     /// The keys of the `fetch`th row so far. Only rows before it are still of use.
     threshold: Option<Vec<Expr>>,
 }
 
 impl Sorter {
-    /// For rows of `types`. With a `fetch`, memory follows that and not the input.
-    pub fn new(keys: Vec<SortKey>, types: Vec<DataType>, fetch: Option<usize>) -> Self {
-        Self {
-            keys,
-            types,
-            fetch: fetch.unwrap_or(usize::MAX),
-            batches: Vec::new(),
-            threshold: None,
-        }
+    /// With a `fetch`, memory follows that and not the input.
+    pub fn new(keys: Vec<SortKey>, fetch: Option<usize>) -> Self {
+        Self { keys, fetch: fetch.unwrap_or(usize::MAX), held: Held::default(), threshold: None }
+    }
+
+    /// About the most memory that [`Self::finish`] would take now.
+    pub fn bytes_to_finish(&self) -> usize {
+        /// A word and a row number, twice.
+        const RADIX_BYTES_PER_ROW: usize = 24;
+        let key_bytes = |key: &SortKey| match Repr::of(key.value.data_type()) {
+            Repr::Text => 48,
+            repr => repr.width().min(8),
+        };
+        self.held
+            .bytes_to_join(RADIX_BYTES_PER_ROW + self.keys.iter().map(key_bytes).sum::<usize>())
+    }
+
+    /// The rows that it has kept, not yet in order.
+    pub fn held(&mut self) -> &mut Held {
+        &mut self.held
     }
 
     /// Adds rows.
@@ -53,9 +62,9 @@ impl Sorter {
         if let Some(threshold) = &self.threshold {
             rows.keep(self.comes_before(&rows, threshold));
         }
-        self.batches.push(rows.collect(stream)?);
-        if self.is_worth_thinning(self.batches.iter().map(Batch::len).sum()) {
-            let all = Batch::concat(stream, &self.types, std::mem::take(&mut self.batches))?;
+        self.held.push(rows.collect(stream)?);
+        if self.is_worth_thinning(stream) {
+            let all = self.take_all(stream)?;
             let candidates = self.candidates(stream, &all)?;
             let order = Expr::stored(self.order_of(stream, &candidates)?);
             let mut best = Rows::new(0..self.fetch, candidates.at(&order)).collect(stream)?;
@@ -63,14 +72,14 @@ impl Sorter {
                 .iter_mut()
                 .try_for_each(|column| column.release_heaps(stream, self.fetch))?;
             self.threshold = Some(self.key_values(&best.at(&Expr::index(self.fetch - 1))));
-            self.batches.push(best);
+            self.held.push(best);
         }
         Ok(())
     }
 
     /// The rows, in order.
     pub fn finish(mut self, stream: &Stream, batch_rows: usize) -> Result<Vec<Rows>> {
-        let all = Batch::concat(stream, &self.types, std::mem::take(&mut self.batches))?;
+        let all = self.take_all(stream)?;
         let count = all.rows.min(self.fetch);
         let row = if all.rows > 1 {
             Expr::stored(self.order_of(stream, &all)?)
@@ -80,8 +89,29 @@ impl Sorter {
         Ok(Rows::windows(count, batch_rows, all.at(&row)))
     }
 
-    fn is_worth_thinning(&self, rows: usize) -> bool {
-        rows >= FEW_ROWS && rows / 4 >= self.fetch && self.fetch > 0
+    /// Up to `count` evenly spaced keys from among the rows, which split the order into ranges.
+    pub fn splitters(mut self, stream: &Stream, count: usize) -> Result<Haystack> {
+        let all = self.take_all(stream)?;
+        let count = count.min(all.rows);
+        let spacing = all.rows / count;
+        let place = Expr::position()
+            .combine(Arithmetic::Multiply, Expr::index(spacing))
+            .plus(Expr::index(spacing / 2));
+        let row = Expr::load(self.order_of(stream, &all)?, &place);
+        let keys = Rows::new(0..count, self.key_values(&all.at(&row))).collect(stream)?;
+        Ok(Haystack::new(keys, self.keys.iter().map(|key| key.options).collect()))
+    }
+
+    fn take_all(&mut self, stream: &Stream) -> Result<Batch> {
+        let batches = std::mem::take(&mut self.held).batches;
+        let types = batches.first().map(|first| Rows::from(first).types()).unwrap_or_default();
+        Batch::concat(stream, &types, batches)
+    }
+
+    fn is_worth_thinning(&self, stream: &Stream) -> bool {
+        let is_large =
+            self.held.rows >= FEW_ROWS || self.held.bytes() > stream.budget().batch_bytes();
+        is_large && self.held.rows / 4 >= self.fetch && self.fetch > 0
     }
 
     fn key_values(&self, columns: &[Expr]) -> Vec<Expr> {

@@ -66,10 +66,8 @@ impl Windower {
 
         let mut output = Vec::new();
         if complete > self.done {
-            let mut all = Rows::new(self.done..complete, columns(&plan, &batch, &layout, &frames)?);
-            while all.max_len() > 0 {
-                output.push(all.take_first(all.max_len().min(self.batch_rows)));
-            }
+            output = Rows::new(self.done..complete, columns(&plan, &batch, &layout, &frames)?)
+                .split(self.batch_rows);
         }
         let mut rest = Rows::slice(&batch, needed, usize::MAX).collect(stream)?;
         for column in rest.columns.iter_mut().filter(|_| needed > 0) {

@@ -124,11 +124,6 @@ impl WindowPlan {
         Self { partition_by, order_by, types, frames: Vec::new(), calls: Vec::new() }
     }
 
-    /// The types of its input.
-    pub fn input_types(&self) -> &[DataType] {
-        &self.types
-    }
-
     /// `result` is the type that DataFusion gives the call.
     pub fn add(
         &mut self,

@@ -20,7 +20,10 @@ const SIZES: [usize; 8] = [0, 1, 31, 32, 33, 2048, 3073, 20_000];
 
 fn stream() -> Arc<Stream> {
     let name = std::env::var("DATAFUSION_CUDA_TEST_DEVICE").unwrap_or("host".into());
-    Arc::new(Stream::new(Device::open(name.parse().unwrap()).unwrap(), None).unwrap())
+    Arc::new(
+        Stream::new(&Budget::unlimited(Device::open(name.parse().unwrap()).unwrap()).unwrap())
+            .unwrap(),
+    )
 }
 
 /// A key with repeats and nulls, the row's number, and a string. Sliced off a byte's boundary.
@@ -64,7 +67,6 @@ fn fetch(stream: &Stream, all: impl IntoIterator<Item = Rows>, types: &[DataType
 }
 
 /// `expr` for each row, with `columns` as its inputs.
-#[allow(dead_code)]
 fn evaluate(expr: &Expr, columns: &[ArrayRef]) -> Result<ArrayRef> {
     let stream = stream();
     let columns = columns.iter().map(|column| ("", column.clone(), true));
@@ -137,7 +139,7 @@ fn groups_are_summed() {
     let (mut aggregation, mut expected) =
         (Aggregation::new(&stream, Arc::new(plan)).unwrap(), BTreeMap::new());
     for batch in SIZES.map(table) {
-        aggregation.update(&stream, upload(&stream, &batch)).unwrap();
+        assert!(aggregation.update(&stream, upload(&stream, &batch)).unwrap().is_none());
         for (key, row) in integers(&batch, 0).into_iter().zip(integers(&batch, 1)) {
             *expected.entry(key).or_insert(0) += row.unwrap();
         }
@@ -158,8 +160,7 @@ fn a_sort_is_stable_by_integers_and_by_strings() {
     let stream = stream();
     let options = SortOptions { descending: true, nulls_first: false };
     for (batch, key) in itertools::iproduct!(SIZES.map(table), [0, 2]) {
-        let mut sorter =
-            Sorter::new(vec![SortKey { value: column(key), options }], TYPES.to_vec(), None);
+        let mut sorter = Sorter::new(vec![SortKey { value: column(key), options }], None);
         sorter.push(&stream, upload(&stream, &batch)).unwrap();
         let sorted = fetch(&stream, sorter.finish(&stream, 5000).unwrap(), &TYPES);
         let by = [(key, Some(options)), (1, None)]
@@ -182,8 +183,10 @@ fn a_join_gives_every_pair_in_probe_order() {
             left_types: TYPES.to_vec(),
             right_types: TYPES.to_vec(),
         };
-        let batches = vec![upload(&stream, &build).collect(&stream).unwrap()];
-        let join = Arc::new(Join::build(&stream, Arc::new(plan), batches).unwrap());
+        let mut left = Held::default();
+        left.push(upload(&stream, &build).collect(&stream).unwrap());
+        let join =
+            Arc::new(Join::build(&stream, Arc::new(plan), left, stream.budget().claim()).unwrap());
         let pairs = join.probe(&stream, upload(&stream, &probe), 999).unwrap();
         let pairs = fetch(
             &stream,

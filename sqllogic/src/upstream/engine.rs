@@ -11,12 +11,21 @@ use datafusion::logical_expr::{Distinct, ExprSchemable, LogicalPlan};
 use datafusion::physical_plan::{ExecutionPlan, common, execute_stream};
 use datafusion::prelude::SessionContext;
 use datafusion_cuda::PlacementReport;
-use datafusion_sqllogictest::{DFColumnType, DFOutput, DFSqlLogicTestError, convert_batches, convert_schema_to_types};
+use datafusion_sqllogictest::{
+    DFColumnType, DFOutput, DFSqlLogicTestError, convert_batches, convert_schema_to_types,
+};
 use sqllogictest::{AsyncDB, DBOutput};
 
 /// Stock's nodes for filter, projection, hash aggregate, hash join, sort and window.
 const OUR_OPERATORS: [&str; 8] = [
-    "FilterExec", "ProjectionExec", "AggregateExec", "HashJoinExec", "SortExec", "SortExec(TopK)", "WindowAggExec", "BoundedWindowAggExec",
+    "FilterExec",
+    "ProjectionExec",
+    "AggregateExec",
+    "HashJoinExec",
+    "SortExec",
+    "SortExec(TopK)",
+    "WindowAggExec",
+    "BoundedWindowAggExec",
 ];
 
 pub(super) struct Planned {
@@ -56,7 +65,9 @@ fn has_nested_type(plan: &LogicalPlan) -> Result<bool> {
         node.inputs().iter().for_each(|input| columns.merge(input.schema()));
         let mut found = node.schema().fields().iter().any(|field| field.data_type().is_nested());
         for expr in node.expressions() {
-            found |= expr.exists(|part| Ok(part.get_type(&columns).as_ref().is_ok_and(DataType::is_nested)))?;
+            found |= expr.exists(|part| {
+                Ok(part.get_type(&columns).as_ref().is_ok_and(DataType::is_nested))
+            })?;
         }
         Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     });

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use datafusion_sqllogictest::{
-    DFColumnType, TestContext, df_value_validator, is_spark_path, setup_scratch_dir, value_normalizer,
+    DFColumnType, TestContext, df_value_validator, is_spark_path, setup_scratch_dir,
+    value_normalizer,
 };
 use futures::FutureExt;
 use itertools::Itertools;
@@ -35,7 +36,8 @@ enum Verdict {
 
 /// The reason for which the record at `place` may differ. Each paragraph is one, and its places.
 fn excuse(place: &str) -> Option<&'static str> {
-    let mut paragraphs = DIFFERENCES.split("\n\n").filter_map(|paragraph| paragraph.split_once('\n'));
+    let mut paragraphs =
+        DIFFERENCES.split("\n\n").filter_map(|paragraph| paragraph.split_once('\n'));
     let has_place = |(_, places): &(&str, &str)| places.split_whitespace().contains(place);
     paragraphs.find(has_place).map(|(reason, _)| reason.trim_start_matches("# "))
 }
@@ -49,7 +51,10 @@ fn is_comparable(sql: &str) -> bool {
 }
 
 /// Runs one file under [`FILES`].
-pub async fn run_file(path: PathBuf, device: String) -> Result<Tally, Box<dyn Error + Send + Sync>> {
+pub async fn run_file(
+    path: PathBuf,
+    device: String,
+) -> Result<Tally, Box<dyn Error + Send + Sync>> {
     let mut records = sqllogictest::parse_file::<DFColumnType>(&path)?;
     records.retain(|record| match record {
         Record::Query { sql, .. } | Record::Statement { sql, .. } => is_comparable(sql),
@@ -60,14 +65,21 @@ pub async fn run_file(path: PathBuf, device: String) -> Result<Tally, Box<dyn Er
 
     let mut tally = Tally::default();
     for ((record, (expected, stock)), (verdict, ours)) in records.iter().zip(stock).zip(ours) {
-        let (Record::Query { loc, .. } | Record::Statement { loc, .. }, Verdict::Passed) = (record, expected) else {
+        let (Record::Query { loc, .. } | Record::Statement { loc, .. }, Verdict::Passed) =
+            (record, expected)
+        else {
             continue;
         };
-        let place = format!("{}:{}", loc.file().trim_start_matches(FILES).trim_start_matches('/'), loc.line());
+        let place = format!(
+            "{}:{}",
+            loc.file().trim_start_matches(FILES).trim_start_matches('/'),
+            loc.line()
+        );
         let is_ordered = stock.as_ref().is_some_and(|stock| stock.is_ordered);
         match (verdict, excuse(&place)) {
             (Verdict::Passed, _) => {}
-            (Verdict::Reordered(_), _) if !is_ordered => tally.excuse("The query has no ORDER BY, and its rows come in another order", &place),
+            (Verdict::Reordered(_), _) if !is_ordered => tally
+                .excuse("The query has no ORDER BY, and its rows come in another order", &place),
             (_, Some(reason)) => tally.excuse(reason, &place),
             (Verdict::Reordered(why) | Verdict::Failed(why), None) => tally.fail(&place, &why),
         }
@@ -84,7 +96,9 @@ async fn run(
     device: &str,
 ) -> Result<Vec<(Verdict, Option<Planned>)>, Box<dyn Error + Send + Sync>> {
     // It owns folders that the tables are in.
-    let Some(context) = TestContext::try_new_for_test_file(name).await else { return Ok(Vec::new()) };
+    let Some(context) = TestContext::try_new_for_test_file(name).await else {
+        return Ok(Vec::new());
+    };
     setup_scratch_dir(name)?;
     let mut ctx = context.session_ctx().clone();
     if device != STOCK {
@@ -102,12 +116,13 @@ async fn run(
     let mut verdicts = Vec::new();
     for record in records {
         let outcome = AssertUnwindSafe(runner.run_async(record.clone())).catch_unwind().await;
-        let lines = |text: &str| text.lines().map(str::trim_end).map(String::from).sorted().collect_vec();
+        let lines =
+            |text: &str| text.lines().map(str::trim_end).map(String::from).sorted().collect_vec();
         let verdict = match outcome.map(|outcome| outcome.map_err(|error| error.kind())) {
             Ok(Ok(_)) => Verdict::Passed,
-            Ok(Err(ref error @ TestErrorKind::QueryResultMismatch { ref expected, ref actual, .. }))
-                if lines(expected) == lines(actual) =>
-            {
+            Ok(Err(
+                ref error @ TestErrorKind::QueryResultMismatch { ref expected, ref actual, .. },
+            )) if lines(expected) == lines(actual) => {
                 Verdict::Reordered(error.display(false).to_string())
             }
             Ok(Err(error)) => Verdict::Failed(error.display(false).to_string()),

@@ -37,7 +37,9 @@ impl Tally {
             self.in_scope[share] += 1;
             let reasons = report.cpu_nodes().iter().flat_map(|node| node.reasons());
             let reasons = reasons.map(|reason| format!("{}: {}", reason.code(), reason.message()));
-            reasons.unique().for_each(|reason| self.reasons.entry(reason).or_default().push(place.into()));
+            reasons
+                .unique()
+                .for_each(|reason| self.reasons.entry(reason).or_default().push(place.into()));
         }
     }
 
@@ -55,7 +57,8 @@ impl Tally {
             self.all[share] += other.all[share];
             self.in_scope[share] += other.in_scope[share];
         }
-        for (own, other) in [(&mut self.reasons, other.reasons), (&mut self.excused, other.excused)] {
+        for (own, other) in [(&mut self.reasons, other.reasons), (&mut self.excused, other.excused)]
+        {
             other.into_iter().for_each(|(key, places)| own.entry(key).or_default().extend(places));
         }
         self.failures.extend(other.failures);
@@ -80,7 +83,9 @@ impl fmt::Display for Tally {
             writeln!(f, "{:6}  {reason} (as at {})", places.len(), places[0])?;
         }
         writeln!(f, "\nOn the device   wholly  partly     not")?;
-        for (title, [wholly, partly, not]) in [("All queries", self.all), ("In scope", self.in_scope)] {
+        for (title, [wholly, partly, not]) in
+            [("All queries", self.all), ("In scope", self.in_scope)]
+        {
             let share = 100.0 * wholly as f64 / (wholly + partly + not).max(1) as f64;
             writeln!(f, "{title:<14}  {wholly:6}  {partly:6}  {not:6}  {share:.1}% wholly")?;
         }

@@ -1,22 +1,21 @@
 //! The `cuda` device, through the driver API.
 
-mod nvrtc;
-
-use std::ffi::{CStr, CString, c_int};
+use std::collections::HashMap;
+use std::ffi::{CString, c_int};
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::sys::{self, CUresult};
+use parking_lot::Mutex;
 
 use super::backend::{Backend, Description, Direction, Function, Queue, Space};
 use crate::{Error, Result};
+pub(super) use discovery::examine;
+use discovery::{Gpu, start_driver};
 use nvrtc::Nvrtc;
 
 /// `BLOCK` in `port.cuh`.
 const BLOCK: u32 = 256;
-
-/// Volta, the first with `match.any` and lanes that make progress on their own.
-const OLDEST_CAPABILITY: i32 = 70;
-const OLDEST_DRIVER: i32 = 12_000;
 
 /// Calls the driver and names the call if it fails.
 macro_rules! driver {
@@ -25,11 +24,37 @@ macro_rules! driver {
     };
 }
 
+// After the macro, which they use.
+mod discovery;
+mod nvrtc;
+
+/// After one of these, the driver documents that a process can make no more use of CUDA.
+const FATAL: [CUresult; 10] = [
+    CUresult::CUDA_ERROR_ASSERT,
+    CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED,
+    CUresult::CUDA_ERROR_ECC_UNCORRECTABLE,
+    CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR,
+    CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+    CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION,
+    CUresult::CUDA_ERROR_INVALID_ADDRESS_SPACE,
+    CUresult::CUDA_ERROR_LAUNCH_FAILED,
+    CUresult::CUDA_ERROR_LAUNCH_TIMEOUT,
+    CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
+];
+
+static LOSS: OnceLock<String> = OnceLock::new();
+
 fn check(call: &str, code: CUresult) -> Result<()> {
-    match code {
-        CUresult::CUDA_SUCCESS => Ok(()),
-        _ => Err(Error::Device(format!("the CUDA driver failed in {call} with {code:?}"))),
+    if code == CUresult::CUDA_SUCCESS {
+        return Ok(());
     }
+    let failure = format!("the CUDA driver failed in {call} with {code:?}");
+    if FATAL.contains(&code) {
+        LOSS.get_or_init(|| {
+            format!("{failure}, which lost the GPU: restart the process to use it again")
+        });
+    }
+    Err(LOSS.get().map_or(Error::Device(failure), |loss| Error::Lost(loss.clone())))
 }
 
 /// A device's primary context, which is never released.
@@ -49,79 +74,21 @@ pub(super) struct Cuda {
     description: Description,
     multiprocessors: usize,
     nvrtc: Nvrtc,
-}
-
-/// Starts the driver, and gives its CUDA version as 1000 × major + 10 × minor.
-fn start_driver(ordinal: u16) -> Result<i32> {
-    let unavailable = |why: String| Err(Error::Unavailable(why));
-    let (mut version, mut count) = (0, 0);
-    // SAFETY: the library is known to load before any call, and all pointers are to locals.
-    unsafe {
-        if !sys::is_culib_present() {
-            return unavailable(
-                "no NVIDIA driver was found (libcuda.so.1): install version 525 or newer".into(),
-            );
-        }
-        match sys::cuInit(0) {
-            CUresult::CUDA_SUCCESS => driver!(cuDeviceGetCount(&mut count))?,
-            CUresult::CUDA_ERROR_NO_DEVICE => {}
-            code => {
-                return unavailable(format!(
-                    "the NVIDIA driver did not start ({code:?}): check that nvidia-smi works, \
-                     and reinstall the driver if it does not"
-                ));
-            }
-        }
-        driver!(cuDriverGetVersion(&mut version))?;
-    }
-    if c_int::from(ordinal) >= count {
-        return unavailable(format!(
-            "there is no cuda:{ordinal}, as the NVIDIA driver sees {count} GPUs: \
-             check nvidia-smi and CUDA_VISIBLE_DEVICES"
-        ));
-    }
-    if version < OLDEST_DRIVER {
-        return unavailable(format!(
-            "the NVIDIA driver supports CUDA {} only: install version 525 or newer",
-            version / 1000
-        ));
-    }
-    Ok(version)
+    /// The host address of each mapped allocation.
+    mapped: Mutex<HashMap<u64, usize>>,
 }
 
 impl Cuda {
     pub fn open(ordinal: u16) -> Result<Self> {
-        let driver_version = start_driver(ordinal)?;
-        let (mut device, mut memory, mut name) = (0, 0, [0u8; 256]);
-        // SAFETY: all pointers are to locals of the right size.
-        unsafe {
-            driver!(cuDeviceGet(&mut device, ordinal.into()))?;
-            driver!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device))?;
-            driver!(cuDeviceTotalMem_v2(&mut memory, device))?;
-        }
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
-        let attribute = |attribute: Attribute| {
-            let mut value = 0;
-            // SAFETY: the pointer is to a local.
-            unsafe { driver!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value)
-        };
-
-        let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        if major * 10 + minor < OLDEST_CAPABILITY {
-            return Err(Error::Unavailable(format!(
-                "{name} has compute capability {major}.{minor}: a GPU with 7.0 (Volta) or newer is needed"
-            )));
-        }
-        let nvrtc = Nvrtc::find(driver_version / 1000, major * 10 + minor)?;
-
+        let driver_version = start_driver()?;
+        let Gpu { handle: device, name, memory, capability, multiprocessors } = Gpu::find(ordinal)?;
+        let nvrtc = Nvrtc::find(driver_version / 1000, capability)?;
         let mut context = null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { driver!(cuDevicePrimaryCtxRetain(&mut context, device))? };
         Ok(Self {
             context: Context(context as usize),
-            multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
-                as usize,
+            multiprocessors,
             description: Description {
                 name: format!("{name}, NVRTC {}", nvrtc.version()),
                 memory,
@@ -129,6 +96,7 @@ impl Cuda {
                 addressable: false,
             },
             nvrtc,
+            mapped: Mutex::default(),
         })
     }
 }
@@ -136,6 +104,18 @@ impl Cuda {
 impl Backend for Cuda {
     fn description(&self) -> &Description {
         &self.description
+    }
+
+    fn free_memory(&self) -> Result<usize> {
+        self.context.bind()?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { driver!(cuMemGetInfo_v2(&mut free, &mut total))? };
+        Ok(free)
+    }
+
+    fn loss(&self) -> Option<String> {
+        LOSS.get().cloned()
     }
 
     fn allocate(&self, space: Space, bytes: usize) -> Result<Option<u64>> {
@@ -147,13 +127,21 @@ impl Backend for Cuda {
                 Space::Device => sys::cuMemAlloc_v2(&mut device, bytes),
                 // No write-combining: the host reads downloads from the same pool.
                 Space::Pinned => sys::cuMemHostAlloc(&mut host, bytes, 0),
+                Space::Mapped => {
+                    sys::cuMemHostAlloc(&mut host, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP)
+                }
             }
         };
         if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
             return Ok(None);
         }
         check("an allocation", code)?;
-        Ok(Some(device | host as u64))
+        if space == Space::Mapped {
+            // SAFETY: the memory was allocated to be mapped, and the other pointer is to a local.
+            unsafe { driver!(cuMemHostGetDevicePointer_v2(&mut device, host, 0))? };
+            self.mapped.lock().insert(device, host as usize);
+        }
+        Ok(Some(if space == Space::Pinned { host as u64 } else { device }))
     }
 
     unsafe fn release(&self, space: Space, address: u64, _: usize) {
@@ -162,6 +150,9 @@ impl Backend for Cuda {
             match space {
                 Space::Device => driver!(cuMemFree_v2(address)),
                 Space::Pinned => driver!(cuMemFreeHost(address as _)),
+                Space::Mapped => {
+                    driver!(cuMemFreeHost(self.mapped.lock().remove(&address).unwrap_or(0) as _))
+                }
             }
         });
         warn_of(freed);
@@ -206,7 +197,7 @@ impl Backend for Cuda {
 
 /// For clean-up, which has no caller to tell.
 fn warn_of(outcome: Result<()>) {
-    if let Err(error) = outcome {
+    if let Err(error @ Error::Device(_)) = outcome {
         log::warn!("{error}");
     }
 }

@@ -1,0 +1,207 @@
+//! Shares a memory limit among queries, without making any of them wait.
+//!
+//! Part of the limit is *working memory* for batches, whose size follows the number of islands that
+//! are running. The rest is *claimed* by operators' states and by cached tables. An operator whose
+//! claim is refused spills. Both rest on estimates, so an allocation may still find no room: it is
+//! then placed in host memory, where kernels can reach it.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use super::{Buffer, Device, Operation};
+use crate::{Error, Result, bytes};
+
+/// With less, not even the smallest batches and states fit.
+const LEAST_LIMIT: usize = 128 << 10;
+
+/// Enough for the largest batches of one island.
+const MOST_WORKING_BYTES: usize = 8 << 30;
+
+/// Batches on their way up, and the few copies of one that an operator makes.
+const BATCHES_PER_ISLAND: usize = 8;
+const LEAST_BATCH_BYTES: usize = 32 << 10;
+
+/// Every claim is granted this share of the limit, so that spilling always makes progress.
+const FLOOR_SHARE: usize = 64;
+const LEAST_FLOOR: usize = 48 << 10;
+
+/// Accounts for this many bytes of host memory until its result is dropped.
+pub type HostAccount = dyn Fn(usize) -> Result<Box<dyn Any + Send + Sync>> + Send + Sync;
+
+/// One running island's access to a device.
+pub struct Budget {
+    pub(super) device: &'static Device,
+    limit: usize,
+    host: Box<HostAccount>,
+    is_cancelled: AtomicBool,
+    overflow: AtomicUsize,
+}
+
+impl Budget {
+    /// `limit` bounds all that the process holds on the device, as does what other processes leave.
+    pub fn new(
+        device: &'static Device,
+        limit: Option<usize>,
+        host: Box<HostAccount>,
+    ) -> Result<Arc<Self>> {
+        let limit = device.enforce(limit)?;
+        device.islands.fetch_add(1, Relaxed);
+        Ok(Arc::new(Self { device, limit, host, is_cancelled: false.into(), overflow: 0.into() }))
+    }
+
+    /// With no limit of its own, and no account of host memory.
+    pub fn unlimited(device: &'static Device) -> Result<Arc<Self>> {
+        Self::new(device, None, Box::new(|_| Ok(Box::new(()))))
+    }
+
+    /// The most that the process may hold on the device.
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// How large a batch should be for now.
+    pub fn batch_bytes(&self) -> usize {
+        let batches = self.device.islands.load(Relaxed).max(1) * BATCHES_PER_ISLAND;
+        (working_bytes(self.limit) / batches).max(LEAST_BATCH_BYTES)
+    }
+
+    /// Of no bytes yet.
+    pub fn claim(&self) -> Claim {
+        Claim { device: self.device, limit: self.limit, bytes: 0 }
+    }
+
+    /// Makes its streams' next launch fail.
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Relaxed);
+    }
+
+    /// The bytes that have been placed in host memory since the last call.
+    pub fn take_overflow(&self) -> usize {
+        self.overflow.swap(0, Relaxed)
+    }
+
+    pub(super) fn check_wanted(&self) -> Result<()> {
+        if self.is_cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    pub(super) fn allocate(&self, size: usize) -> Result<Buffer> {
+        let Device { memory, mapped, faults, .. } = self.device;
+        faults.check(Operation::Allocation)?;
+        loop {
+            if let Some(buffer) = memory.allocate(size, self.limit, None)? {
+                return Ok(buffer);
+            } else if !self.device.evict_table() {
+                break;
+            }
+        }
+        let refused = |why: &dyn std::fmt::Display| {
+            let (size, used, limit) = (bytes(size), bytes(memory.usage().used), bytes(self.limit));
+            Error::TooLarge(format!(
+                "the device needs {size} more with {used} in use, past the {limit} that it may hold, \
+                 and host memory cannot stand in ({why}): raise gpu.memory_limit, or datafusion.runtime.memory_limit"
+            ))
+        };
+        let account = (self.host)(size).map_err(|why| refused(&why))?;
+        self.overflow.fetch_add(size, Relaxed);
+        mapped
+            .allocate(size, usize::MAX, Some(account))?
+            .ok_or_else(|| refused(&"there is no more to pin"))
+    }
+}
+
+impl Drop for Budget {
+    fn drop(&mut self) {
+        // What overflowed is no longer accounted for.
+        if self.device.islands.fetch_sub(1, Relaxed) == 1 {
+            self.device.mapped.trim(0);
+        }
+    }
+}
+
+fn working_bytes(limit: usize) -> usize {
+    (limit / 8 * 3).min(MOST_WORKING_BYTES)
+}
+
+fn claimable_bytes(limit: usize) -> usize {
+    limit - working_bytes(limit)
+}
+
+impl Device {
+    /// The room for one more cached table.
+    pub fn unclaimed_bytes(&'static self, limit: Option<usize>) -> Result<usize> {
+        Ok(claimable_bytes(self.enforce(limit)?).saturating_sub(*self.claimed.lock()))
+    }
+
+    /// Lets go of what a lower limit has no room for, and gives the limit that applies.
+    fn enforce(&'static self, limit: Option<usize>) -> Result<usize> {
+        if let Some(limit) = limit.filter(|&limit| limit < LEAST_LIMIT) {
+            return Err(Error::TooLarge(format!(
+                "a query needs {} on the device, and may have {}: raise gpu.memory_limit",
+                bytes(LEAST_LIMIT),
+                bytes(limit)
+            )));
+        }
+        // The driver needs some for kernels and their stacks.
+        let available = (self.memory.usage().held + self.backend.free_memory()?) / 16 * 15;
+        let limit = limit.unwrap_or(usize::MAX).min(available);
+        while *self.claimed.lock() > claimable_bytes(limit) && self.evict_table() {}
+        self.memory.trim(limit);
+        Ok(limit)
+    }
+}
+
+/// Room for a state, which is given back when this is dropped.
+pub struct Claim {
+    device: &'static Device,
+    limit: usize,
+    bytes: usize,
+}
+
+impl Claim {
+    /// Evicts cached tables if that makes the room. It leaves some for the operators to come.
+    pub fn try_resize(&mut self, bytes: usize) -> bool {
+        if bytes <= self.bytes.max(self.limit / FLOOR_SHARE).max(LEAST_FLOOR) {
+            self.resize(bytes);
+            return true;
+        }
+        self.take(bytes, bytes + bytes / 3, true)
+    }
+
+    /// For a cached table, which may have all the room that there is.
+    pub fn try_keep(&mut self, bytes: usize, evicts: bool) -> bool {
+        self.take(bytes, bytes, evicts)
+    }
+
+    /// For a state that cannot spill.
+    pub fn resize(&mut self, bytes: usize) {
+        let mut claimed = self.device.claimed.lock();
+        *claimed = *claimed - std::mem::replace(&mut self.bytes, bytes) + bytes;
+    }
+
+    /// The most that all claims may add up to.
+    pub fn capacity(&self) -> usize {
+        claimable_bytes(self.limit)
+    }
+
+    fn take(&mut self, bytes: usize, needed: usize, evicts: bool) -> bool {
+        loop {
+            let mut claimed = self.device.claimed.lock();
+            let missing = (*claimed - self.bytes + needed).saturating_sub(self.capacity());
+            if missing == 0 {
+                *claimed = *claimed - std::mem::replace(&mut self.bytes, bytes) + bytes;
+                return true;
+            }
+            drop(claimed);
+            if !evicts || self.device.evictable_bytes() < missing || !self.device.evict_table() {
+                return false;
+            }
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}

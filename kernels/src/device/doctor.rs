@@ -1,0 +1,70 @@
+//! Checks each thing that a device needs.
+
+use std::time::Instant;
+
+use super::{Budget, Device, DeviceId, Stream, cuda};
+use crate::kernel::{Kernel, with_headers};
+use crate::{Error, Result, bytes};
+
+/// What was checked, and what was found. An error says how to mend it.
+pub type Finding = (&'static str, Result<String>);
+
+/// Less than this makes batches too small to keep a GPU busy.
+const LEAST_FREE_MEMORY: usize = 64 << 20;
+
+/// Stops where a fault leaves nothing more to check.
+pub fn examine(id: DeviceId) -> Vec<Finding> {
+    let mut findings = match id {
+        DeviceId::Cuda(ordinal) => cuda::examine(ordinal),
+        DeviceId::Host => Vec::new(),
+    };
+    if findings.iter().any(|(_, outcome)| outcome.is_err()) {
+        return findings;
+    }
+    match Device::open(id) {
+        Err(why) => findings.push(("device", Err(why))),
+        Ok(device) => findings.extend([
+            ("device", Ok(format!("{device:?}"))),
+            ("memory", check_memory(device)),
+            ("compiler", check_compiler(device)),
+            ("kernel", check_kernel(device)),
+            ("cache", Ok(device.kernels.describe())),
+        ]),
+    }
+    findings
+}
+
+fn check_memory(device: &Device) -> Result<String> {
+    let free = device.backend.free_memory()?;
+    let found =
+        format!("{} of {} is free", bytes(free), bytes(device.backend.description().memory));
+    match free < LEAST_FREE_MEMORY {
+        true => Err(Error::TooLarge(format!(
+            "{found}: stop other programs that use the GPU (see nvidia-smi)"
+        ))),
+        false => Ok(found),
+    }
+}
+
+/// Past the cache, which may hold the next check's kernel.
+fn check_compiler(device: &Device) -> Result<String> {
+    let started = Instant::now();
+    device.backend.compile(&with_headers("#include \"pipeline.cuh\""))?;
+    Ok(format!("built the common code in {:.0?}", started.elapsed()))
+}
+
+fn check_kernel(device: &'static Device) -> Result<String> {
+    const COUNT: usize = 100_000;
+    let stream = Stream::new(&Budget::unlimited(device)?)?;
+    let sum = stream.upload(&[0; 8])?;
+    Kernel::new(&stream, "doctor.cuh", "add_numbers")
+        .count("count", COUNT)
+        .pointer("u64", "sum", &sum)
+        .for_each(COUNT)?;
+    match stream.read(&sum)?.wait()?.as_slice::<usize>()[0] == COUNT * (COUNT - 1) / 2 {
+        true => Ok("ran, and gave the right answer".into()),
+        false => Err(Error::Device(
+            "it gave a wrong answer: reinstall the driver, and test the GPU".into(),
+        )),
+    }
+}

@@ -1,0 +1,38 @@
+//! Failures on demand, so that tests can show that every one is survived.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::Device;
+use crate::{Error, Result};
+
+/// Something that a device does, and that may fail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs)]
+pub enum Operation {
+    Allocation,
+    Copy,
+    Launch,
+    Compile,
+}
+
+/// For each operation, how many more are to come up to the one that fails. Zero is never.
+#[derive(Default)]
+pub(super) struct Faults([AtomicUsize; 4]);
+
+impl Faults {
+    pub fn check(&self, operation: Operation) -> Result<()> {
+        match self.0[operation as usize].fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+        {
+            Ok(1) => Err(Error::Device(format!("{operation:?} failed, as a test asked"))),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Device {
+    /// Makes the `nth` operation of this kind from now fail, or with 0 none. Gives how many were
+    /// still to come for the last call, which is 0 if its failure took place.
+    pub fn fail(&self, operation: Operation, nth: usize) -> usize {
+        self.faults.0[operation as usize].swap(nth, Relaxed)
+    }
+}

@@ -1,0 +1,180 @@
+//! A private folder of compiled kernels, which any number of processes may share.
+//!
+//! A file holds the SHA-256 of its name and image, and then the image. So one that is damaged or
+//! misplaced is noticed, and rebuilt.
+
+use std::fmt;
+use std::fs::{self, DirBuilder, File, Metadata};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use itertools::Itertools;
+use sha2::{Digest, Sha256};
+
+/// Some thousands of kernels.
+const MAX_BYTES: u64 = 512 << 20;
+
+/// The folder is measured at a process's first write, and whenever it has added this share more.
+const SLACK_SHARE: u64 = 16;
+
+const SUFFIX: &str = ".kernel";
+
+pub(super) struct Folder {
+    path: PathBuf,
+    max_bytes: u64,
+    /// What may be written before the folder is measured again.
+    slack: AtomicU64,
+}
+
+/// Entries are code that this process will run, so nobody else may be able to write them.
+fn check_private(metadata: &Metadata) -> io::Result<()> {
+    match metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o022 == 0 {
+        true => Ok(()),
+        false => Err(io::Error::other("another user can write to it")),
+    }
+}
+
+fn checksum(key: &str, image: &[u8]) -> impl AsRef<[u8]> + use<> {
+    Sha256::new().chain_update(key).chain_update(image).finalize()
+}
+
+impl Folder {
+    /// Fails with why there is none, and what to do.
+    pub fn of_user() -> Result<Self, String> {
+        const VARIABLE: &str = "DATAFUSION_CUDA_CACHE";
+        let path = std::env::var_os(VARIABLE).map(PathBuf::from);
+        let path =
+            path.or_else(|| Some(dirs::cache_dir()?.join("datafusion-cuda"))).unwrap_or_default();
+        Self::open(path.clone(), MAX_BYTES).map_err(|why| {
+            format!("not caching kernels in {path:?} ({why}): set {VARIABLE} to a folder that only you can write")
+        })
+    }
+
+    fn open(path: PathBuf, max_bytes: u64) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+        check_private(&fs::metadata(&path)?)?;
+        Ok(Self { path, max_bytes, slack: AtomicU64::new(0) })
+    }
+
+    pub fn read(&self, key: &str) -> Option<Vec<u8>> {
+        let (mut file, mut bytes) =
+            (File::open(self.path.join(key.to_owned() + SUFFIX)).ok()?, Vec::new());
+        // The folder may have been swapped for another since it was checked.
+        check_private(&file.metadata().ok()?).and_then(|()| file.read_to_end(&mut bytes)).ok()?;
+        // In a read-only folder nothing is pruned either.
+        file.set_modified(SystemTime::now()).ok();
+        let (stored, image) = bytes.split_at_checked(Sha256::output_size())?;
+        (stored == checksum(key, image).as_ref()).then(|| image.to_vec())
+    }
+
+    pub fn write(&self, key: &str, image: &[u8]) -> io::Result<()> {
+        let size = (Sha256::output_size() + image.len()) as u64;
+        if self.slack.fetch_update(Relaxed, Relaxed, |slack| slack.checked_sub(size)).is_err() {
+            let slack = self.max_bytes / SLACK_SHARE;
+            self.slack.store(slack, Relaxed);
+            self.prune(self.max_bytes.saturating_sub(slack + size))?;
+        }
+        let mut file = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(&self.path)?;
+        file.write_all(checksum(key, image).as_ref())?;
+        file.write_all(image)?;
+        file.persist(self.path.join(key.to_owned() + SUFFIX))?;
+        Ok(())
+    }
+
+    /// Keeps the most recently used entries that fit in `bytes`, and any files that are not ours.
+    fn prune(&self, mut bytes: u64) -> io::Result<()> {
+        let entries = fs::read_dir(&self.path)?.flatten();
+        let entries = entries
+            .filter(|entry| entry.file_name().as_encoded_bytes().ends_with(SUFFIX.as_bytes()));
+        let entries = entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path())));
+        for (metadata, path) in
+            entries.sorted_by_key(|(metadata, _)| metadata.modified().ok()).rev()
+        {
+            match bytes.checked_sub(metadata.len()) {
+                Some(left) => bytes = left,
+                // Another process may have got there first.
+                None => drop(fs::remove_file(path)),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, up to {}", self.path.display(), crate::bytes(self.max_bytes as usize))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+    use std::time::Duration;
+
+    use super::*;
+
+    fn folder(max_bytes: u64) -> (Folder, tempfile::TempDir) {
+        let parent = tempfile::tempdir().unwrap();
+        (Folder::open(parent.path().join("kernels"), max_bytes).unwrap(), parent)
+    }
+
+    #[test]
+    fn a_damaged_or_misplaced_entry_is_not_read() {
+        let (folder, _parent) = folder(MAX_BYTES);
+        folder.write("a", b"an image").unwrap();
+        assert_eq!(folder.read("a").unwrap(), b"an image");
+        let path = folder.path.join("a.kernel");
+        fs::copy(&path, folder.path.join("b.kernel")).unwrap();
+        assert_eq!(folder.read("b"), None);
+        let whole = fs::read(&path).unwrap();
+        for damaged in [&whole[..whole.len() - 1], &whole[..5], &[]] {
+            fs::write(&path, damaged).unwrap();
+            assert_eq!(folder.read("a"), None);
+        }
+    }
+
+    #[test]
+    fn what_others_can_write_is_refused() {
+        let (folder, _parent) = folder(MAX_BYTES);
+        folder.write("a", b"an image").unwrap();
+        fs::set_permissions(folder.path.join("a.kernel"), fs::Permissions::from_mode(0o666))
+            .unwrap();
+        assert_eq!(folder.read("a"), None);
+        fs::set_permissions(&folder.path, fs::Permissions::from_mode(0o777)).unwrap();
+        assert!(Folder::open(folder.path, MAX_BYTES).is_err());
+    }
+
+    #[test]
+    fn the_least_recently_used_entries_go_and_other_files_stay() {
+        let (folder, _parent) = folder(10_000);
+        fs::write(folder.path.join("notes.txt"), [0; 20_000]).unwrap();
+        for number in 0..30 {
+            folder.write(&number.to_string(), &[0; 968]).unwrap();
+            let file = File::open(folder.path.join(format!("{number}.kernel"))).unwrap();
+            file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(number)).unwrap();
+            assert!(folder.read("0").is_some());
+        }
+        assert!(folder.read("29").is_some() && folder.read("1").is_none());
+        assert!(folder.path.join("notes.txt").exists());
+        assert!((5..=11).contains(&fs::read_dir(&folder.path).unwrap().count()));
+    }
+
+    #[test]
+    fn writers_side_by_side_never_show_a_partial_entry() {
+        let (folder, _parent) = folder(MAX_BYTES);
+        std::thread::scope(|threads| {
+            for _ in 0..4 {
+                let own = Folder::open(folder.path.clone(), MAX_BYTES).unwrap();
+                threads.spawn(move || {
+                    for _ in 0..20 {
+                        own.write("a", &[7; 5000]).unwrap();
+                        assert_eq!(own.read("a").unwrap(), [7; 5000]);
+                    }
+                });
+            }
+        });
+    }
+}

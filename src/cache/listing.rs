@@ -1,0 +1,89 @@
+//! The table functions `gpu_cached_tables()` and `gpu_memory()`.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray, UInt64Array};
+use datafusion::catalog::{
+    Session, TableFunction, TableFunctionArgs, TableFunctionImpl, TableProvider,
+};
+use datafusion::common::plan_err;
+use datafusion::datasource::MemTable;
+use datafusion::error::Result;
+use datafusion_cuda_kernels::Device;
+use itertools::Itertools;
+
+use super::CachedTable;
+
+type Columns = Vec<(&'static str, ArrayRef)>;
+
+#[derive(Debug)]
+struct Listing(fn(&dyn Session) -> Columns);
+
+impl TableFunctionImpl for Listing {
+    fn call_with_args(&self, args: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
+        if !args.exprs().is_empty() {
+            return plan_err!("this table function takes no arguments");
+        }
+        let columns = self.0(args.session()).into_iter().map(|(name, values)| (name, values, true));
+        let batch = RecordBatch::try_from_iter_with_nullable(columns)?;
+        Ok(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?))
+    }
+}
+
+pub(crate) fn table_functions() -> [(String, Arc<TableFunction>); 2] {
+    [("gpu_cached_tables", Listing(cached_tables)), ("gpu_memory", Listing(memory))].map(
+        |(name, listing)| {
+            (name.into(), Arc::new(TableFunction::new(name.into(), Arc::new(listing))))
+        },
+    )
+}
+
+fn sizes(values: impl Iterator<Item = usize>) -> ArrayRef {
+    Arc::new(UInt64Array::from_iter_values(values.map(|value| value as u64)))
+}
+
+fn cached_tables(session: &dyn Session) -> Columns {
+    let own =
+        CachedTable::all().into_iter().filter(|table| table.session_id == session.session_id());
+    let own = own
+        .filter_map(|table| {
+            table.summary().map(|(summary, is_resident)| (table, summary, is_resident))
+        })
+        .collect_vec();
+    vec![
+        (
+            "name",
+            Arc::new(StringArray::from_iter(own.iter().map(|(table, ..)| table.name.as_ref()))),
+        ),
+        (
+            "device",
+            Arc::new(StringArray::from_iter_values(
+                own.iter().map(|(table, ..)| table.device.to_string()),
+            )),
+        ),
+        (
+            "resident",
+            Arc::new(BooleanArray::from_iter(
+                own.iter().map(|(.., is_resident)| Some(*is_resident)),
+            )),
+        ),
+        ("rows", sizes(own.iter().map(|(_, summary, _)| summary.rows))),
+        ("bytes", sizes(own.iter().map(|(_, summary, _)| summary.bytes))),
+    ]
+}
+
+fn memory(_: &dyn Session) -> Columns {
+    let devices = Device::all();
+    let usages = devices.iter().map(|device| device.usage()).collect_vec();
+    vec![
+        (
+            "device",
+            Arc::new(StringArray::from_iter_values(
+                devices.iter().map(|device| device.id().to_string()),
+            )),
+        ),
+        ("held_bytes", sizes(usages.iter().map(|usage| usage.held))),
+        ("used_bytes", sizes(usages.iter().map(|usage| usage.used))),
+        ("peak_bytes", sizes(usages.iter().map(|usage| usage.most_held))),
+    ]
+}

@@ -1,0 +1,117 @@
+//! Tables that stay on the device between queries.
+//!
+//! A [`CachedTable`] takes a table's place in the catalog and keeps the original, which takes all
+//! writes and answers whenever the device has no copy. So dropping a copy is always safe.
+
+mod listing;
+mod table;
+mod writes;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::{TableReference, plan_err};
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::error::Result;
+use datafusion::logical_expr::{LogicalPlanBuilder, UNNAMED_TABLE};
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion_cuda_kernels::Device;
+
+pub(crate) use listing::table_functions;
+use table::CachedTable;
+pub(crate) use writes::Writes;
+
+use crate::exec::blocking;
+
+/// Keeps a session's tables on the device.
+#[async_trait]
+pub trait GpuCacheExt {
+    /// Copies a table or view to the device, where queries then read it with no upload.
+    ///
+    /// After a write through the session, or after its memory was needed for something else, the
+    /// next query that reads it copies it again if there is room. A change to its files from
+    /// outside is not seen until this is called again.
+    ///
+    /// ```
+    /// # use datafusion::prelude::SessionContext;
+    /// # use datafusion_cuda::{GpuCacheExt, GpuSessionExt};
+    /// # #[tokio::main]
+    /// # async fn main() -> datafusion::error::Result<()> {
+    /// let ctx = SessionContext::new().with_gpu()?;
+    /// # ctx.sql("SET gpu.device = 'host'").await?;
+    /// ctx.sql("CREATE TABLE t AS SELECT * FROM range(1000)").await?;
+    /// ctx.cache_table("t").await?;
+    /// assert_eq!(ctx.sql("SELECT * FROM t WHERE value < 10").await?.count().await?, 10);
+    /// ctx.uncache_table("t").await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    async fn cache_table(&self, name: impl Into<TableReference> + Send) -> Result<()>;
+
+    /// Gives the table's memory back to the driver. It does nothing if the table is not cached.
+    async fn uncache_table(&self, name: impl Into<TableReference> + Send) -> Result<()>;
+}
+
+#[async_trait]
+impl GpuCacheExt for SessionContext {
+    async fn cache_table(&self, name: impl Into<TableReference> + Send) -> Result<()> {
+        let name = name.into();
+        self.uncache_table(name.clone()).await?;
+        let source = self.table_provider(name.clone()).await?;
+        let cached = CachedTable::load(Some(name.to_string()), source, &self.state()).await?;
+        if self.deregister_table(name.clone())?.is_none() {
+            return plan_err!(
+                "{name} is not in the catalog: create a table or a view of it, and cache that"
+            );
+        }
+        self.register_table(name, cached).map(drop)
+    }
+
+    async fn uncache_table(&self, name: impl Into<TableReference> + Send) -> Result<()> {
+        let name = name.into();
+        let Some(source) =
+            self.table_provider(name.clone()).await?.downcast_ref().map(CachedTable::uncache)
+        else {
+            return Ok(());
+        };
+        self.deregister_table(name.clone())?;
+        self.register_table(name, source)?;
+        blocking(|| {
+            Device::all().into_iter().for_each(Device::release_idle_memory);
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// Keeps a query's result on the device.
+#[async_trait]
+pub trait GpuDataFrameExt: Sized {
+    /// Runs the query, and gives a frame that reads its result from the device for as long as the
+    /// frame or one made from it lives.
+    ///
+    /// It is a [cached view](GpuCacheExt::cache_table), so the query runs again after a write to
+    /// one of its tables. Column names lose their tables, and so must differ.
+    async fn cache_on_device(self) -> Result<Self>;
+}
+
+#[async_trait]
+impl GpuDataFrameExt for DataFrame {
+    async fn cache_on_device(self) -> Result<Self> {
+        let (state, plan) = self.into_parts();
+        let cached = CachedTable::load(None, Arc::new(ViewTable::new(plan, None)), &state).await?;
+        let scan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(cached), None)?;
+        Ok(Self::new(state, scan.build()?))
+    }
+}
+
+/// Gives the driver all the device memory that no running query is using, and says how many bytes
+/// that was. Cached tables go too, and come back when they are next read. This call blocks.
+pub fn release_device_memory() -> usize {
+    let release = |device: &Device| {
+        let before = device.usage().held;
+        device.release_memory();
+        before.saturating_sub(device.usage().held)
+    };
+    Device::all().into_iter().map(release).sum()
+}

@@ -1,0 +1,321 @@
+//! A table with a copy on the device.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{
+    Constraints, DFSchemaRef, ScalarValue, Statistics, plan_datafusion_err, plan_err,
+};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
+use datafusion::logical_expr::{
+    Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableType, UNNAMED_TABLE,
+};
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_expr::projection::ProjectionMapping;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion_cuda_kernels::{self as kernels, DeviceId, Rows, Shelf, Table, check_type};
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use crate::GpuOptions;
+use crate::error::from_device;
+use crate::exec::{CachedScan, CachedTableExec, Settings, blocking, load};
+use crate::planner::GpuPlanner;
+
+/// Of all sessions, since they may share tables.
+static ALL: Mutex<Vec<Weak<CachedTable>>> = Mutex::new(Vec::new());
+
+pub(super) struct CachedTable {
+    pub name: Option<String>,
+    pub session_id: String,
+    pub source: Arc<dyn TableProvider>,
+    pub device: DeviceId,
+    state: Mutex<State>,
+    /// Held while it is loaded again, so that queries side by side do that once.
+    loading: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Counts the writes, so that a copy that was made across one is not kept.
+    generation: u64,
+    is_uncached: bool,
+    shelf: Arc<Shelf>,
+    /// Of the last copy.
+    summary: Option<Arc<Summary>>,
+}
+
+pub(super) struct Summary {
+    pub rows: usize,
+    pub bytes: usize,
+    facts: EquivalenceProperties,
+    statistics: Statistics,
+}
+
+impl CachedTable {
+    pub async fn load(
+        name: Option<String>,
+        source: Arc<dyn TableProvider>,
+        session: &dyn Session,
+    ) -> Result<Arc<Self>> {
+        if !GpuPlanner::is_in(session.query_planner().as_ref()) {
+            return plan_err!(
+                "caching on the device needs with_gpu(), called after any with_query_planner()"
+            );
+        }
+        for field in source.schema().fields() {
+            check_type(field.data_type()).map_err(|why| {
+                plan_datafusion_err!("cannot cache the column {}: {why}", field.name())
+            })?;
+        }
+        let options = GpuOptions::of(session.config_options());
+        let device = options.open_device().map_err(from_device)?;
+        let (session_id, state, loading) =
+            (session.session_id().into(), Mutex::default(), Default::default());
+        let table =
+            Arc::new(Self { name, session_id, source, device: device.id(), state, loading });
+        ALL.lock().push(Arc::downgrade(&table));
+        table.copy_to(options.settings(device), session, true).await?;
+        Ok(table)
+    }
+
+    pub fn all() -> Vec<Arc<Self>> {
+        let mut all = ALL.lock();
+        all.retain(|table| table.strong_count() > 0);
+        all.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Of the last copy, and whether that is still on the device. `None` if it has been uncached.
+    pub fn summary(&self) -> Option<(Arc<Summary>, bool)> {
+        let state = self.state.lock();
+        Some((state.summary.clone().filter(|_| !state.is_uncached)?, state.shelf.bytes().is_some()))
+    }
+
+    pub fn invalidate(&self) {
+        let mut state = self.state.lock();
+        state.generation += 1;
+        state.shelf.clear();
+    }
+
+    /// Gives the original. Views that were made meanwhile go on reading it through this.
+    pub fn uncache(&self) -> Arc<dyn TableProvider> {
+        self.state.lock().is_uncached = true;
+        self.invalidate();
+        self.source.clone()
+    }
+
+    async fn copy_to(&self, settings: Settings, session: &dyn Session, evicts: bool) -> Result<()> {
+        let generation = self.state.lock().generation;
+        let scan =
+            LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(self.source.clone()), None)?;
+        let mut plan = session.create_physical_plan(&scan.build()?).await?;
+        if plan.boundedness().is_unbounded() {
+            return plan_err!("an unbounded stream cannot be cached");
+        }
+        let mut facts = EquivalenceProperties::new(self.schema());
+        if let Some(ordering) = plan.output_ordering().cloned() {
+            facts.add_ordering(ordering.clone());
+            plan = Arc::new(SortPreservingMergeExec::new(ordering, plan));
+        }
+        let table = load(settings, session.task_ctx(), plan, evicts).await?;
+        let summary = Summary {
+            rows: table.batches.iter().map(Rows::max_len).sum(),
+            bytes: table.bytes,
+            facts: facts.with_constraints(self.constraints().cloned().unwrap_or_default()),
+            statistics: statistics_of(&table, &self.schema()),
+        };
+        let mut state = self.state.lock();
+        if state.generation == generation {
+            (state.shelf, state.summary) =
+                (settings.device.shelve(Arc::new(table)), Some(Arc::new(summary)));
+        }
+        Ok(())
+    }
+
+    fn shelved(&self) -> Option<(Arc<Table>, Arc<Summary>)> {
+        let state = self.state.lock();
+        state.shelf.get().zip(state.summary.clone())
+    }
+
+    /// Makes a new copy if there is none and there is room for it. It evicts nothing, so that
+    /// tables that do not fit together do not chase each other off the device.
+    async fn copy(
+        &self,
+        settings: Settings,
+        session: &dyn Session,
+    ) -> Result<Option<(Arc<Table>, Arc<Summary>)>> {
+        let _loading = self.loading.lock().await;
+        let room = blocking(move || settings.device.unclaimed_bytes(settings.memory_limit)).await?;
+        if let Some((summary, false)) = self.summary()
+            && summary.bytes <= room
+        {
+            match self.copy_to(settings, session, false).await {
+                Err(why) if matches!(why.find_root(), DataFusionError::ResourcesExhausted(_)) => {
+                    log::warn!("a table is no longer cached, because {}", why.message());
+                    self.uncache();
+                }
+                // Reading the original will fail too, if it is not the device that is at fault.
+                Err(why) => {
+                    log::warn!("a table could not be cached again, because {}", why.message())
+                }
+                Ok(()) => {}
+            }
+        }
+        Ok(self.shelved())
+    }
+}
+
+fn statistics_of(table: &Table, schema: &SchemaRef) -> Statistics {
+    let mut statistics = Statistics::new_unknown(schema);
+    statistics.num_rows = Precision::Exact(table.batches.iter().map(Rows::max_len).sum());
+    statistics.calculate_total_byte_size(schema);
+    for (index, (column, field)) in
+        statistics.column_statistics.iter_mut().zip(schema.fields()).enumerate()
+    {
+        let values = |rows: &Rows| {
+            Some(rows.range_of(index)?.map(|end| ScalarValue::try_from_array(&end, 0)))
+        };
+        let ends = table.batches.iter().map(values).collect::<Option<Vec<_>>>().unwrap_or_default();
+        let ends = ends
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|end| end.data_type() == *field.data_type());
+        if let Some((least, greatest)) = ends.minmax().into_option() {
+            (column.min_value, column.max_value) =
+                (Precision::Exact(least), Precision::Exact(greatest));
+        }
+    }
+    statistics
+}
+
+impl fmt::Debug for CachedTable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("CachedTable").field(&self.source).finish()
+    }
+}
+
+#[async_trait]
+impl TableProvider for CachedTable {
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let options = session
+            .config_options()
+            .extensions
+            .get::<GpuOptions>()
+            .filter(|options| options.rewrites());
+        let settings =
+            options.and_then(|options| Some(options.settings(options.open_device().ok()?)));
+        let Some(settings) = settings.filter(|settings| settings.device.id() == self.device) else {
+            return self.source.scan(session, projection, filters, limit).await;
+        };
+        let Some((table, summary)) = self.copy(settings, session).await? else {
+            return self.source.scan(session, projection, filters, limit).await;
+        };
+
+        let schema = self.schema();
+        let chosen = projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect());
+        let columns = chosen
+            .iter()
+            .flat_map(|&index| kernels::Expr::input(index, schema.field(index).data_type()));
+        let names = chosen.iter().map(|&index| schema.field(index).name()).join(", ");
+        let details = vec![
+            ("table", self.name.clone().unwrap_or_default()),
+            ("projection", format!("[{names}]")),
+        ];
+        let scan = CachedScan { table, columns: columns.collect(), details };
+        let facts = summary.facts.project(
+            &ProjectionMapping::from_indices(&chosen, &schema)?,
+            Arc::new(schema.project(&chosen)?),
+        );
+        Ok(Arc::new(CachedTableExec::new(
+            scan,
+            facts,
+            summary.statistics.clone().project(projection),
+            settings,
+        )))
+    }
+
+    /// The original prunes by what it can, and the copy by nothing.
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::*;
+        let of_source = self.source.supports_filters_pushdown(filters)?.into_iter();
+        Ok(of_source.map(|support| if support == Exact { Inexact } else { support }).collect())
+    }
+
+    fn schema(&self) -> SchemaRef {
+        self.source.schema()
+    }
+
+    fn constraints(&self) -> Option<&Constraints> {
+        self.source.constraints()
+    }
+
+    fn table_type(&self) -> TableType {
+        self.source.table_type()
+    }
+
+    fn get_table_definition(&self) -> Option<&str> {
+        self.source.get_table_definition()
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        self.source.get_column_default(column)
+    }
+
+    async fn insert_into(
+        &self,
+        session: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        op: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.source.insert_into(session, input, op).await
+    }
+
+    async fn delete_from(
+        &self,
+        session: &dyn Session,
+        filters: Vec<Expr>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.source.delete_from(session, filters).await
+    }
+
+    async fn update(
+        &self,
+        session: &dyn Session,
+        assignments: Vec<(String, Expr)>,
+        filters: Vec<Expr>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.source.update(session, assignments, filters).await
+    }
+
+    async fn truncate(&self, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+        self.source.truncate(session).await
+    }
+
+    async fn merge_into(
+        &self,
+        session: &dyn Session,
+        source: Arc<dyn ExecutionPlan>,
+        schema: DFSchemaRef,
+        on: Expr,
+        clauses: Vec<MergeIntoClause>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.source.merge_into(session, source, schema, on, clauses).await
+    }
+}

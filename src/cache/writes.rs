@@ -1,0 +1,91 @@
+//! Drops the copies that a statement makes stale.
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
+use datafusion::datasource::source_as_provider;
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
+
+use super::CachedTable;
+
+/// Tables, and the files or folders that they or a `COPY` are in.
+#[derive(Clone, Default)]
+pub(crate) struct Writes {
+    tables: Vec<Arc<dyn TableProvider>>,
+    places: Vec<ListingTableUrl>,
+}
+
+/// Invalidates when it is dropped, as a write that failed may have done part of its work.
+pub(crate) struct WriteInProgress(Writes);
+
+impl Writes {
+    /// `None` if the statement only reads.
+    pub fn of(plan: &LogicalPlan) -> Result<Option<Self>> {
+        let mut written = Self::default();
+        match plan {
+            LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => return Self::of(plan.inputs()[0]),
+            LogicalPlan::Dml(statement) => {
+                source_as_provider(&statement.target).iter().for_each(|table| written.add(table))
+            }
+            LogicalPlan::Copy(copy) => {
+                written.places.push(ListingTableUrl::parse(&copy.output_url)?)
+            }
+            _ => return Ok(None),
+        }
+        Ok(Some(written))
+    }
+
+    pub fn in_progress(self) -> WriteInProgress {
+        WriteInProgress(self)
+    }
+
+    /// Adds `table`, and all that it reads if it is a view.
+    fn add(&mut self, table: &Arc<dyn TableProvider>) {
+        if let Some(cached) = table.downcast_ref::<CachedTable>() {
+            return self.add(&cached.source);
+        }
+        self.tables.push(table.clone());
+        self.places
+            .extend(table.downcast_ref().into_iter().flat_map(ListingTable::table_paths).cloned());
+        let Some(view) = table.get_logical_plan() else { return };
+        let visit = view.apply_with_subqueries(|node| {
+            if let LogicalPlan::TableScan(scan) = node {
+                source_as_provider(&scan.source).iter().for_each(|table| self.add(table));
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+        visit.expect("the visitor never fails");
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        let is_within = |inner: &ListingTableUrl, outer: &ListingTableUrl| {
+            inner.object_store() == outer.object_store()
+                && inner.prefix().prefix_matches(outer.prefix())
+        };
+        itertools::iproduct!(&self.tables, &other.tables)
+            .any(|(own, other)| Arc::ptr_eq(own, other))
+            || itertools::iproduct!(&self.places, &other.places)
+                .any(|(own, other)| is_within(own, other) || is_within(other, own))
+    }
+}
+
+impl WriteInProgress {
+    pub fn invalidate(&self) {
+        for table in CachedTable::all() {
+            let mut read = Writes::default();
+            read.add(&table.source);
+            if self.0.overlaps(&read) {
+                table.invalidate();
+            }
+        }
+    }
+}
+
+impl Drop for WriteInProgress {
+    fn drop(&mut self) {
+        self.invalidate();
+    }
+}

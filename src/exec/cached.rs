@@ -1,0 +1,148 @@
+//! Reading a table that is on the device already, and putting it there.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::Statistics;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::statistics::StatisticsArgs;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion_cuda_kernels::{Expr, Table, Uploader, bytes};
+use futures::TryStreamExt;
+
+use super::output::generate;
+use super::upload::upload_input;
+use super::{Details, DeviceToHostExec, Execution, GpuExec, Operator, RowStream, Settings, show};
+
+/// Uploads all the rows of `plan`. With `evicts`, other tables make way for them.
+pub(crate) async fn load(
+    settings: Settings,
+    task: Arc<TaskContext>,
+    plan: Arc<dyn ExecutionPlan>,
+    evicts: bool,
+) -> Result<Table> {
+    let uploader = Uploader::for_keeping(plan.schema());
+    let (execution, _cancel) =
+        Execution::start(settings, task, plan, &ExecutionPlanMetricsSet::new()).await?;
+    let mut table = Table { batches: Vec::new(), bytes: 0, claim: execution.budget.claim() };
+    let mut uploads = upload_input(execution.clone(), uploader);
+    while let Some((rows, size)) = uploads.try_next().await? {
+        table.batches.push(rows);
+        table.bytes += size;
+        if !table.claim.try_keep(table.bytes, evicts) {
+            return Err(DataFusionError::ResourcesExhausted(format!(
+                "the table takes at least {} on the device, where tables and running queries may keep {} in all: \
+                 raise gpu.memory_limit, or cache a view of fewer rows or columns",
+                bytes(table.bytes),
+                bytes(table.claim.capacity())
+            )));
+        }
+    }
+    Ok(table)
+}
+
+/// The first node of an island that reads a cached table.
+pub(crate) struct CachedScan {
+    pub table: Arc<Table>,
+    pub columns: Vec<Expr>,
+    pub details: Details,
+}
+
+impl Operator for CachedScan {
+    fn name(&self) -> &'static str {
+        "GpuCachedScanExec"
+    }
+
+    fn details(&self) -> Details {
+        self.details.clone()
+    }
+
+    fn execute(self: Arc<Self>, execution: Execution) -> RowStream {
+        generate(move |mut output| async move {
+            for rows in &self.table.batches {
+                output.all(rows.clone().project(&self.columns).split(execution.batch_rows())).await;
+            }
+            Ok(())
+        })
+    }
+}
+
+/// A cached table as DataFusion plans with it: a source that downloads. Under a device node, only
+/// its [`Self::island`] is left.
+#[derive(Debug)]
+pub(crate) struct CachedTableExec {
+    pub island: GpuExec,
+    download: DeviceToHostExec,
+    statistics: Arc<Statistics>,
+}
+
+impl CachedTableExec {
+    pub fn new(
+        scan: CachedScan,
+        facts: EquivalenceProperties,
+        statistics: Statistics,
+        settings: Settings,
+    ) -> Self {
+        let island = GpuExec::new(Arc::new(scan), Vec::new(), facts.clone());
+        let download = DeviceToHostExec::new(Arc::new(island.clone()), settings, facts);
+        Self { island, download, statistics: Arc::new(statistics) }
+    }
+}
+
+impl DisplayAs for CachedTableExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        show(self.name(), self.island.operator.details(), format, f)
+    }
+}
+
+impl ExecutionPlan for CachedTableExec {
+    fn name(&self) -> &str {
+        "CachedTableExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.download.properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        self.download.execute(partition, task)
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        Ok(self.statistics.clone())
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.download.metrics()
+    }
+}

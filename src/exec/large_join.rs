@@ -1,0 +1,144 @@
+//! Joins whose build side does not fit.
+//!
+//! Both sides leave the device in parts, by key, and each part is joined on its own. Where keys
+//! cannot split the build side, it is taken a chunk at a time, and the probe side is read for each.
+
+use std::sync::Arc;
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::error::Result;
+use datafusion_cuda_kernels::{Claim, Expr, Held, JoinKind, JoinPlan, Nulls, SortKey};
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+
+use super::join::{build, hold, probed};
+use super::output::{generate, preceded};
+use super::sort::sorted;
+use super::spool::{MOST_PARTS, Parts, Spool};
+use super::{Execution, RowStream};
+
+/// `claim` is for the build rows that have been read already.
+pub(super) fn joined_in_parts(
+    execution: Execution,
+    plan: &Arc<JoinPlan>,
+    [left, right]: [RowStream; 2],
+    claim: Claim,
+    is_ordered: bool,
+) -> RowStream {
+    if !is_ordered {
+        return in_parts(execution, plan.clone(), [left, right], claim, 0);
+    }
+    // The probe rows carry their numbers through the join, as one more column.
+    let mut next = 0;
+    let numbered = right.map_ok(move |rows| {
+        let first = next;
+        next += rows.max_len() as u64;
+        rows.numbered(first)
+    });
+    let gives_pairs = matches!(plan.kind, JoinKind::Inner | JoinKind::Right);
+    let column = plan.right_types.len() + if gives_pairs { plan.left_types.len() } else { 0 };
+    let number = Expr::input(column, &DataType::UInt64).expect("integers are supported");
+    let joined = in_parts(execution.clone(), plan.clone(), [left, numbered.boxed()], claim, 0);
+    let keys = vec![SortKey { value: number, options: SortOptions::default() }];
+    sorted(execution, keys, None, joined).map_ok(move |rows| rows.without_column(column)).boxed()
+}
+
+fn in_parts(
+    execution: Execution,
+    plan: Arc<JoinPlan>,
+    [left, right]: [RowStream; 2],
+    claim: Claim,
+    round: u64,
+) -> RowStream {
+    generate(move |mut output| async move {
+        // For NOT IN, a null anywhere on the probe side concerns every build row.
+        let count =
+            if plan.keys.is_empty() || plan.nulls == Nulls::MatchAnything { 1 } else { MOST_PARTS };
+        let parts = |keys: Vec<Expr>| Parts::by_hash(&execution, &keys, round, count);
+        let (left_keys, right_keys) = plan.keys.iter().cloned().unzip();
+        let lefts = parts(left_keys).fill(left).await?;
+        drop(claim);
+        let rights = parts(right_keys).fill(right).await?;
+
+        let all_rows: usize = lefts.iter().map(|part| part.rows).sum();
+        for (left, right) in lefts.into_iter().zip_eq(rights) {
+            let (held, claim, rest) = hold(&execution, &plan, left.read()).await?;
+            let rows = match rest {
+                None => probed(
+                    execution.clone(),
+                    build(&execution, plan.clone(), held, claim).await?,
+                    right.read(),
+                ),
+                Some(rest) if left.rows > all_rows / 2 => {
+                    in_chunks(execution.clone(), plan.clone(), (held, claim, Some(rest)), right)
+                }
+                Some(rest) => in_parts(
+                    execution.clone(),
+                    plan.clone(),
+                    [preceded(held.into_rows(), rest), right.read()],
+                    claim,
+                    round + 1,
+                ),
+            };
+            output.stream(rows).await?;
+        }
+        Ok(())
+    })
+}
+
+/// A probe row is known to have no match only after the last chunk, so those that have none so far
+/// are carried from chunk to chunk.
+fn in_chunks(
+    execution: Execution,
+    plan: Arc<JoinPlan>,
+    first: (Held, Claim, Option<RowStream>),
+    right: Arc<Spool>,
+) -> RowStream {
+    use JoinKind::*;
+    generate(move |mut output| async move {
+        let join = async |kind: JoinKind,
+                          left: &Held,
+                          claim: Claim,
+                          right: &Arc<Spool>|
+               -> Result<RowStream> {
+            let plan = JoinPlan {
+                kind,
+                only_counts: plan.only_counts && kind != RightAnti,
+                ..JoinPlan::clone(&plan)
+            };
+            Ok(probed(
+                execution.clone(),
+                build(&execution, Arc::new(plan), left.clone(), claim).await?,
+                right.read(),
+            ))
+        };
+        let (mut chunk, mut unmatched) = (Some(first), right.clone());
+        while let Some((left, claim, rest)) = chunk {
+            let matches = match plan.kind {
+                Right => join(Inner, &left, claim, &right).await?,
+                Full => join(Left, &left, claim, &right).await?,
+                RightAnti => futures::stream::empty().boxed(),
+                RightSemi => join(RightSemi, &left, claim, &unmatched).await?,
+                RightMark => join(RightSemi, &left, claim, &unmatched)
+                    .await?
+                    .map_ok(|rows| rows.with_column(&Expr::flag(true)))
+                    .boxed(),
+                kind => join(kind, &left, claim, &right).await?,
+            };
+            output.stream(matches).await?;
+            if plan.kind == RightSemi || plan.kind.keeps_unmatched_probe_rows() {
+                let still = join(RightAnti, &left, execution.budget.claim(), &unmatched).await?;
+                unmatched = Spool::of(&execution, still).await?;
+            }
+            drop(left);
+            chunk = match rest {
+                Some(rest) => Some(hold(&execution, &plan, rest).await?),
+                None => None,
+            };
+        }
+        output
+            .stream(join(plan.kind, &Held::default(), execution.budget.claim(), &unmatched).await?)
+            .await
+    })
+}

@@ -1,0 +1,76 @@
+//! What `EXPLAIN ANALYZE` shows for a device node.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
+use datafusion::physical_plan::metrics::{
+    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, SpillMetrics, Time,
+};
+use datafusion_cuda_kernels::{Observer, value_type};
+
+#[derive(Clone)]
+pub(super) struct Metrics {
+    pub rows: Count,
+    pub bytes: Count,
+    compute: Time,
+    compile: Time,
+    set: ExecutionPlanMetricsSet,
+    /// These are shown only where memory ran short.
+    spills: Arc<OnceLock<(Count, SpillMetrics)>>,
+    overflow: Arc<OnceLock<Count>>,
+}
+
+/// The bytes of a row in Arrow's form, with a string as its 16-byte view.
+pub(super) fn row_bytes(schema: &Schema) -> usize {
+    let width = |field: &FieldRef| match value_type(field.data_type()) {
+        DataType::Boolean | DataType::Null => 1,
+        other => other.primitive_width().unwrap_or(16),
+    };
+    schema.fields().iter().map(width).sum()
+}
+
+fn summary(set: &ExecutionPlanMetricsSet) -> MetricBuilder<'_> {
+    MetricBuilder::new(set).with_type(MetricType::Summary)
+}
+
+impl Metrics {
+    pub fn register(set: &ExecutionPlanMetricsSet) -> Self {
+        Self {
+            rows: summary(set).output_rows(0),
+            bytes: summary(set).output_bytes(0),
+            compute: summary(set).elapsed_compute(0),
+            compile: MetricBuilder::new(set).subset_time("compile_time", 0),
+            set: set.clone(),
+            spills: Arc::default(),
+            overflow: Arc::default(),
+        }
+    }
+
+    /// A node's rows are computed by a kernel further up, which reports back here.
+    pub fn observer(&self, row_bytes: usize) -> Observer {
+        let (metrics, fused) = (self.clone(), summary(&self.set).subset_time("fused_time", 0));
+        Arc::new(move |rows: usize, elapsed: Duration| {
+            metrics.rows.add(rows);
+            metrics.bytes.add(rows * row_bytes);
+            fused.add_duration(elapsed);
+        })
+    }
+
+    pub fn add_step(&self, elapsed: Duration, compiling: Duration, overflow: usize) {
+        self.compile.add_duration(compiling);
+        self.compute.add_duration(elapsed.saturating_sub(compiling));
+        if overflow > 0 {
+            self.overflow
+                .get_or_init(|| summary(&self.set).counter("overflow_bytes", 0))
+                .add(overflow);
+        }
+    }
+
+    /// The bytes that left the device, and what went on to disk.
+    pub fn spills(&self) -> &(Count, SpillMetrics) {
+        self.spills.get_or_init(|| {
+            (summary(&self.set).counter("offloaded_bytes", 0), SpillMetrics::new(&self.set, 0))
+        })
+    }
+}
