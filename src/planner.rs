@@ -4,7 +4,6 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::catalog::Session;
 use datafusion::error::Result;
@@ -13,11 +12,16 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 
 use crate::cache::Writes;
 use crate::exec::EpilogueExec;
 use crate::optimizer_rules::strict::{EXPLAINING, Explaining};
+
+/// What `async_trait` would return. Under that macro's bounds, rustc takes some ten seconds a method
+/// to show that a future which holds a logical plan is `Send`, so such methods are written without it.
+pub(crate) type Planning<'a> = BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>>;
 
 /// Wraps the session's planner, if it has one of its own.
 pub(crate) struct GpuPlanner(Option<Arc<dyn QueryPlanner + Send + Sync>>);
@@ -36,6 +40,29 @@ impl GpuPlanner {
     /// A planner cannot be downcast, but shows what it wraps.
     pub fn is_in(planner: &(dyn QueryPlanner + Send + Sync)) -> bool {
         format!("{planner:?}").contains(Self::NAME)
+    }
+
+    fn plan_statement<'a>(
+        &'a self,
+        plan: &'a LogicalPlan,
+        session: &'a dyn Session,
+    ) -> Planning<'a> {
+        Box::pin(async move {
+            // Some tables are changed while the statement is planned, and others when it runs.
+            let writes = Writes::of(plan)?;
+            let _planning = writes.clone().map(Writes::in_progress);
+            let planned = match plan {
+                LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => {
+                    self.explain(plan, session).await?
+                }
+                _ => self.plan(plan, session).await?,
+            };
+            let Some(writes) = writes else { return Ok(planned) };
+            Ok(EpilogueExec::wrap(planned, move |counts| {
+                let running = writes.clone().in_progress();
+                counts.inspect(move |_| running.invalidate()).boxed()
+            }))
+        })
     }
 
     async fn plan(
@@ -75,26 +102,12 @@ impl fmt::Debug for GpuPlanner {
     }
 }
 
-#[async_trait]
 impl QueryPlanner for GpuPlanner {
-    async fn create_physical_plan(
-        &self,
-        plan: &LogicalPlan,
-        session: &dyn Session,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        // Some tables are changed while the statement is planned, and others when it runs.
-        let writes = Writes::of(plan)?;
-        let _planning = writes.clone().map(Writes::in_progress);
-        let planned = match plan {
-            LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => {
-                self.explain(plan, session).await?
-            }
-            _ => self.plan(plan, session).await?,
-        };
-        let Some(writes) = writes else { return Ok(planned) };
-        Ok(EpilogueExec::wrap(planned, move |counts| {
-            let running = writes.clone().in_progress();
-            counts.inspect(move |_| running.invalidate()).boxed()
-        }))
+    fn create_physical_plan<'a: 'f, 'b: 'f, 'c: 'f, 'f>(
+        &'a self,
+        plan: &'b LogicalPlan,
+        session: &'c dyn Session,
+    ) -> Planning<'f> {
+        self.plan_statement(plan, session)
     }
 }

@@ -7,6 +7,8 @@ use std::process::{Command, Stdio};
 const SUM: &str = "SELECT sum(value * 2) AS total FROM range(50000) WHERE value % 2 = 1";
 const SUM_CSV: &str = "total\n1250000000\n";
 
+const UNSUPPORTED: &str = "SELECT md5(CAST(value AS VARCHAR)) FROM range(3)";
+
 struct Run {
     succeeded: bool,
     out: String,
@@ -37,6 +39,15 @@ fn run_with(environment: &[(&str, &str)], arguments: &[&str], input: &str) -> Ru
 
 fn sum_on(device: &str, environment: &[(&str, &str)]) -> Run {
     run_with(environment, &["--device", device, "--strict", "-q", "--format", "csv", "-c", SUM], "")
+}
+
+/// Strict, on the host device, as CSV.
+fn commands(flags: &[&str], sql: &str) -> Run {
+    run_with(
+        &[],
+        &[&["--device", "host", "--strict", "-q", "--format", "csv"], flags, &["-c", sql]].concat(),
+        "",
+    )
 }
 
 fn assert_fails(run: Run, advice: &str) {
@@ -71,15 +82,117 @@ fn csv_is_not_cut_short() {
 
 #[test]
 fn failures_give_a_message_and_a_failing_status() {
-    assert_fails(
-        run_with(&[], &["--strict", "-c", "SELECT abs(value) FROM range(3)"], ""),
-        "the function abs",
-    );
+    assert_fails(run_with(&[], &["--strict", "-q", "-c", UNSUPPORTED], ""), "the function md5");
     assert_fails(run_with(&[], &["-f", "missing.sql"], ""), "cannot open missing.sql");
     assert_fails(run_with(&[], &["tpch", "--query", "23"], ""), "1..=22");
     assert_fails(sum_on("abacus", &[]), "auto, cuda, cuda:N or host");
     assert_fails(sum_on("cuda:99", &[]), "NVIDIA driver");
     assert_fails(sum_on("host", &[("CXX", "/no/such/compiler")]), "Install g++ or clang++");
+}
+
+#[test]
+fn a_file_goes_on_after_a_failure_and_then_fails() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(
+        &file,
+        format!("\u{feff}#!/usr/bin/env sql\nSELECT 'é;' +; /* ; */ {SUM}; SELECT 'open"),
+    )
+    .unwrap();
+    let run = run_with(&[], &["-q", "--format", "csv", "-f", file.path().to_str().unwrap()], "");
+    assert!(
+        !run.succeeded && run.out == SUM_CSV && run.err.contains("2 statements failed"),
+        "{}{}",
+        run.out,
+        run.err
+    );
+}
+
+#[test]
+fn the_prompt_has_the_commands_and_the_rc_file_of_datafusion_cli() {
+    let rc = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&rc, "CREATE TABLE kept AS VALUES (7);\nCACHE TABLE kept;").unwrap();
+    let path = rc.path().to_str().unwrap();
+    let input = "\\pset format json\nSELECT name, rows\nFROM gpu_cached_tables();\n\\d kept\n\\nonsense\n\\h cos\nSELECT count(*) FROM metadata_cache(), statistics_cache(), list_files_cache();\n\\q\nSELECT 'too late';\n";
+    let flags = [
+        "-r",
+        path,
+        "-m",
+        "1g",
+        "--mem-pool-type",
+        "fair",
+        "-d",
+        "2GB",
+        "--top-memory-consumers",
+        "0",
+    ];
+    let run = run_with(&[], &flags, input);
+    for part in [
+        "DataFusion CLI v",
+        r#"[{"name":"kept","rows":1}]"#,
+        r#""column_name":"column1""#,
+        r#"[{"count(*)":0}]"#,
+    ] {
+        assert!(run.out.contains(part), "{part}: {}{}", run.out, run.err);
+    }
+    assert!(
+        run.succeeded
+            && run.err.contains("'\\nonsense' is not a valid command")
+            && !run.out.contains("too late")
+    );
+}
+
+#[test]
+fn falling_back_warns_unless_the_cpu_is_just_quicker() {
+    let warning = |sql: &str| run_with(&[], &["--device", "host", "-c", sql], "").err;
+    assert!(
+        warning(UNSUPPORTED).contains("WARN") && warning(UNSUPPORTED).contains("the function md5")
+    );
+    assert!(!warning(SUM).contains("WARN"));
+}
+
+#[test]
+fn the_doctor_runs_a_kernel_or_says_what_to_mend() {
+    let well = run_with(&[], &["--device", "host", "doctor"], "");
+    assert!(well.succeeded && well.out.contains("gave the right answer"), "{}", well.out);
+    let unwell = run_with(&[("CXX", "/no/such/compiler")], &["--device", "host", "doctor"], "");
+    assert!(!unwell.succeeded && unwell.out.contains("Install g++"), "{}", unwell.out);
+}
+
+const LARGE: &str = "SET gpu.memory_limit = '2M'; SELECT count(*) AS n FROM (SELECT DISTINCT value * 7 FROM range(300000))";
+
+#[test]
+fn rows_go_on_to_disk_and_past_its_limit_the_error_names_the_options() {
+    let run = commands(
+        &["-m", "2m"],
+        &format!("{LARGE}; SELECT peak_bytes <= 2097152 AS held FROM gpu_memory()"),
+    );
+    assert_eq!(run.out, "n\n300000\nheld\ntrue\n", "{}", run.err);
+    assert_fails(
+        commands(&["-m", "2m", "-d", "100k"], LARGE),
+        "raise gpu.memory_limit, datafusion.runtime.memory_limit or",
+    );
+}
+
+#[test]
+fn a_cached_table_makes_way_for_a_query_and_comes_back() {
+    let resident = "SELECT resident FROM gpu_cached_tables()";
+    let run = commands(
+        &[],
+        &format!(
+            "CREATE TABLE t AS SELECT value * 100000 AS v FROM range(100000); SET gpu.memory_limit = '2M'; CACHE TABLE t; {resident}; \
+         {LARGE}; {resident}; SELECT count(*) AS n FROM t WHERE v % 3 = 0; {resident}; \
+         UNCACHE TABLE t; UNCACHE TABLE IF EXISTS u; SELECT held_bytes FROM gpu_memory()"
+        ),
+    );
+    let values: Vec<_> = run.out.lines().skip(1).step_by(2).collect();
+    assert_eq!(values, ["true", "300000", "false", "33334", "true", "0"], "{}", run.err);
+}
+
+#[test]
+fn a_kernel_cache_that_cannot_be_used_does_no_harm() {
+    for cache in ["/dev/null/kernels", "/proc/sys", "/tmp"] {
+        assert_eq!(sum_on("host", &[("DATAFUSION_CUDA_CACHE", cache)]).out, SUM_CSV);
+    }
 }
 
 #[test]
@@ -106,14 +219,17 @@ fn kernels_are_stored_shared_between_literals_and_rebuilt_when_damaged() {
 
 #[test]
 fn tpch_runs_strict_and_equals_stock() {
-    let run = run_with(
-        &[],
-        &["--device", "host", "--strict", "tpch", "--scale", "0.02", "--runs", "1"],
-        "",
-    );
-    assert!(run.succeeded, "{}{}", run.out, run.err);
-    assert_eq!(run.out.matches("equals stock").count(), 22);
-    assert_eq!(run.err.contains("not optimised"), cfg!(debug_assertions));
+    for flags in [&[][..], &["--cached"], &["--in-memory", "--gpu-memory-limit", "1M"]] {
+        let run = run_with(
+            &[],
+            &[&["--device", "host", "--strict", "tpch", "--scale", "0.02", "--runs", "1"], flags]
+                .concat(),
+            "",
+        );
+        assert!(run.succeeded, "{}{}", run.out, run.err);
+        assert_eq!(run.out.matches("equals stock").count(), 22);
+        assert_eq!(run.err.contains("not optimised"), cfg!(debug_assertions));
+    }
 }
 
 #[test]
@@ -151,8 +267,8 @@ fn an_unfit_machine_is_told_what_to_install() {
 
 #[test]
 #[ignore = "needs the simulator"]
-fn a_failing_or_full_device_is_an_error_that_the_session_survives() {
-    assert_fails(sum_on("cuda", &[("CUDA_SIM_MEMORY", "10000")]), "out of device memory");
+fn a_full_device_does_no_harm_and_a_failing_one_is_an_error_that_the_session_survives() {
+    assert_eq!(sum_on("cuda", &[("CUDA_SIM_MEMORY", "10000")]).out, SUM_CSV);
     for fault in ["copy:1", "launch:1"] {
         let run = run_with(
             &[("CUDA_SIM_FAIL", fault)],
@@ -166,6 +282,40 @@ fn a_failing_or_full_device_is_an_error_that_the_session_survives() {
             run.err
         );
     }
+}
+
+#[test]
+#[ignore = "needs the simulator"]
+fn after_a_lost_context_queries_run_on_the_cpu_and_say_so() {
+    let sql = format!("SET gpu.min_rows = 0; {SUM}; {SUM}; SET gpu.strict = true; {SUM}");
+    let run =
+        run_with(&[("CUDA_SIM_FAIL", "context:1")], &["-q", "--format", "csv", "-c", &sql], "");
+    assert_eq!(run.out, SUM_CSV.repeat(2), "{}", run.err);
+    for part in ["again on the CPU", "device-lost", "Error: "] {
+        assert!(
+            run.err.lines().any(|line| line.contains(part))
+                && run.err.contains("restart the process"),
+            "{}",
+            run.err
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the simulator"]
+fn the_doctor_lists_every_fault_of_a_gpu() {
+    let well = run_with(&[], &["doctor"], "");
+    assert!(well.succeeded && well.out.matches("  ok ").count() == 8, "{}", well.out);
+    let unwell = run_with(
+        &[("CUDA_SIM_CAPABILITY", "61"), ("DATAFUSION_CUDA_NVRTC", "/nowhere")],
+        &["doctor"],
+        "",
+    );
+    assert!(
+        !unwell.succeeded && unwell.out.contains("Volta") && unwell.out.contains("pip install"),
+        "{}",
+        unwell.out
+    );
 }
 
 #[test]

@@ -51,6 +51,8 @@ pub struct Device {
     pub(crate) resident: Vec<Block>,
     /// The first fault in stream work. As on hardware, the context never recovers.
     pub(crate) fault: Option<Error>,
+    /// The size of each mapped allocation, by its device address.
+    mapped: BTreeMap<u64, usize>,
     events: Handles<Option<Mark>>,
     modules: Handles<Module>,
     pub kernel_counters: BTreeMap<String, KernelCounters>,
@@ -72,6 +74,7 @@ impl Device {
             functions: Handles::new("function"),
             resident: Vec::new(),
             fault: None,
+            mapped: BTreeMap::new(),
             events: Handles::new("event"),
             modules: Handles::new("module"),
             kernel_counters: BTreeMap::new(),
@@ -85,7 +88,11 @@ impl Device {
     }
 
     pub fn free_bytes(&self) -> usize {
-        self.settings.memory.saturating_sub(self.memory.used())
+        self.settings.memory.saturating_sub(self.used_bytes())
+    }
+
+    fn used_bytes(&self) -> usize {
+        self.memory.used() - self.mapped.values().sum::<usize>()
     }
 
     pub fn allocate(&mut self, size: usize) -> Result<u64> {
@@ -117,8 +124,8 @@ impl Device {
         if size > self.free_bytes() {
             fail!(OutOfMemory, "out of memory: {size} bytes wanted, {} free", self.free_bytes());
         }
-        let peak = &mut self.counters.peak_device_bytes;
-        *peak = (*peak).max((self.memory.used() + size) as u64);
+        let used = (self.used_bytes() + size) as u64;
+        self.counters.peak_device_bytes = self.counters.peak_device_bytes.max(used);
         Ok(self.memory.reserve(size))
     }
 
@@ -146,8 +153,30 @@ impl Device {
     }
 
     /// Waits for the whole device first, as the real call does.
+    /// Only its device side is modelled, so the host's pointer is one that faults.
+    pub fn allocate_mapped(&mut self, size: usize) -> Result<*mut u8> {
+        self.counters.pinned_allocations += 1;
+        self.settings.failures.count(Failure::Alloc)?;
+        let address = self.memory.reserve(size);
+        self.mapped.insert(address, size);
+        self.memory.commit(address)?;
+        Ok(std::ptr::without_provenance_mut(!address as usize))
+    }
+
+    pub fn mapped_address(&self, start: *mut u8) -> Result<u64> {
+        let address = !start.addr() as u64;
+        if !self.mapped.contains_key(&address) {
+            fail!(InvalidValue, "{start:?} is not the start of mapped memory");
+        }
+        Ok(address)
+    }
+
     pub fn free_pinned(&mut self, start: *mut u8) -> Result<()> {
         self.synchronize()?;
+        if let Ok(address) = self.mapped_address(start) {
+            self.mapped.remove(&address);
+            return self.memory.free(address);
+        }
         self.pinned.free(start.addr(), &mut self.memory.garbage)
     }
 

@@ -2,6 +2,7 @@
 
 pub mod random;
 pub mod script;
+pub mod stress;
 pub mod upstream;
 
 use std::sync::Arc;
@@ -62,7 +63,8 @@ impl Outcome {
     pub fn on_device(self) -> Result<Self> {
         fn ran(plan: &Arc<dyn ExecutionPlan>) -> bool {
             let executed = plan.metrics().is_some_and(|metrics| metrics.output_rows().is_some());
-            (plan.name() == "DeviceToHostExec" && executed) || plan.children().into_iter().any(ran)
+            (["DeviceToHostExec", "CachedTableExec"].contains(&plan.name()) && executed)
+                || plan.children().into_iter().any(ran)
         }
         if !ran(&self.plan) {
             return exec_err!("nothing ran on the device:\n{}", self.plan_text());

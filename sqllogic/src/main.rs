@@ -1,12 +1,16 @@
 use std::error::Error;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::{Parser, Subcommand};
 use datafusion_cuda_sqllogic::random::{self, Family};
-use datafusion_cuda_sqllogic::{script, upstream};
+use datafusion_cuda_sqllogic::{script, stress, upstream};
+use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use itertools::Itertools;
+use tokio::runtime::{Builder, Handle};
 
 /// Checks a device against `.slt` files and against stock DataFusion.
 ///
@@ -43,11 +47,20 @@ enum Command {
         /// Try only this family. May be repeated
         #[arg(long)]
         family: Vec<Family>,
+        /// Go on with further seeds for this many minutes, in place of a count
+        #[arg(long, conflicts_with = "count")]
+        minutes: Option<u64>,
     },
     /// Run DataFusion's own .slt files from a copy of their crate. scripts/upstream makes one
     Upstream {
         /// Files or folders under test_files [default: all]
         paths: Vec<PathBuf>,
+    },
+    /// Fail each allocation, copy, launch and compile in turn, cancel a query, and run 32 at once
+    Stress {
+        /// Fail only every Nth operation
+        #[arg(long, value_name = "N", default_value = "1")]
+        stride: NonZeroUsize,
     },
     /// Print the page of supported operators, types and functions
     Support,
@@ -57,13 +70,15 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == "cli") {
         return datafusion_cuda_cli::main(std::env::args_os().skip(1));
     }
+    let arguments = Arguments::parse();
+    let mut runtime = match arguments.command {
+        // With one thread, a query that blocked it would stop all the others.
+        Command::Stress { .. } => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
     // Some of DataFusion's files nest deeply.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .thread_stack_size(16 << 20)
-        .build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(Arguments::parse())))
-    {
+    let runtime = runtime.enable_all().thread_stack_size(16 << 20).build();
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(arguments))) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
@@ -75,27 +90,35 @@ fn main() -> ExitCode {
 
 /// Gives whether everything passed.
 async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn Error>> {
-    let (device, mut checks) = (&device, Vec::new());
-    match command {
+    let device = &device;
+    let checks: Box<dyn Iterator<Item = LocalBoxFuture<_>>> = match command {
         Command::Support => {
             print!("{}", datafusion_cuda::support_page());
             return Ok(true);
         }
+        Command::Stress { stride } => {
+            return stress::run(device, stride.get()).await.map(|()| true);
+        }
         Command::Upstream { paths } => return run_upstream(paths, device).await,
         Command::Files { paths, complete } => {
-            for file in paths.iter().map(|path| script::files_at(path)).flatten_ok() {
-                checks.push(
-                    async move { script::run_file(&file?, device, complete).await }.boxed_local(),
-                );
-            }
+            let files = paths.iter().map(|path| script::files_at(path)).flatten_ok().collect_vec();
+            Box::new(files.into_iter().map(move |file| {
+                async move { script::run_file(&file?, device, complete).await }.boxed_local()
+            }))
         }
-        Command::Random { seed, count, family } => {
-            let families = if family.is_empty() { Family::ALL.to_vec() } else { family };
-            for (seed, family) in itertools::iproduct!(seed..seed + count, families) {
-                checks.push(random::check(family, seed, device).map_ok(drop).boxed_local());
-            }
+        Command::Random { seed, count, family, minutes } => {
+            let (families, started) =
+                (if family.is_empty() { Family::ALL.to_vec() } else { family }, Instant::now());
+            let seeds = (seed..).take_while(move |next| match minutes {
+                Some(minutes) => started.elapsed().as_secs() / 60 < minutes,
+                None => next - seed < count,
+            });
+            let checks = seeds.cartesian_product(families);
+            Box::new(checks.map(|(seed, family)| {
+                random::check(family, seed, device).map_ok(drop).boxed_local()
+            }))
         }
-    }
+    };
     // Most of the time goes to compiling kernels, which runs on other threads.
     let mut outcomes = stream::iter(checks).buffered(std::thread::available_parallelism()?.get());
     let (mut passed, mut failed) = (0, 0);
@@ -118,7 +141,10 @@ async fn run_upstream(mut paths: Vec<PathBuf>, device: &str) -> Result<bool, Box
     }
     let files = paths.iter().map(|path| script::files_at(&Path::new(upstream::FILES).join(path)));
     let files: Vec<PathBuf> = files.flatten_ok().try_collect()?;
-    let runs = files.into_iter().map(|file| tokio::spawn(upstream::run_file(file, device.into())));
+    let runs = files.into_iter().map(|file| {
+        let device = device.to_owned();
+        tokio::task::spawn_blocking(|| Handle::current().block_on(upstream::run_file(file, device)))
+    });
     let mut runs = stream::iter(runs).buffer_unordered(std::thread::available_parallelism()?.get());
     let mut all = upstream::Tally::default();
     while let Some(tally) = runs.next().await {

@@ -6,13 +6,13 @@
 use std::error::Error;
 use std::path::{Path, PathBuf};
 
-use async_trait::async_trait;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_sqllogictest::{
     DFColumnType, DFOutput, DFSqlLogicTestError, convert_schema_to_types,
 };
+use futures::future::BoxFuture;
 use sqllogictest::{
     AsyncDB, DBOutput, Runner, default_normalizer, default_validator, strict_column_validator,
 };
@@ -25,6 +25,22 @@ struct Engine {
 }
 
 impl Engine {
+    fn answer<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<DFOutput, DFSqlLogicTestError>> {
+        Box::pin(async move {
+            let outcome = self.execute(sql).await?;
+            let types = convert_schema_to_types(outcome.schema().fields());
+            if types.is_empty() {
+                return Ok(DBOutput::StatementComplete(0));
+            }
+            let mut rows = outcome.rows()?;
+            rows.iter_mut()
+                .flatten()
+                .filter(|cell| cell.is_empty())
+                .for_each(|cell| *cell = "(empty)".into());
+            Ok(DBOutput::Rows { types, rows })
+        })
+    }
+
     async fn execute(&self, sql: &str) -> Result<Outcome> {
         let plan = self.ctx.state().create_logical_plan(sql).await?;
         let is_stock = self.device == STOCK;
@@ -38,30 +54,25 @@ impl Engine {
     }
 }
 
-#[async_trait]
+// Written out, as under `async_trait` rustc takes a minute to show that a session is `Send`.
 impl AsyncDB for Engine {
     type Error = DFSqlLogicTestError;
     type ColumnType = DFColumnType;
 
-    async fn run(&mut self, sql: &str) -> Result<DFOutput, Self::Error> {
-        let outcome = self.execute(sql).await?;
-        let types = convert_schema_to_types(outcome.schema().fields());
-        if types.is_empty() {
-            return Ok(DBOutput::StatementComplete(0));
-        }
-        let mut rows = outcome.rows()?;
-        rows.iter_mut()
-            .flatten()
-            .filter(|cell| cell.is_empty())
-            .for_each(|cell| *cell = "(empty)".into());
-        Ok(DBOutput::Rows { types, rows })
+    fn run<'a: 'f, 'b: 'f, 'f>(
+        &'a mut self,
+        sql: &'b str,
+    ) -> BoxFuture<'f, Result<DFOutput, Self::Error>> {
+        self.answer(sql)
     }
 
     fn engine_name(&self) -> &str {
         &self.device
     }
 
-    async fn shutdown(&mut self) {}
+    fn shutdown<'a: 'f, 'f>(&'a mut self) -> BoxFuture<'f, ()> {
+        Box::pin(std::future::ready(()))
+    }
 }
 
 /// Checks a file on `device`, or with `complete` rewrites its results to be that device's.

@@ -9,13 +9,13 @@ mod writes;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::common::{TableReference, plan_err};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlanBuilder, UNNAMED_TABLE};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion_cuda_kernels::Device;
+use futures::future::BoxFuture;
 
 pub(crate) use listing::table_functions;
 use table::CachedTable;
@@ -24,7 +24,6 @@ pub(crate) use writes::Writes;
 use crate::exec::blocking;
 
 /// Keeps a session's tables on the device.
-#[async_trait]
 pub trait GpuCacheExt {
     /// Copies a table or view to the device, where queries then read it with no upload.
     ///
@@ -46,62 +45,72 @@ pub trait GpuCacheExt {
     /// # Ok(())
     /// # }
     /// ```
-    async fn cache_table(&self, name: impl Into<TableReference> + Send) -> Result<()>;
+    fn cache_table(&self, name: impl Into<TableReference>) -> BoxFuture<'_, Result<()>>;
 
     /// Gives the table's memory back to the driver. It does nothing if the table is not cached.
-    async fn uncache_table(&self, name: impl Into<TableReference> + Send) -> Result<()>;
+    fn uncache_table(&self, name: impl Into<TableReference>) -> BoxFuture<'_, Result<()>>;
 }
 
-#[async_trait]
 impl GpuCacheExt for SessionContext {
-    async fn cache_table(&self, name: impl Into<TableReference> + Send) -> Result<()> {
-        let name = name.into();
-        self.uncache_table(name.clone()).await?;
-        let source = self.table_provider(name.clone()).await?;
-        let cached = CachedTable::load(Some(name.to_string()), source, &self.state()).await?;
-        if self.deregister_table(name.clone())?.is_none() {
+    fn cache_table(&self, name: impl Into<TableReference>) -> BoxFuture<'_, Result<()>> {
+        cache(self, name.into())
+    }
+
+    fn uncache_table(&self, name: impl Into<TableReference>) -> BoxFuture<'_, Result<()>> {
+        uncache(self, name.into())
+    }
+}
+
+fn cache(ctx: &SessionContext, name: TableReference) -> BoxFuture<'_, Result<()>> {
+    Box::pin(async move {
+        uncache(ctx, name.clone()).await?;
+        let source = ctx.table_provider(name.clone()).await?;
+        let cached = CachedTable::load(Some(name.to_string()), source, &ctx.state()).await?;
+        if ctx.deregister_table(name.clone())?.is_none() {
             return plan_err!(
                 "{name} is not in the catalog: create a table or a view of it, and cache that"
             );
         }
-        self.register_table(name, cached).map(drop)
-    }
+        ctx.register_table(name, cached).map(drop)
+    })
+}
 
-    async fn uncache_table(&self, name: impl Into<TableReference> + Send) -> Result<()> {
-        let name = name.into();
+fn uncache(ctx: &SessionContext, name: TableReference) -> BoxFuture<'_, Result<()>> {
+    Box::pin(async move {
         let Some(source) =
-            self.table_provider(name.clone()).await?.downcast_ref().map(CachedTable::uncache)
+            ctx.table_provider(name.clone()).await?.downcast_ref().map(CachedTable::uncache)
         else {
             return Ok(());
         };
-        self.deregister_table(name.clone())?;
-        self.register_table(name, source)?;
+        ctx.deregister_table(name.clone())?;
+        ctx.register_table(name, source)?;
         blocking(|| {
             Device::all().into_iter().for_each(Device::release_idle_memory);
             Ok(())
         })
         .await
-    }
+    })
 }
 
 /// Keeps a query's result on the device.
-#[async_trait]
 pub trait GpuDataFrameExt: Sized {
     /// Runs the query, and gives a frame that reads its result from the device for as long as the
     /// frame or one made from it lives.
     ///
     /// It is a [cached view](GpuCacheExt::cache_table), so the query runs again after a write to
     /// one of its tables. Column names lose their tables, and so must differ.
-    async fn cache_on_device(self) -> Result<Self>;
+    fn cache_on_device(self) -> BoxFuture<'static, Result<Self>>;
 }
 
-#[async_trait]
 impl GpuDataFrameExt for DataFrame {
-    async fn cache_on_device(self) -> Result<Self> {
-        let (state, plan) = self.into_parts();
-        let cached = CachedTable::load(None, Arc::new(ViewTable::new(plan, None)), &state).await?;
-        let scan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(cached), None)?;
-        Ok(Self::new(state, scan.build()?))
+    fn cache_on_device(self) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(async move {
+            let (state, plan) = self.into_parts();
+            let cached =
+                CachedTable::load(None, Arc::new(ViewTable::new(plan, None)), &state).await?;
+            let scan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(cached), None)?;
+            Ok(Self::new(state, scan.build()?))
+        })
     }
 }
 

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
@@ -11,7 +10,7 @@ use datafusion::common::{
     Constraints, DFSchemaRef, ScalarValue, Statistics, plan_datafusion_err, plan_err,
 };
 use datafusion::datasource::provider_as_source;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
 use datafusion::logical_expr::{
     Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableType, UNNAMED_TABLE,
@@ -27,7 +26,7 @@ use parking_lot::Mutex;
 use crate::GpuOptions;
 use crate::error::from_device;
 use crate::exec::{CachedScan, CachedTableExec, Settings, blocking, load};
-use crate::planner::GpuPlanner;
+use crate::planner::{GpuPlanner, Planning};
 
 /// Of all sessions, since they may share tables.
 static ALL: Mutex<Vec<Weak<CachedTable>>> = Mutex::new(Vec::new());
@@ -51,6 +50,8 @@ struct State {
     /// Of the last copy.
     summary: Option<Arc<Summary>>,
 }
+
+type Replica = (Arc<Table>, Arc<Summary>);
 
 pub(super) struct Summary {
     pub rows: usize,
@@ -111,7 +112,12 @@ impl CachedTable {
         self.source.clone()
     }
 
-    async fn copy_to(&self, settings: Settings, session: &dyn Session, evicts: bool) -> Result<()> {
+    async fn copy_to(
+        &self,
+        settings: Settings,
+        session: &dyn Session,
+        evicts: bool,
+    ) -> Result<Replica> {
         let generation = self.state.lock().generation;
         let scan =
             LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(self.source.clone()), None)?;
@@ -125,50 +131,38 @@ impl CachedTable {
             plan = Arc::new(SortPreservingMergeExec::new(ordering, plan));
         }
         let table = load(settings, session.task_ctx(), plan, evicts).await?;
-        let summary = Summary {
+        let summary = Arc::new(Summary {
             rows: table.batches.iter().map(Rows::max_len).sum(),
             bytes: table.bytes,
             facts: facts.with_constraints(self.constraints().cloned().unwrap_or_default()),
             statistics: statistics_of(&table, &self.schema()),
-        };
-        let mut state = self.state.lock();
+        });
+        let (table, mut state) = (Arc::new(table), self.state.lock());
         if state.generation == generation {
             (state.shelf, state.summary) =
-                (settings.device.shelve(Arc::new(table)), Some(Arc::new(summary)));
+                (settings.device.shelve(table.clone()), Some(summary.clone()));
         }
-        Ok(())
-    }
-
-    fn shelved(&self) -> Option<(Arc<Table>, Arc<Summary>)> {
-        let state = self.state.lock();
-        state.shelf.get().zip(state.summary.clone())
+        Ok((table, summary))
     }
 
     /// Makes a new copy if there is none and there is room for it. It evicts nothing, so that
     /// tables that do not fit together do not chase each other off the device.
-    async fn copy(
-        &self,
-        settings: Settings,
-        session: &dyn Session,
-    ) -> Result<Option<(Arc<Table>, Arc<Summary>)>> {
+    async fn copy(&self, settings: Settings, session: &dyn Session) -> Result<Option<Replica>> {
         let _loading = self.loading.lock().await;
         let room = blocking(move || settings.device.unclaimed_bytes(settings.memory_limit)).await?;
-        if let Some((summary, false)) = self.summary()
-            && summary.bytes <= room
-        {
-            match self.copy_to(settings, session, false).await {
-                Err(why) if matches!(why.find_root(), DataFusionError::ResourcesExhausted(_)) => {
-                    log::warn!("a table is no longer cached, because {}", why.message());
-                    self.uncache();
-                }
-                // Reading the original will fail too, if it is not the device that is at fault.
-                Err(why) => {
-                    log::warn!("a table could not be cached again, because {}", why.message())
-                }
-                Ok(()) => {}
-            }
+        let Some((summary, _)) = self.summary() else { return Ok(None) };
+        let shelved = self.state.lock().shelf.get();
+        if let Some(table) = shelved {
+            return Ok(Some((table, summary)));
+        } else if summary.bytes > room {
+            return Ok(None);
         }
-        Ok(self.shelved())
+        // The original answers then, and fails too if it is what is at fault.
+        let copy = self.copy_to(settings, session, false).await.inspect_err(|why| {
+            log::warn!("a table is no longer cached, because {}", why.message());
+            self.uncache();
+        });
+        Ok(copy.ok())
     }
 }
 
@@ -202,50 +196,74 @@ impl fmt::Debug for CachedTable {
     }
 }
 
-#[async_trait]
-impl TableProvider for CachedTable {
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        filters: &[Expr],
+impl CachedTable {
+    fn read<'a>(
+        &'a self,
+        session: &'a dyn Session,
+        projection: Option<&'a Vec<usize>>,
+        filters: &'a [Expr],
         limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let options = session
-            .config_options()
-            .extensions
-            .get::<GpuOptions>()
-            .filter(|options| options.rewrites());
-        let settings =
-            options.and_then(|options| Some(options.settings(options.open_device().ok()?)));
-        let Some(settings) = settings.filter(|settings| settings.device.id() == self.device) else {
-            return self.source.scan(session, projection, filters, limit).await;
-        };
-        let Some((table, summary)) = self.copy(settings, session).await? else {
-            return self.source.scan(session, projection, filters, limit).await;
-        };
+    ) -> Planning<'a> {
+        Box::pin(async move {
+            let options = session
+                .config_options()
+                .extensions
+                .get::<GpuOptions>()
+                .filter(|options| options.rewrites());
+            let settings =
+                options.and_then(|options| Some(options.settings(options.open_device().ok()?)));
+            let Some(settings) = settings.filter(|settings| settings.device.id() == self.device)
+            else {
+                return self.source.scan(session, projection, filters, limit).await;
+            };
+            let Some((table, summary)) = self.copy(settings, session).await? else {
+                return self.source.scan(session, projection, filters, limit).await;
+            };
 
-        let schema = self.schema();
-        let chosen = projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect());
-        let columns = chosen
-            .iter()
-            .flat_map(|&index| kernels::Expr::input(index, schema.field(index).data_type()));
-        let names = chosen.iter().map(|&index| schema.field(index).name()).join(", ");
-        let details = vec![
-            ("table", self.name.clone().unwrap_or_default()),
-            ("projection", format!("[{names}]")),
-        ];
-        let scan = CachedScan { table, columns: columns.collect(), details };
-        let facts = summary.facts.project(
-            &ProjectionMapping::from_indices(&chosen, &schema)?,
-            Arc::new(schema.project(&chosen)?),
-        );
-        Ok(Arc::new(CachedTableExec::new(
-            scan,
-            facts,
-            summary.statistics.clone().project(projection),
-            settings,
-        )))
+            let schema = self.schema();
+            let chosen =
+                projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect());
+            let columns = chosen
+                .iter()
+                .flat_map(|&index| kernels::Expr::input(index, schema.field(index).data_type()));
+            let names = chosen.iter().map(|&index| schema.field(index).name()).join(", ");
+            let details = vec![
+                ("table", self.name.clone().unwrap_or_default()),
+                ("projection", format!("[{names}]")),
+            ];
+            let scan = CachedScan { table, columns: columns.collect(), details };
+            let facts = summary.facts.project(
+                &ProjectionMapping::from_indices(&chosen, &schema)?,
+                Arc::new(schema.project(&chosen)?),
+            );
+            Ok(Arc::new(CachedTableExec::new(
+                scan,
+                facts,
+                summary.statistics.clone().project(projection),
+                settings,
+            )))
+        })
+    }
+}
+
+macro_rules! forward_writes {
+    ($($method:ident($($name:ident: $type:ty),*);)*) => {$(
+        fn $method<'a: 'f, 'b: 'f, 'f>(&'a self, session: &'b dyn Session, $($name: $type),*) -> Planning<'f> {
+            self.source.$method(session, $($name),*)
+        }
+    )*};
+}
+
+// Written out, for the reason given at `Planning`.
+impl TableProvider for CachedTable {
+    fn scan<'a: 'f, 'b: 'f, 'c: 'f, 'd: 'f, 'f>(
+        &'a self,
+        session: &'b dyn Session,
+        projection: Option<&'c Vec<usize>>,
+        filters: &'d [Expr],
+        limit: Option<usize>,
+    ) -> Planning<'f> {
+        self.read(session, projection, filters, limit)
     }
 
     /// The original prunes by what it can, and the copy by nothing.
@@ -278,44 +296,11 @@ impl TableProvider for CachedTable {
         self.source.get_column_default(column)
     }
 
-    async fn insert_into(
-        &self,
-        session: &dyn Session,
-        input: Arc<dyn ExecutionPlan>,
-        op: InsertOp,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.source.insert_into(session, input, op).await
-    }
-
-    async fn delete_from(
-        &self,
-        session: &dyn Session,
-        filters: Vec<Expr>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.source.delete_from(session, filters).await
-    }
-
-    async fn update(
-        &self,
-        session: &dyn Session,
-        assignments: Vec<(String, Expr)>,
-        filters: Vec<Expr>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.source.update(session, assignments, filters).await
-    }
-
-    async fn truncate(&self, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-        self.source.truncate(session).await
-    }
-
-    async fn merge_into(
-        &self,
-        session: &dyn Session,
-        source: Arc<dyn ExecutionPlan>,
-        schema: DFSchemaRef,
-        on: Expr,
-        clauses: Vec<MergeIntoClause>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.source.merge_into(session, source, schema, on, clauses).await
+    forward_writes! {
+        insert_into(input: Arc<dyn ExecutionPlan>, op: InsertOp);
+        delete_from(filters: Vec<Expr>);
+        update(assignments: Vec<(String, Expr)>, filters: Vec<Expr>);
+        truncate();
+        merge_into(rows: Arc<dyn ExecutionPlan>, schema: DFSchemaRef, on: Expr, clauses: Vec<MergeIntoClause>);
     }
 }

@@ -66,7 +66,7 @@ impl Shell {
         match text.parse() {
             Ok(Command::Quit) => {}
             Ok(Command::Include(Some(path))) => {
-                drop(self.run_script(&read_script(Path::new(&path))?).await)
+                _ = self.run_script(&read_script(Path::new(&path))?).await
             }
             Ok(Command::OutputFormat(None)) => {
                 println!("Output format is {:?}.", self.printing.format)

@@ -36,8 +36,21 @@ pub extern "C" fn cuMemFreeAsync(address: u64, stream: Handle) -> Code {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn cuMemHostAlloc(start: Out<*mut u8>, size: usize, _flags: c_uint) -> Code {
-    with_device("cuMemHostAlloc", |device| put(start, device.allocate_pinned(size)?))
+pub extern "C" fn cuMemHostAlloc(start: Out<*mut u8>, size: usize, flags: c_uint) -> Code {
+    const DEVICE_MAP: c_uint = 2;
+    with_device("cuMemHostAlloc", |device| match flags & DEVICE_MAP {
+        0 => put(start, device.allocate_pinned(size)?),
+        _ => put(start, device.allocate_mapped(size)?),
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuMemHostGetDevicePointer_v2(
+    address: Out<u64>,
+    start: *mut u8,
+    _flags: c_uint,
+) -> Code {
+    with_device("cuMemHostGetDevicePointer", |device| put(address, device.mapped_address(start)?))
 }
 
 #[unsafe(no_mangle)]

@@ -1,16 +1,20 @@
 //! Compares a device with stock DataFusion on seeded random tables and queries.
 
+mod functions;
 mod query;
 mod table;
 mod window;
 
 use std::error::Error;
 use std::mem::discriminant;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
+use datafusion_cuda::GpuCacheExt;
 use fastrand::Rng;
+use futures::FutureExt;
 
 use crate::{Outcome, STOCK, session, set};
 use query::{Query, Writer};
@@ -37,12 +41,24 @@ pub enum Family {
     Band,
     /// Window functions and their frames.
     Window,
+    /// Functions of strings, numbers and times.
+    Functions,
+    /// DISTINCT, grouping sets, medians, variances and the like.
+    Statistics,
 }
 
 impl Family {
     /// Every family.
-    pub const ALL: [Self; 6] =
-        [Self::Expressions, Self::Aggregate, Self::Join, Self::Sort, Self::Band, Self::Window];
+    pub const ALL: [Self; 8] = [
+        Self::Expressions,
+        Self::Aggregate,
+        Self::Join,
+        Self::Sort,
+        Self::Band,
+        Self::Window,
+        Self::Functions,
+        Self::Statistics,
+    ];
 }
 
 /// Gives the device's plan, or nothing if the query fails on stock DataFusion too.
@@ -51,7 +67,7 @@ pub async fn check(
     seed: u64,
     device: &str,
 ) -> Result<Option<String>, Box<dyn Error>> {
-    let rng = &mut Rng::with_seed(seed * 4 + family as u64);
+    let rng = &mut Rng::with_seed(seed * 8 + family as u64);
     let columns: Vec<_> = (0..6).map(|index| Column::random(rng, format!("c{index}"))).collect();
     let most_rows = match family {
         Family::Join | Family::Band => {
@@ -75,6 +91,11 @@ pub async fn check(
     set(&ours, "datafusion.optimizer.prefer_hash_join", rng.u8(..4) > 0)?;
     set(&ours, "datafusion.optimizer.join_reordering", rng.bool())?;
     set(&ours, "gpu.batch_rows", pick(rng, &[500, 4000, 1 << 20]))?;
+    match rng.u8(..5) {
+        0 => set(&ours, "gpu.memory_limit", "128K")?,
+        1 => ours.cache_table("l").await?,
+        _ => {}
+    }
 
     let mut writer = Writer { rng, columns: &columns };
     let query = match family {
@@ -84,6 +105,8 @@ pub async fn check(
         Family::Sort => writer.sort(),
         Family::Band => writer.band_join(),
         Family::Window => writer.window(),
+        Family::Functions => writer.functions(),
+        Family::Statistics => writer.statistics(),
     };
     let types: Vec<_> = columns.iter().map(|column| column.data_type.to_string()).collect();
     let context = |why| {
@@ -98,9 +121,11 @@ async fn compare(
     ours: &SessionContext,
 ) -> Result<Option<String>, Box<dyn Error>> {
     let run = async |ctx: &SessionContext| Outcome::of(ctx.sql(&query.sql).await?).await;
+    // Stock has assertions that fail for some queries, and its planner is ours too.
+    let Ok(expected) = AssertUnwindSafe(run(stock)).catch_unwind().await else { return Ok(None) };
     let may_spare_rows =
         [" AND ", " OR ", " FILTER "].iter().any(|guard| query.sql.contains(guard));
-    let (expected, actual) = match (run(stock).await, run(ours).await) {
+    let (expected, actual) = match (expected, run(ours).await) {
         (Ok(expected), Ok(actual)) => (expected, actual),
         (Err(expected), Err(actual))
             if discriminant(expected.find_root()) == discriminant(actual.find_root()) =>

@@ -47,7 +47,7 @@ impl Writer<'_> {
     }
 
     /// An integer or a decimal.
-    fn exact(&mut self, depth: u8) -> String {
+    pub fn exact(&mut self, depth: u8) -> String {
         let Some(below) = depth.checked_sub(1) else {
             return match self.rng.u8(..5) {
                 0 => self
@@ -88,13 +88,13 @@ impl Writer<'_> {
         }
     }
 
-    fn float(&mut self) -> String {
+    pub fn float(&mut self) -> String {
         let float =
             self.column_or("id", |column| column.data_type.is_floating() && !column.is_wild);
         format!("({float} {} CAST({} AS DOUBLE) / 3)", self.pick(&["+", "-", "*"]), self.exact(0))
     }
 
-    fn text(&mut self) -> String {
+    pub fn text(&mut self) -> String {
         let text = self.column_or("'no strings here'", |column| column.data_type.is_string());
         match self.rng.u8(..5) {
             0 => format!("substr({text}, id % 9 - 2, id % 17)"),
@@ -106,9 +106,9 @@ impl Writer<'_> {
         }
     }
 
-    fn moment(&mut self) -> String {
+    pub fn moment(&mut self) -> String {
         let shifts = |column: &Column| {
-            column.data_type.is_temporal() && column.data_type != DataType::Date64
+            matches!(column.data_type, DataType::Date32 | DataType::Timestamp(..))
         };
         let moment = self.column_or("CAST(CAST(id AS INT) AS DATE)", shifts);
         let interval = self.pick(&[
@@ -193,7 +193,7 @@ impl Writer<'_> {
         }
     }
 
-    fn maybe_filter(&mut self) -> String {
+    pub fn maybe_filter(&mut self) -> String {
         if self.rng.bool() { format!("WHERE {}", self.condition(1)) } else { String::new() }
     }
 

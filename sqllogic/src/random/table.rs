@@ -6,7 +6,7 @@ use datafusion::arrow::array::{
     ArrayRef, BooleanArray, Decimal128Array, Float64Array, Int64Array, RecordBatch, StringArray,
 };
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::datasource::MemTable;
 use datafusion::error::Result;
 use fastrand::Rng;
@@ -31,7 +31,16 @@ pub struct Column {
 impl Column {
     pub fn random(rng: &mut Rng, name: String) -> Self {
         use DataType::*;
-        let timestamp = Timestamp(pick(rng, &[TimeUnit::Second, TimeUnit::Nanosecond]), None);
+        let zone = pick(rng, &[None, None, Some("Europe/Berlin"), Some("-03:30")]);
+        let timestamp =
+            Timestamp(pick(rng, &[TimeUnit::Second, TimeUnit::Nanosecond]), zone.map(Into::into));
+        let rare = [
+            Dictionary(Box::new(Int32), Box::new(Utf8)),
+            Binary,
+            Time64(TimeUnit::Microsecond),
+            Duration(TimeUnit::Millisecond),
+            Interval(IntervalUnit::MonthDayNano),
+        ];
         let decimal =
             pick(rng, &[Decimal128(9, 2), Decimal128(15, 2), Decimal128(20, 0), Decimal128(30, 6)]);
         let types = [
@@ -53,7 +62,10 @@ impl Column {
             decimal,
             Date32,
             Date64,
+            timestamp.clone(),
             timestamp,
+            pick(rng, &rare),
+            pick(rng, &rare),
             Utf8,
             LargeUtf8,
             Utf8View,
@@ -118,16 +130,24 @@ impl Column {
                 };
                 Arc::new(Float64Array::from_iter(codes.iter().map(|code| code.map(float))))
             }
-            Utf8 | LargeUtf8 | Utf8View => Arc::new(StringArray::from_iter(
-                codes.iter().map(|code| code.map(|code| self.text(code))),
-            )),
+            Utf8 | LargeUtf8 | Utf8View | Binary | Dictionary(..) => Arc::new(
+                StringArray::from_iter(codes.iter().map(|code| code.map(|code| self.text(code)))),
+            ),
             Date32 => cast(&integers(-300_000, 300_000).with_precision_and_scale(38, 0)?, &Int32)?,
+            Time64(_) => {
+                cast(&integers(0, 86_399_999_999).with_precision_and_scale(38, 0)?, &Int64)?
+            }
+            Duration(_) | Interval(_) => {
+                let count =
+                    cast(&integers(-1 << 40, 1 << 40).with_precision_and_scale(38, 0)?, &Int64)?;
+                cast(&count, &Duration(TimeUnit::Millisecond))?
+            }
             Date64 | Timestamp(..) => {
                 let seconds = cast(
                     &integers(-9_000_000_000, 9_000_000_000).with_precision_and_scale(38, 0)?,
                     &Int64,
                 )?;
-                cast(&seconds, &Timestamp(TimeUnit::Second, None))?
+                cast(&seconds, &Timestamp(TimeUnit::Second, Some("UTC".into())))?
             }
             signed if signed.is_signed_integer() => Arc::new(
                 integers(-1 << (bits - 1), (1 << (bits - 1)) - 1)

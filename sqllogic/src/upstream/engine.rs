@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, Mutex};
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -14,6 +13,7 @@ use datafusion_cuda::PlacementReport;
 use datafusion_sqllogictest::{
     DFColumnType, DFOutput, DFSqlLogicTestError, convert_batches, convert_schema_to_types,
 };
+use futures::future::BoxFuture;
 use sqllogictest::{AsyncDB, DBOutput};
 
 /// Stock's nodes for filter, projection, hash aggregate, hash join, sort and window.
@@ -43,6 +43,27 @@ pub(super) struct Engine {
 }
 
 impl Engine {
+    fn answer<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<DFOutput, DFSqlLogicTestError>> {
+        Box::pin(async move {
+            let frame = self.ctx.sql(sql).await?;
+            let (task, logical) = (Arc::new(frame.task_ctx()), frame.logical_plan().clone());
+            let plan: Arc<dyn ExecutionPlan> = frame.create_physical_plan().await?;
+            *self.planned.lock().unwrap() = Some(Planned {
+                report: PlacementReport::of(&plan, task.session_config().options()),
+                is_ordered: is_ordered(&logical),
+                has_our_operators: plan.exists(|node| Ok(OUR_OPERATORS.contains(&node.name())))?,
+                has_nested_type: has_nested_type(&logical)?,
+            });
+            let (schema, stream) = (plan.schema(), execute_stream(plan, task)?);
+            let types = convert_schema_to_types(stream.schema().fields());
+            let rows = convert_batches(&schema, common::collect(stream).await?, self.is_spark)?;
+            Ok(match rows.is_empty() && types.is_empty() {
+                true => DBOutput::StatementComplete(0),
+                false => DBOutput::Rows { types, rows },
+            })
+        })
+    }
+
     /// Of the last statement, if it got that far.
     pub fn take_planned(&self) -> Option<Planned> {
         self.planned.lock().unwrap().take()
@@ -74,33 +95,23 @@ fn has_nested_type(plan: &LogicalPlan) -> Result<bool> {
     Ok(search? == TreeNodeRecursion::Stop)
 }
 
-#[async_trait]
+// Written out, as under `async_trait` rustc takes a minute to show that a session is `Send`.
 impl AsyncDB for Engine {
     type Error = DFSqlLogicTestError;
     type ColumnType = DFColumnType;
 
-    async fn run(&mut self, sql: &str) -> Result<DFOutput, Self::Error> {
-        let frame = self.ctx.sql(sql).await?;
-        let (task, logical) = (Arc::new(frame.task_ctx()), frame.logical_plan().clone());
-        let plan: Arc<dyn ExecutionPlan> = frame.create_physical_plan().await?;
-        *self.planned.lock().unwrap() = Some(Planned {
-            report: PlacementReport::of(&plan, task.session_config().options()),
-            is_ordered: is_ordered(&logical),
-            has_our_operators: plan.exists(|node| Ok(OUR_OPERATORS.contains(&node.name())))?,
-            has_nested_type: has_nested_type(&logical)?,
-        });
-        let (schema, stream) = (plan.schema(), execute_stream(plan, task)?);
-        let types = convert_schema_to_types(stream.schema().fields());
-        let rows = convert_batches(&schema, common::collect(stream).await?, self.is_spark)?;
-        Ok(match rows.is_empty() && types.is_empty() {
-            true => DBOutput::StatementComplete(0),
-            false => DBOutput::Rows { types, rows },
-        })
+    fn run<'a: 'f, 'b: 'f, 'f>(
+        &'a mut self,
+        sql: &'b str,
+    ) -> BoxFuture<'f, Result<DFOutput, Self::Error>> {
+        self.answer(sql)
     }
 
     fn engine_name(&self) -> &str {
         "DataFusion"
     }
 
-    async fn shutdown(&mut self) {}
+    fn shutdown<'a: 'f, 'f>(&'a mut self) -> BoxFuture<'f, ()> {
+        Box::pin(std::future::ready(()))
+    }
 }

@@ -21,6 +21,11 @@ async fn operators() {
 }
 
 #[tokio::test]
+async fn functions() {
+    run_folder("files/functions", &test_device()).await;
+}
+
+#[tokio::test]
 async fn the_files_hold_the_answers_of_stock() {
     run_folder("files", STOCK).await;
 }

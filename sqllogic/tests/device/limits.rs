@@ -52,7 +52,20 @@ async fn a_huge_expression_is_refused_with_its_limit() {
 }
 
 #[tokio::test]
-async fn a_full_device_is_an_error_that_the_session_survives() {
+async fn deep_nesting_and_many_functions_are_refused_too() {
+    let ctx = with_table().await;
+    let sum = (0..150).map(|n| format!("k * {n}")).join(" + ");
+    let calls = (0..400)
+        .map(|n| format!("strpos(s, '{n}') > 12"))
+        .tree_reduce(|a, b| format!("({a} OR {b})"))
+        .unwrap();
+    for huge in [sum, calls] {
+        assert!(error_of(&ctx, &format!("SELECT {huge} FROM t")).await.contains("too-large"));
+    }
+}
+
+#[tokio::test]
+async fn too_low_a_limit_is_an_error_that_the_session_survives() {
     let ctx = with_table().await;
     let sql = "SELECT s, count(*) FROM t GROUP BY s";
     set(&ctx, "gpu.memory_limit", "64K").unwrap();

@@ -1,13 +1,16 @@
 //! Runs on the device that `DATAFUSION_CUDA_TEST_DEVICE` names, or else on `host`.
 
+mod cached;
 mod files;
 mod limits;
 mod planning;
 mod random;
 mod scans;
 mod search;
+mod spilling;
 mod windows;
 
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
 use datafusion_cuda_sqllogic::{Outcome, session, set, test_device};
@@ -50,4 +53,16 @@ async fn same_as_stock(ctx: &SessionContext, sql: &str) -> Outcome {
 
 fn node_names(outcome: &Outcome) -> Vec<String> {
     outcome.plan_text().lines().map(|line| line.trim().split(':').next().unwrap().into()).collect()
+}
+
+/// Summed over the nodes whose names start so.
+fn metric(outcome: &Outcome, node: &str, name: &str) -> usize {
+    let mut sum = 0;
+    let visit = outcome.plan.apply(|plan| {
+        let metrics = plan.metrics().filter(|_| plan.name().starts_with(node)).unwrap_or_default();
+        sum +=
+            metrics.sum(|metric| metric.value().name() == name).map_or(0, |value| value.as_usize());
+        Ok(TreeNodeRecursion::Continue)
+    });
+    visit.map(|_| sum).unwrap()
 }

@@ -8,7 +8,8 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::{ExecutionPlan, collect};
-use datafusion_cuda::{GpuSessionExt, PlacementReport};
+use datafusion_cuda::{GpuSessionExt, PlacementReport, ReasonKind};
+use itertools::Itertools;
 
 use super::*;
 
@@ -42,16 +43,16 @@ async fn device_nodes_run_above_and_below_a_cpu_node() {
     let queries = [
         (
             "ProjectionExec",
-            "SELECT upper(s) AS u, count(*) FROM (SELECT s FROM t WHERE k = 1 UNION ALL SELECT upper(s) FROM t WHERE k = 2) GROUP BY s",
+            "SELECT md5(s) AS u, count(*) FROM (SELECT s FROM t WHERE k = 1 UNION ALL SELECT md5(s) FROM t WHERE k = 2) GROUP BY s",
         ),
         (
             "BoundedWindowAggExec",
             "SELECT i, n + 1 FROM (SELECT i, bit_xor(i) OVER (PARTITION BY k ORDER BY i DESC) AS n FROM t WHERE i > 5) WHERE n % 9 = 1",
         ),
-        ("AggregateExec", "SELECT k + 1, median(i) + 1 FROM t WHERE i > 5 GROUP BY k"),
+        ("AggregateExec", "SELECT k + 1, approx_distinct(i) + 1 FROM t WHERE i > 5 GROUP BY k"),
         (
             "HashJoinExec",
-            "SELECT sum(a.n + b.n) FROM (SELECT i, count(*) n FROM t GROUP BY i) a JOIN (SELECT i, max(k) n FROM t GROUP BY i) b ON a.i = b.i AND abs(a.n - b.n) > 2",
+            "SELECT sum(a.n + b.n) FROM (SELECT i, count(*) n FROM t GROUP BY i) a JOIN (SELECT i, max(k) n FROM t GROUP BY i) b ON a.i = b.i AND length(md5(CAST(a.n - b.n AS VARCHAR))) > a.n + b.n + 28",
         ),
     ];
     // So that the CPU join is partitioned, and relies on how its inputs are hashed.
@@ -70,12 +71,13 @@ async fn device_nodes_run_above_and_below_a_cpu_node() {
 async fn strict_mode_lists_every_leftover_with_every_reason() {
     let ctx = with_table().await;
     let sql =
-        "SELECT upper(s), abs(i), bit_xor(i) OVER (PARTITION BY k ORDER BY i) FROM t WHERE i > 9";
+        "SELECT md5(s), sha224(s), bit_xor(i) OVER (PARTITION BY k ORDER BY i) FROM t WHERE i > 9";
     let error = error_of(&ctx, sql).await;
     for part in [
-        "ProjectionExec: the function upper",
-        "the function abs",
-        "BoundedWindowAggExec",
+        "ProjectionExec runs on the CPU:\n  - the function md5 is not supported, in md5(s@",
+        "the function sha224",
+        "[unsupported: expression]",
+        "BoundedWindowAggExec runs on the CPU:\n  - the window function bit_xor",
         "gpu.allow_cpu",
     ] {
         assert!(error.contains(part), "{error}");
@@ -105,6 +107,7 @@ async fn what_is_quicker_on_the_cpu_stays_there_with_its_reason() {
             "WITH RECURSIVE r AS (SELECT 1 n UNION ALL SELECT n + 1 + 0 * (1 / (500 - n)) FROM r) SELECT n + 1 FROM r LIMIT 3",
             "recursive",
         ),
+        ("SELECT value + 1 FROM range(20000) WHERE value > 5", "[not worth it: cheap-island]"),
     ];
     for (sql, reason) in queries {
         let outcome = run(&ctx, sql).await.unwrap();
@@ -127,10 +130,57 @@ async fn a_users_function_is_not_taken_for_the_built_in_of_its_name() {
         Volatility::Immutable,
         first,
     ));
+    set(&ctx, "gpu.strict", false).unwrap();
+    let outcome = same_as_stock(&ctx, "SELECT sum(nullif(i, k)) + 1 FROM t WHERE i % 2 = 0").await;
+    let report = PlacementReport::of(&outcome.plan, ctx.copied_config().options());
+    assert_eq!(report.device_nodes(), 3, "{report}");
+    let [node] =
+        report.cpu_nodes().iter().filter(|node| node.name() == "AggregateExec").collect_vec()[..]
+    else {
+        panic!("{report}")
+    };
+    let reason = &node.reasons()[0];
+    assert_eq!((reason.code(), reason.kind()), ("user-function", ReasonKind::Unsupported));
+    assert!(reason.expression().unwrap().starts_with("nullif(i@") && reason.advice().is_some());
+}
+
+#[tokio::test]
+async fn a_small_unsupported_node_has_both_reasons() {
+    let ctx = with_table().await;
+    set(&ctx, "gpu.strict", false).unwrap();
+    set(&ctx, "gpu.min_rows", 1_000_000).unwrap();
+    let outcome = run(&ctx, "SELECT md5(s), [i] < [k] FROM t").await.unwrap();
+    let report = PlacementReport::of(&outcome.plan, ctx.copied_config().options());
+    let codes =
+        report.cpu_nodes()[0].reasons().iter().map(|reason| reason.code()).unique().collect_vec();
+    assert_eq!(codes, ["expression", "type", "small-input"], "{report}");
+}
+
+#[tokio::test]
+async fn report_only_mode_opens_no_device_and_runs_stock_plans() {
+    let ctx = with_table().await;
+    let sql = "SELECT md5(s), n FROM (SELECT s, sum(i) FILTER (WHERE k > 1) OVER (ORDER BY i) AS n FROM t WHERE i > 5)";
+    let stock = on_stock(&ctx, sql).await.plan_text();
+    set(&ctx, "gpu.device", "cuda:99").unwrap();
+    set(&ctx, "gpu.report_only", true).unwrap();
+    let outcome = run(&ctx, sql).await.unwrap();
+    assert_eq!(outcome.plan_text(), stock);
+    let report = PlacementReport::of(&outcome.plan, ctx.copied_config().options());
+    let code = |name: &str| {
+        report.cpu_nodes().iter().find(|node| node.name() == name).unwrap().reasons()[0].code()
+    };
+    assert_eq!(
+        ["ProjectionExec", "BoundedWindowAggExec", "FilterExec"].map(code),
+        ["expression", "report-only", "report-only"]
+    );
+}
+
+#[test]
+fn the_support_page_is_up_to_date() {
+    let committed = include_str!("../../../docs/support.md");
     assert!(
-        error_of(&ctx, "SELECT nullif(i, k) FROM t")
-            .await
-            .contains("the function nullif is not supported")
+        committed == datafusion_cuda::support_page(),
+        "cargo run --bin sqllogic -- support > docs/support.md"
     );
 }
 
@@ -141,6 +191,8 @@ async fn explain_names_the_device_in_both_formats_and_analyze_counts_rows() {
     for format in ["indent", "tree"] {
         let plan = text(format!("EXPLAIN FORMAT {format} {GROUPED}")).await;
         assert!(plan.contains("GpuAggregateExec") && plan.contains(&test_device()), "{plan}");
+        let plan = text(format!("EXPLAIN FORMAT {format} SELECT md5(s) FROM t WHERE k = 1")).await;
+        assert!(plan.contains("gpu_placement1 of ") && plan.contains("the function md5"), "{plan}");
     }
     let plan = text(format!("EXPLAIN ANALYZE {GROUPED}")).await;
     let rows = [
@@ -165,7 +217,7 @@ async fn options_are_listed_and_bad_values_are_refused() {
     let ctx = with_table().await;
     run(&ctx, "SET gpu.memory_limit = '2g'").await.unwrap();
     let all = run(&ctx, "SHOW ALL").await.unwrap().rows().unwrap();
-    assert_eq!(all.iter().filter(|row| row[0].starts_with("gpu.")).count(), 7);
+    assert_eq!(all.iter().filter(|row| row[0].starts_with("gpu.")).count(), 8);
     assert!(all.contains(&vec!["gpu.memory_limit".into(), (2u64 << 30).to_string()]));
     for (setting, advice) in [
         ("device = 'tpu'", "auto, cuda, cuda:N or host"),

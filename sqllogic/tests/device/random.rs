@@ -68,3 +68,13 @@ async fn windows() {
         assert!(plans.contains(feature), "no seed made a plan with {feature}");
     }
 }
+
+#[tokio::test]
+async fn functions() {
+    assert!(plans(Family::Functions, 20).await.contains("GpuProjectionExec"));
+}
+
+#[tokio::test]
+async fn statistics() {
+    assert!(plans(Family::Statistics, 10).await.contains("sets="));
+}

@@ -40,9 +40,7 @@ async fn computed_columns_stay_out_of_scans() {
 async fn strict_mode_sees_work_inside_a_scan() {
     let (ctx, _folder) = with_parquet().await;
     assert!(
-        error_of(&ctx, "SELECT upper(s) FROM p")
-            .await
-            .contains("DataSourceExec: the scan computes upper")
+        error_of(&ctx, "SELECT md5(s) FROM p").await.contains("the scan computes a column, in md5")
     );
     set(&ctx, "datafusion.execution.parquet.pushdown_filters", true).unwrap();
     assert!(error_of(&ctx, "SELECT s FROM p WHERE k = 1").await.contains("the scan filters rows"));
@@ -101,4 +99,28 @@ async fn answers_from_statistics_can_be_computed_with() {
     let (ctx, _folder) = with_parquet().await;
     same_as_stock(&ctx, "SELECT count(*), min(i) FROM p").await;
     same_as_stock(&ctx, "SELECT sum(i) FROM t WHERE i < (SELECT max(k) FROM p)").await;
+}
+
+#[tokio::test]
+async fn every_format_goes_in_and_comes_out_under_strict_mode() {
+    let (ctx, folder) = (with_table().await, tempfile::tempdir().unwrap());
+    for format in ["CSV", "PARQUET", "JSON", "ARROW"] {
+        let place = format!("'{}/{format}/'", folder.path().display());
+        let copy = format!(
+            "COPY (SELECT i, k + 1 AS k, upper(s) AS s FROM t WHERE k < 3) TO {place} STORED AS {format}"
+        );
+        run(&ctx, &copy).await.unwrap().on_device().unwrap();
+        run(
+            &ctx,
+            &format!("CREATE EXTERNAL TABLE in_{format} STORED AS {format} LOCATION {place}"),
+        )
+        .await
+        .unwrap();
+        let insert = format!(
+            "INSERT INTO in_{format} (i, k, s) SELECT i, k + 1, s FROM t WHERE k = 6 ORDER BY s"
+        );
+        run(&ctx, &insert).await.unwrap().on_device().unwrap();
+        let sql = format!("SELECT k, count(*), max(s) FROM in_{format} GROUP BY k");
+        assert_eq!(same_as_stock(&ctx, &sql).await.rows().unwrap().len(), 4);
+    }
 }

@@ -1,0 +1,111 @@
+use datafusion_cuda::{GpuCacheExt, GpuDataFrameExt, release_device_memory};
+
+use super::*;
+
+const TOTALS: &str = "SELECT k, count(*), sum(i), max(s) FROM t WHERE i > 2 GROUP BY k";
+
+async fn assert_reads_the_cache(ctx: &SessionContext, sql: &str) {
+    let names = node_names(&same_as_stock(ctx, sql).await);
+    assert!(
+        names.contains(&"GpuCachedScanExec".into()) && !names.contains(&"HostToDeviceExec".into()),
+        "{names:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_cached_table_is_read_with_no_upload_until_it_is_uncached() {
+    let ctx = with_table().await;
+    ctx.cache_table("t").await.unwrap();
+    set(&ctx, "gpu.strict", false).unwrap();
+    set(&ctx, "gpu.min_rows", 100_000).unwrap();
+    assert_reads_the_cache(&ctx, TOTALS).await;
+    assert_reads_the_cache(&ctx, "SELECT a.s, b.i FROM t a JOIN t b ON a.k = b.i WHERE a.i < 20")
+        .await;
+    same_as_stock(&ctx, "SELECT md5(s) FROM t").await;
+    release_device_memory();
+    assert_reads_the_cache(&ctx, TOTALS).await;
+
+    ctx.uncache_table("t").await.unwrap();
+    assert!(!run(&ctx, TOTALS).await.unwrap().plan_text().contains("Cached"));
+}
+
+#[tokio::test]
+async fn no_write_leaves_a_stale_answer() {
+    let ctx = with_table().await;
+    run(&ctx, "CREATE VIEW v AS SELECT k, sum(i) AS total FROM t GROUP BY k").await.unwrap();
+    let earlier = ctx.sql("INSERT INTO t VALUES (77, 9, 'planned before')").await.unwrap();
+    for name in ["v", "t"] {
+        ctx.cache_table(name).await.unwrap();
+    }
+    let check = async || {
+        assert_reads_the_cache(&ctx, TOTALS).await;
+        assert_reads_the_cache(&ctx, "SELECT k + total FROM v").await;
+    };
+    for write in [
+        "INSERT INTO t SELECT i + 1, k + 1, s FROM t WHERE k = 6",
+        "UPDATE t SET i = i * 2 WHERE k = 1",
+        "DELETE FROM t WHERE k = 2",
+    ] {
+        run(&ctx, write).await.unwrap();
+        check().await;
+    }
+    earlier.collect().await.unwrap();
+    check().await;
+    on_stock(&ctx, "EXPLAIN ANALYZE INSERT INTO t VALUES (5, 11, NULL)").await;
+    check().await;
+
+    run(&ctx, "CREATE OR REPLACE TABLE t AS SELECT i + 5 AS i, k, s FROM t WHERE k = 9")
+        .await
+        .unwrap();
+    assert_eq!(
+        same_as_stock(&ctx, TOTALS).await.rows().unwrap(),
+        [["9", "1", "82", "planned before"]]
+    );
+}
+
+#[tokio::test]
+async fn a_copy_into_the_folder_of_a_cached_table_is_seen() {
+    let (ctx, folder) = (with_table().await, tempfile::tempdir().unwrap());
+    let folder = folder.path().display();
+    set(&ctx, "datafusion.execution.collect_statistics", false).unwrap();
+    run(&ctx, &format!("COPY (SELECT 1 AS n) TO '{folder}/a.csv'")).await.unwrap();
+    run(&ctx, &format!("CREATE EXTERNAL TABLE files STORED AS CSV LOCATION '{folder}/a.csv'"))
+        .await
+        .unwrap();
+    ctx.cache_table("files").await.unwrap();
+    run(&ctx, &format!("COPY (SELECT 2 AS n) TO '{folder}/a.csv'")).await.unwrap();
+    assert_reads_the_cache(&ctx, "SELECT n * 2 FROM files").await;
+}
+
+#[tokio::test]
+async fn a_frame_is_stored_compactly() {
+    let ctx = with_table().await;
+    let frame = ctx.sql("SELECT i, CAST(k AS DECIMAL(20, 0)) AS d, 'one of seven long strings: ' || k AS s FROM t").await.unwrap();
+    let cached = frame.cache_on_device().await.unwrap();
+    let listed =
+        on_stock(&ctx, "SELECT rows, bytes FROM gpu_cached_tables()").await.rows().unwrap();
+    assert!(
+        listed[0][0] == "10000" && listed[0][1].parse::<usize>().unwrap() < 6 * 10_000,
+        "{listed:?}"
+    );
+    ctx.register_table("frame", cached.into_view()).unwrap();
+    assert_reads_the_cache(
+        &ctx,
+        "SELECT s, sum(d), min(i) FROM frame WHERE s LIKE '%3' OR i < 3 GROUP BY s",
+    )
+    .await;
+    ctx.deregister_table("frame").unwrap();
+    assert!(on_stock(&ctx, "SELECT * FROM gpu_cached_tables()").await.rows().unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_table_that_does_not_fit_is_refused_and_still_reads() {
+    let ctx = with_table().await;
+    set(&ctx, "gpu.memory_limit", "128K").unwrap();
+    let error = ctx.cache_table("t").await.unwrap_err().to_string();
+    assert!(
+        error.contains("Resources exhausted") && error.contains("raise gpu.memory_limit"),
+        "{error}"
+    );
+    same_as_stock(&ctx, TOTALS).await;
+}
