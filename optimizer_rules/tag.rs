@@ -139,7 +139,7 @@ impl Tagger<'_> {
     /// Whether one sorted stream and a repartition can stand in for the node's partitions.
     fn can_restore_partitions(&self, node: &Arc<dyn ExecutionPlan>) -> bool {
         let orderings = node.equivalence_properties().oeq_class().len();
-        let one_order = orderings == 0 || (orderings == 1 && !has_partition_constants(node));
+        let one_order = orderings <= 1 && !has_partition_constants(node);
         match node.output_partitioning() {
             partitioning if partitioning.partition_count() == 1 => true,
             // Files then claim a hash partitioning that no hash function gives.

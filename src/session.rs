@@ -1,6 +1,11 @@
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
+use itertools::Itertools;
 
 use crate::planner::GpuPlanner;
 use crate::{GpuOptions, cache, optimizer_rules};
@@ -31,9 +36,33 @@ impl GpuSessionExt for SessionContext {
         // In place, so that clones of the context and catalogs that point to its state follow.
         let state = self.state_ref();
         let mut state = state.write();
-        let builder = SessionStateBuilder::new_from_existing(state.clone());
+        let builder = SessionStateBuilder::new_from_existing(state.clone())
+            .with_scalar_functions(in_order(state.scalar_functions(), |f| (f.name(), f.aliases())))
+            .with_aggregate_functions(in_order(state.aggregate_functions(), |f| {
+                (f.name(), f.aliases())
+            }))
+            .with_window_functions(in_order(state.window_functions(), |f| (f.name(), f.aliases())));
         *state = builder.with_session_id(self.session_id()).with_gpu()?.build();
         drop(state);
         Ok(self)
     }
+}
+
+/// A builder registers functions again, aliases and all, in any order. So one that has lost a name
+/// to another, as a built-in does to a user's, must be put before that one.
+fn in_order<F>(
+    by_name: &HashMap<String, Arc<F>>,
+    names_of: fn(&F) -> (&str, &[String]),
+) -> Vec<Arc<F>> {
+    let lost_names = |function: &Arc<F>| {
+        let (name, aliases) = names_of(function);
+        let owners =
+            aliases.iter().map(String::as_str).chain([name]).filter_map(|name| by_name.get(name));
+        owners.filter(|owner| !Arc::ptr_eq(owner, function)).count()
+    };
+    by_name
+        .values()
+        .cloned()
+        .sorted_by_cached_key(|function| Reverse(lost_names(function)))
+        .collect()
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, new_null_array};
+use datafusion::arrow::array::{RecordBatch, StringArray, new_null_array};
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::error::DataFusionError;
@@ -128,7 +128,8 @@ impl Lowering {
                 .unwrap_or(Expr::flag(false)));
         }
 
-        let args = expr.children().into_iter().map(|child| self.expr(child, schema)).collect_vec();
+        let mut args =
+            expr.children().into_iter().map(|child| self.expr(child, schema)).collect_vec();
         if self.size > MAX_SIZE {
             return Ok(Expr::flag(false));
         }
@@ -137,6 +138,10 @@ impl Lowering {
             if call.is_some() || expr.is::<LikeExpr>() { OPERATIONS_PER_CALL } else { 1 };
         if let Some(call) = call {
             check_built_in(call.name(), call.fun().inner().as_ref())?;
+            if let ("arrow_typeof", [value]) = (call.name(), call.args()) {
+                let name = value.data_type(schema).map_err(reason)?.to_string();
+                args.push(Expr::literal(Arc::new(StringArray::from(vec![name])))?);
+            }
         }
         // The stand-in for an argument of an unsupported type would give a misleading reason.
         for child in expr.children().into_iter().filter(|_| !self.reasons.is_empty()) {

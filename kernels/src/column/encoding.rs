@@ -9,8 +9,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, IntervalDayTimeArray, IntervalYearMonthArray, LargeBinaryArray,
-    new_null_array,
+    Array, ArrayRef, AsArray, DictionaryArray, IntervalDayTimeArray, IntervalYearMonthArray,
+    LargeBinaryArray, UInt32Array, new_null_array,
 };
 use arrow::compute::{cast, take};
 use arrow::datatypes::{
@@ -103,7 +103,19 @@ pub(super) fn decoded(array: ArrayRef, data_type: &DataType) -> Encoded {
         }
         _ => array,
     };
-    cast(&cast(&values, value_type(data_type))?, data_type)
+    with_layout(cast(&values, value_type(data_type))?, data_type)
+}
+
+/// `values`, which are of the [`value_type`], as `data_type`.
+fn with_layout(values: ArrayRef, data_type: &DataType) -> Encoded {
+    match data_type {
+        // Arrow finds the repeats of only some types, so here every row gets an entry.
+        DataType::Dictionary(_, entries) if !entries.is_string() => {
+            let keys = UInt32Array::new((0..values.len() as u32).collect(), values.logical_nulls());
+            cast(&DictionaryArray::try_new(keys, with_layout(values, entries)?)?, data_type)
+        }
+        _ => cast(&values, data_type),
+    }
 }
 
 fn intervals(bits: &dyn Array, unit: IntervalUnit) -> ArrayRef {

@@ -51,7 +51,7 @@ async fn no_write_leaves_a_stale_answer() {
     }
     earlier.collect().await.unwrap();
     check().await;
-    on_stock(&ctx, "EXPLAIN ANALYZE INSERT INTO t VALUES (5, 11, NULL)").await;
+    on_stock(&ctx, "EXPLAIN ANALYZE INSERT INTO t VALUES (5, 11, '')").await;
     check().await;
 
     run(&ctx, "CREATE OR REPLACE TABLE t AS SELECT i + 5 AS i, k, s FROM t WHERE k = 9")

@@ -133,7 +133,7 @@ async fn a_users_function_is_not_taken_for_the_built_in_of_its_name() {
     set(&ctx, "gpu.strict", false).unwrap();
     let outcome = same_as_stock(&ctx, "SELECT sum(nullif(i, k)) + 1 FROM t WHERE i % 2 = 0").await;
     let report = PlacementReport::of(&outcome.plan, ctx.copied_config().options());
-    assert_eq!(report.device_nodes(), 3, "{report}");
+    assert_eq!(report.device_nodes(), 2, "{report}");
     let [node] =
         report.cpu_nodes().iter().filter(|node| node.name() == "AggregateExec").collect_vec()[..]
     else {
@@ -142,6 +142,32 @@ async fn a_users_function_is_not_taken_for_the_built_in_of_its_name() {
     let reason = &node.reasons()[0];
     assert_eq!((reason.code(), reason.kind()), ("user-function", ReasonKind::Unsupported));
     assert!(reason.expression().unwrap().starts_with("nullif(i@") && reason.advice().is_some());
+}
+
+#[tokio::test]
+async fn with_gpu_keeps_a_users_function_that_has_a_built_ins_alias() {
+    for _ in 0..8 {
+        let ctx = SessionContext::new();
+        let first = Arc::new(|args: &[ColumnarValue]| Ok(args[0].clone()));
+        ctx.register_udf(create_udf(
+            "length",
+            vec![DataType::Utf8],
+            DataType::Utf8,
+            Volatility::Immutable,
+            first,
+        ));
+        let outcome =
+            run(&ctx.with_gpu().unwrap(), "SELECT length('abc'), char_length('abc')").await;
+        assert_eq!(outcome.unwrap().rows().unwrap(), [["abc", "3"]]);
+    }
+}
+
+#[tokio::test]
+async fn a_union_of_constants_keeps_its_order_under_a_cpu_node() {
+    let ctx = with_table().await;
+    set(&ctx, "gpu.strict", false).unwrap();
+    same_as_stock(&ctx, "SELECT md5(s), s FROM (SELECT 'b' AS s UNION ALL SELECT 'a') ORDER BY s")
+        .await;
 }
 
 #[tokio::test]

@@ -7,6 +7,10 @@ use crate::expr::build::Built;
 use crate::{Comparison, Expr, Zeros};
 
 pub(super) const FUNCTIONS: &[(&str, Builder)] = &[
+    // Its second argument is the type's name, and the first is there for its errors.
+    ("arrow_typeof", |args, _| {
+        Ok(args[1].clone().when(args[0].clone().is_null(), args[1].clone()))
+    }),
     ("coalesce", coalesce),
     ("nullif", null_if),
     ("greatest", |args, result| extreme(args, Comparison::Greater, result)),
