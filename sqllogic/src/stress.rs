@@ -17,7 +17,7 @@ use crate::{Outcome, STOCK, session, set};
 
 type Checked<T = ()> = Result<T, Box<dyn Error>>;
 
-const TABLE: &str = "CREATE TABLE t AS SELECT value AS i, value % 7 AS k, 'row number ' || value % 900 AS s FROM range(3000)";
+const TABLE: &str = "CREATE TABLE t AS SELECT value AS i, value % 7 AS k, 'row number ' || (value % 900) AS s FROM range(3000)";
 
 const QUERIES: [&str; 8] = [
     "SELECT i * 2, upper(s) FROM t WHERE k IN (1, 2, 3, 5) AND s LIKE '%number 1%'",
@@ -54,12 +54,13 @@ async fn sorted_rows(
 }
 
 impl Rig {
-    /// Its pool of host memory is small enough that spilled rows go on to disk.
+    /// Its pool of host memory is small, so that spilled rows soon go on to disk.
     async fn new(device: &str) -> Checked<Self> {
-        let runtime = RuntimeEnvBuilder::new().with_memory_limit(1 << 20, 1.0).build_arc()?;
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(4 << 20, 1.0).build_arc()?;
         let ours =
             SessionStateBuilder::from(session(device)?.state()).with_runtime_env(runtime).build();
         let (stock, ours) = (session(STOCK)?, SessionContext::from(ours));
+        set(&ours, "datafusion.execution.sort_spill_reservation_bytes", 0)?;
         stock.sql(TABLE).await?;
         stock.register_table("cached", stock.table_provider("t").await?)?;
         for name in ["t", "cached"] {

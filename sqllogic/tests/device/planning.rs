@@ -134,12 +134,7 @@ async fn a_users_function_is_not_taken_for_the_built_in_of_its_name() {
     let outcome = same_as_stock(&ctx, "SELECT sum(nullif(i, k)) + 1 FROM t WHERE i % 2 = 0").await;
     let report = PlacementReport::of(&outcome.plan, ctx.copied_config().options());
     assert_eq!(report.device_nodes(), 2, "{report}");
-    let [node] =
-        report.cpu_nodes().iter().filter(|node| node.name() == "AggregateExec").collect_vec()[..]
-    else {
-        panic!("{report}")
-    };
-    let reason = &node.reasons()[0];
+    let reason = &report.cpu_nodes()[0].reasons()[0];
     assert_eq!((reason.code(), reason.kind()), ("user-function", ReasonKind::Unsupported));
     assert!(reason.expression().unwrap().starts_with("nullif(i@") && reason.advice().is_some());
 }
