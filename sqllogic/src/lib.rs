@@ -3,6 +3,7 @@
 pub mod random;
 pub mod script;
 pub mod stress;
+pub mod timing;
 pub mod upstream;
 
 use std::sync::Arc;

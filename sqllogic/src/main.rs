@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use clap::{Parser, Subcommand};
 use datafusion_cuda_sqllogic::random::{self, Family};
-use datafusion_cuda_sqllogic::{script, stress, upstream};
+use datafusion_cuda_sqllogic::{script, stress, timing, upstream};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use itertools::Itertools;
@@ -62,6 +62,8 @@ enum Command {
         #[arg(long, value_name = "N", default_value = "1")]
         stride: NonZeroUsize,
     },
+    /// Time the queries of a workload that benches/run has made
+    Time(timing::Arguments),
     /// Print the page of supported operators, types and functions
     Support,
 }
@@ -99,6 +101,7 @@ async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn E
         Command::Stress { stride } => {
             return stress::run(device, stride.get()).await.map(|()| true);
         }
+        Command::Time(arguments) => return timing::run(arguments, device).await.map(|()| true),
         Command::Upstream { paths } => return run_upstream(paths, device).await,
         Command::Files { paths, complete } => {
             let files = paths.iter().map(|path| script::files_at(path)).flatten_ok().collect_vec();

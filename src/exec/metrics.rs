@@ -57,6 +57,10 @@ impl Metrics {
         })
     }
 
+    pub fn scan_time(&self) -> Time {
+        MetricBuilder::new(&self.set).subset_time("scan_time", 0)
+    }
+
     pub fn add_step(&self, elapsed: Duration, compiling: Duration, overflow: usize) {
         self.compile.add_duration(compiling);
         self.compute.add_duration(elapsed.saturating_sub(compiling));

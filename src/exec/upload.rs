@@ -61,9 +61,16 @@ type Uploaded = BoxStream<'static, Result<(Rows, usize)>>;
 /// All partitions of a node on the CPU.
 pub(super) fn upload_input(execution: Execution, uploader: Uploader) -> Uploaded {
     let (input, task) = (&execution.inputs[0], &execution.task);
+    let scan_time = execution.metrics.scan_time();
     let partitions = (0..input.output_partitioning().partition_count()).map(|partition| {
-        let (input, task) = (input.clone(), task.clone());
-        stream::once(async move { input.execute(partition, task) }).try_flatten().boxed()
+        let (input, task, scan_time) = (input.clone(), task.clone(), scan_time.clone());
+        let mut batches =
+            stream::once(async move { input.execute(partition, task) }).try_flatten().boxed();
+        let timed = stream::poll_fn(move |context| {
+            let _timer = scan_time.timer();
+            batches.poll_next_unpin(context)
+        });
+        timed.boxed()
     });
     let partitions = partitions.collect();
     uploaded(execution, uploader, partitions)

@@ -4,12 +4,14 @@ mod answer;
 mod data;
 mod queries;
 
+use std::fs;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{exec_err, internal_datafusion_err};
+use datafusion::common::exec_err;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
@@ -50,6 +52,10 @@ pub struct Arguments {
     /// Print each plan with its metrics
     #[arg(long)]
     analyze: bool,
+
+    /// Only write the tables and the queries, to tables/ and queries/ in this new folder
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["in_memory", "cached"])]
+    write: Option<PathBuf>,
 }
 
 fn parse_scale(text: &str) -> Result<f64, &'static str> {
@@ -78,6 +84,17 @@ pub async fn run(arguments: Arguments, mut config: ConfigOptions) -> Result<()> 
         chosen => chosen.to_vec(),
     };
     let progress = progress_bar(data::TABLES.len() + numbers.len());
+    if let Some(folder) = &arguments.write {
+        let [tables, texts] = ["tables", "queries"].map(|name| folder.join(name));
+        [&tables, &texts].into_iter().try_for_each(fs::create_dir_all)?;
+        for number in numbers {
+            fs::write(
+                texts.join(format!("q{number:02}.sql")),
+                queries::text(number, arguments.scale),
+            )?;
+        }
+        return data::register(&stock, arguments.scale, Some(&tables), &progress).await;
+    }
     let folder = (!arguments.in_memory).then(tempfile::tempdir).transpose()?;
     let source = if arguments.in_memory { "memory" } else { "Parquet" };
     progress.suspend(|| eprintln!("Generating TPC-H at scale {} in {source}", arguments.scale));
@@ -157,28 +174,21 @@ struct Outcome {
 
 impl Outcome {
     async fn best_of(ctx: &SessionContext, number: u8, arguments: &Arguments) -> Result<Self> {
-        let statements = queries::statements(number, arguments.scale);
-        let mut outcome = Self::once(ctx, &statements).await?;
+        let sql = queries::text(number, arguments.scale);
+        let mut outcome = Self::once(ctx, &sql).await?;
         for _ in 1..arguments.runs.get() {
-            let again = Self::once(ctx, &statements).await?;
+            let again = Self::once(ctx, &sql).await?;
             outcome = Self { first: outcome.first, best: outcome.best.min(again.best), ..again };
         }
         Ok(outcome)
     }
 
-    async fn once(ctx: &SessionContext, statements: &[String]) -> Result<Self> {
-        let mut outcome = None;
-        for statement in statements {
-            let started = Instant::now();
-            let frame = ctx.sql(statement).await?;
-            if !frame.schema().fields().is_empty() {
-                let plan = frame.create_physical_plan().await?;
-                let batches = collect(plan.clone(), ctx.task_ctx()).await?;
-                let elapsed = started.elapsed();
-                outcome = Some(Self { plan, batches, first: elapsed, best: elapsed });
-            }
-        }
-        outcome.ok_or_else(|| internal_datafusion_err!("a TPC-H query has no SELECT"))
+    async fn once(ctx: &SessionContext, sql: &str) -> Result<Self> {
+        let started = Instant::now();
+        let plan = ctx.sql(sql).await?.create_physical_plan().await?;
+        let batches = collect(plan.clone(), ctx.task_ctx()).await?;
+        let elapsed = started.elapsed();
+        Ok(Self { plan, batches, first: elapsed, best: elapsed })
     }
 
     /// What to print, as an error if the answer is wrong.

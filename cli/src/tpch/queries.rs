@@ -34,8 +34,8 @@ fn parameters(number: u8) -> (&'static [&'static str], Option<usize>) {
     }
 }
 
-/// The statements of query `number`. Query 15 makes and drops a view around its own.
-pub fn statements(number: u8, scale: f64) -> Vec<String> {
+/// Query `number`, as one statement.
+pub fn text(number: u8, scale: f64) -> String {
     let (values, limit) = parameters(number);
     let mut text =
         query(number.into()).unwrap_or_default().replace(" day (3)", " day").replace(":s", "0");
@@ -45,8 +45,10 @@ pub fn statements(number: u8, scale: f64) -> Vec<String> {
     // Query 11's fraction is the one parameter that follows the scale.
     text = text.replace(":2", &format!("{:.10}", 0.0001 / scale));
     let limit = limit.map(|rows| format!(" limit {rows}")).unwrap_or_default();
-    text.split(';')
-        .filter(|statement| !statement.trim().is_empty())
-        .map(|statement| statement.to_owned() + &limit)
-        .collect()
+    let statements: Vec<_> = text.split(';').map(str::trim).collect();
+    // Query 15 makes and drops a view around its own, which the specification lets be a WITH.
+    match statements[0].strip_prefix("create view").and_then(|view| view.split_once(" as")) {
+        Some((name, view)) => format!("with{name} as ({view}) {}", statements[1]),
+        None => statements[0].to_owned() + &limit,
+    }
 }

@@ -1,6 +1,7 @@
 //! Compiled kernels, kept in memory and on disk.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -55,12 +56,16 @@ impl KernelCache {
             Sha256::new().chain_update(&self.backend.description().compiler).chain_update(&whole);
         let hex: String = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
         let key = format!("{name}-{hex}");
+        if let Some(folder) = std::env::var_os("DATAFUSION_CUDA_DUMP")
+            && let Err(why) = std::fs::write(Path::new(&folder).join(format!("{key}.cu")), &whole)
+        {
+            log::warn!("could not dump {name} to {}: {why}", folder.display());
+        }
         let stored = self.folder.as_ref().ok().and_then(|folder| folder.read(&key));
         if let Some(Ok(function)) = stored.map(|image| self.backend.load(&image, name)) {
             return Ok(function);
         }
 
-        log::trace!("compiling\n{source}");
         let started = Instant::now();
         let image = self.backend.compile(&whole)?;
         log::debug!("compiled {name} in {:.0?}", started.elapsed());

@@ -1,0 +1,197 @@
+//! Times the queries of one workload for `benches/`, on stock DataFusion or on a device.
+//!
+//! A workload is a folder with `tables/NAME/*.parquet` and `queries/NAME.sql`. A table whose folder
+//! has a file `order` is sorted by the column that this names.
+
+use std::error::Error;
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::compute::{cast, sum};
+use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::datasource::MemTable;
+use datafusion::error::Result;
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::{ParquetReadOptions, SessionContext, ident};
+use datafusion_cuda::{GpuCacheExt, GpuSessionExt};
+use datafusion_cuda_kernels::Device;
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use crate::{STOCK, set};
+
+/// Where the tables are when the clock starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Regime {
+    /// In their files.
+    Parquet,
+    /// In Arrow batches.
+    Memory,
+    /// On the device.
+    Cached,
+}
+
+/// What to time.
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The workload
+    folder: PathBuf,
+    #[arg(long)]
+    regime: Regime,
+    /// Timed runs of each query, after a first one that checks its answer
+    #[arg(long, default_value = "3")]
+    runs: NonZeroUsize,
+    /// Time only this query. May be repeated
+    #[arg(long)]
+    query: Vec<String>,
+    /// As SQL's SET. gpu.strict is otherwise true
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Print each plan with its metrics, on stderr
+    #[arg(long)]
+    analyze: bool,
+}
+
+fn entries(folder: &Path) -> std::io::Result<Vec<(String, PathBuf)>> {
+    let named =
+        |path: PathBuf| (path.file_stem().unwrap_or_default().to_string_lossy().into(), path);
+    Ok(folder
+        .read_dir()?
+        .map_ok(|entry| named(entry.path()))
+        .collect::<Result<Vec<_>, _>>()?
+        .into_iter()
+        .sorted()
+        .collect())
+}
+
+async fn register(ctx: &SessionContext, name: &str, folder: &Path, regime: Regime) -> Result<()> {
+    let key = fs::read_to_string(folder.join("order")).ok();
+    let order = key.iter().map(|key| vec![ident(key.trim()).sort(true, false)]).collect_vec();
+    let (path, options) =
+        (folder.to_string_lossy(), ParquetReadOptions::default().file_sort_order(order.clone()));
+    if regime == Regime::Memory {
+        let files = SessionContext::new().read_parquet(&*path, options).await?;
+        let schema = files.schema().inner().clone();
+        let partitions = match order.first() {
+            Some(order) => vec![files.sort(order.clone())?.collect().await?],
+            None => files.collect_partitioned().await?,
+        };
+        let table = MemTable::try_new(schema, partitions)?.with_sort_order(order);
+        return ctx.register_table(name, Arc::new(table)).map(drop);
+    }
+    ctx.register_parquet(name, &path, options).await?;
+    if regime == Regime::Cached { ctx.cache_table(name).await } else { Ok(()) }
+}
+
+/// The sum of a column's numbers, or of its strings' bytes. Other types count as nothing.
+fn total(column: &ArrayRef) -> Result<f64> {
+    Ok(match column.data_type() {
+        number if number.is_numeric() => {
+            sum(cast(column, &DataType::Float64)?.as_primitive::<Float64Type>()).unwrap_or(0.0)
+        }
+        text if text.is_string() => cast(column, &DataType::Utf8View)?
+            .as_string_view()
+            .iter()
+            .flatten()
+            .map(|text| text.len() as f64)
+            .sum(),
+        _ => 0.0,
+    })
+}
+
+struct Run {
+    plan: Arc<dyn ExecutionPlan>,
+    seconds: f64,
+    planning: f64,
+    /// The number of rows, and then if it was asked for the total of each column.
+    answer: Vec<f64>,
+}
+
+impl Run {
+    async fn of(ctx: &SessionContext, sql: &str, totals: bool) -> Result<Self> {
+        let started = Instant::now();
+        let plan = ctx.sql(sql).await?.create_physical_plan().await?;
+        let planning = started.elapsed().as_secs_f64();
+        let mut answer = vec![0.0; 1 + if totals { plan.schema().fields().len() } else { 0 }];
+        let mut batches = execute_stream(plan.clone(), ctx.task_ctx())?;
+        while let Some(batch) = batches.try_next().await? {
+            answer[0] += batch.num_rows() as f64;
+            for (sum, column) in answer[1..].iter_mut().zip(batch.columns()) {
+                *sum += total(column)?;
+            }
+        }
+        Ok(Self { plan, seconds: started.elapsed().as_secs_f64(), planning, answer })
+    }
+}
+
+/// Summed over the nodes whose names start so.
+fn metric(plan: &Arc<dyn ExecutionPlan>, nodes: &[&str], name: &str) -> f64 {
+    let metrics = plan.metrics().filter(|_| nodes.iter().any(|node| plan.name().starts_with(node)));
+    let own = metrics.and_then(|metrics| metrics.sum(|metric| metric.value().name() == name));
+    let below: f64 = plan.children().into_iter().map(|input| metric(input, nodes, name)).sum();
+    below + own.map_or(0.0, |value| value.as_usize() as f64)
+}
+
+/// Prints a line of JSON for each query. Its parts are in seconds summed over threads.
+pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error>> {
+    const UPLOAD: &[&str] = &["HostToDevice"];
+    let mut ctx = SessionContext::new();
+    set(&ctx, "datafusion.sql_parser.parse_float_as_decimal", true)?;
+    if device != STOCK {
+        ctx = ctx.with_gpu()?;
+        set(&ctx, "gpu.device", device)?;
+        set(&ctx, "gpu.strict", true)?;
+    }
+    for setting in &arguments.set {
+        let (key, value) = setting.split_once('=').ok_or("a setting is KEY=VALUE")?;
+        set(&ctx, key, value)?;
+    }
+    for (name, folder) in entries(&arguments.folder.join("tables"))? {
+        register(&ctx, &name, &folder, arguments.regime).await?;
+    }
+
+    let is_chosen = |name: &String| arguments.query.is_empty() || arguments.query.contains(name);
+    for (name, path) in
+        entries(&arguments.folder.join("queries"))?.into_iter().filter(|(name, _)| is_chosen(name))
+    {
+        let sql = fs::read_to_string(path)?;
+        Device::all().into_iter().for_each(Device::reset_peaks);
+        let first = Run::of(&ctx, &sql, true).await?;
+        let mut best = Run::of(&ctx, &sql, false).await?;
+        for _ in 1..arguments.runs.get() {
+            let again = Run::of(&ctx, &sql, false).await?;
+            best = if again.seconds < best.seconds { again } else { best };
+        }
+        if arguments.analyze {
+            eprintln!(
+                "{}",
+                DisplayableExecutionPlan::with_metrics(best.plan.as_ref()).indent(false)
+            );
+        }
+        let seconds = |nodes: &[&str], name: &str| metric(&best.plan, nodes, name) / 1e9;
+        let figures = [
+            ("seconds", best.seconds),
+            ("first_seconds", first.seconds),
+            ("planning", best.planning),
+            ("scan", seconds(UPLOAD, "scan_time")),
+            ("staging", seconds(UPLOAD, "elapsed_compute")),
+            ("kernels", seconds(&["Gpu", "DeviceToHost"], "elapsed_compute")),
+            ("compile", metric(&first.plan, &[""], "compile_time") / 1e9),
+            ("uploaded_bytes", metric(&best.plan, UPLOAD, "output_bytes")),
+            ("offloaded_bytes", metric(&best.plan, &[""], "offloaded_bytes")),
+            ("overflow_bytes", metric(&best.plan, &[""], "overflow_bytes")),
+            (
+                "device_bytes",
+                Device::all().iter().map(|device| device.usage().most_used).sum::<usize>() as f64,
+            ),
+        ];
+        let figures = figures.iter().map(|(key, value)| format!("{key:?}: {value}")).join(", ");
+        println!(r#"{{"query": {name:?}, {figures}, "answer": {:?}}}"#, first.answer);
+    }
+    Ok(())
+}
