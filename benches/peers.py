@@ -1,44 +1,97 @@
-"""Times Polars or DuckDB for peers.rs. Prints the best seconds and the sum of the last column.
+"""Times a workload on DuckDB or Polars, and prints lines of JSON as `sqllogic time` does."""
 
-Usage: peers.py FOLDER polars mean|std
-       peers.py FOLDER duckdb SQL
-"""
-
-import sys
+import argparse
+import json
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workloads import ROLLING_FRAME
+
+# Gives the whole result of a query, from its name and its SQL, as something that Arrow can read.
+Engine = Callable[[str, str], Any]
 
 
-def polars_rolling(folder: Path, statistic: str) -> Callable[[], float]:
-    import polars
-
-    wide = polars.read_parquet(folder / "wide.parquet").sort("t").drop("t").rechunk()
-    rolled = getattr(polars.all(), f"rolling_{statistic}")(30, min_samples=1)
-    return lambda: float(wide.select(rolled).to_series(-1).sum())
-
-
-def duckdb_query(folder: Path, sql: str) -> Callable[[], float]:
+def duckdb_engine(tables: list[Path], in_memory: bool, threads: int) -> Engine:
     import duckdb
 
-    database = duckdb.connect()
+    database = duckdb.connect(config={"threads": threads})
     database.execute("SET enable_progress_bar = false")
-    for file in folder.glob("*.parquet"):
-        database.read_parquet(str(file)).create(file.stem)
-    total = f"SELECT sum(n) FROM ({sql}) AS result(id, n)"
-    return lambda: float(database.execute(total).fetchall()[0][0])
+    for table in tables:
+        files = database.read_parquet(str(table / "*.parquet"))
+        if in_memory:
+            files.create(table.name)
+        else:
+            files.create_view(table.name)
+    return lambda _name, sql: database.execute(sql).to_arrow_table()
+
+
+def polars_engine(tables: list[Path], in_memory: bool, _threads: int) -> Engine:
+    """Its threads are set by POLARS_MAX_THREADS."""
+    import polars as pl
+
+    from polars_tpch import Tpch
+
+    def load(table: Path) -> pl.LazyFrame:
+        # Polars rounds a product of decimals to the scale of its factors, which changes answers.
+        frame = pl.scan_parquet(table / "*.parquet")
+        frame = frame.with_columns(pl.selectors.decimal().cast(pl.Float64))
+        return frame.collect().lazy() if in_memory else frame
+
+    frames = {table.name: load(table) for table in tables}
+    context = pl.SQLContext(frames)
+
+    def plan(name: str, sql: str) -> Any:
+        if "lineitem" in frames:
+            return getattr(Tpch(sql, **frames), name)()
+        if "wide" in frames:
+            values = pl.exclude("t")
+            roll = values.rolling_mean if name == "mean" else values.rolling_std
+            return frames["wide"].select("t", roll(ROLLING_FRAME, min_samples=1))
+        return context.execute(sql)
+
+    return lambda name, sql: plan(name, sql).collect()
+
+
+def total(column: pa.ChunkedArray) -> float:
+    """The sum of a column's numbers, or of its strings' bytes. Other types count as nothing."""
+    kind = column.type
+    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+        column = pc.binary_length(column.cast(pa.large_string()))
+    elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+        return 0.0
+    return float(pc.sum(column.cast(pa.float64(), safe=False), min_count=0).as_py())
+
+
+def timed(engine: Engine, query: Path, totals: bool) -> tuple[float, list[float]]:
+    sql = query.read_text()
+    started = time.perf_counter()
+    result = engine(query.stem, sql)
+    seconds = time.perf_counter() - started
+    return seconds, [len(result), *map(total, pa.table(result).columns)] if totals else []
 
 
 def main() -> None:
-    folder, engine, argument = sys.argv[1:]
-    prepare, runs = (polars_rolling, 4) if engine == "polars" else (duckdb_query, 1)
-    run = prepare(Path(folder), argument)
-    timings = []
-    for _ in range(runs):
-        started = time.perf_counter()
-        check = run()
-        timings.append((time.perf_counter() - started, check))
-    print(*min(timings))
+    engines = {"duckdb": duckdb_engine, "polars": polars_engine}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engine", choices=engines)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--regime", choices=["parquet", "memory"], required=True)
+    parser.add_argument("--runs", type=int, required=True)
+    parser.add_argument("--threads", type=int, required=True)
+    options = parser.parse_args()
+
+    tables = sorted(options.folder.glob("tables/*"))
+    engine = engines[options.engine](tables, options.regime == "memory", options.threads)
+    for query in sorted(options.folder.glob("queries/*.sql")):
+        first, answer = timed(engine, query, totals=True)
+        best = min(timed(engine, query, totals=False)[0] for _ in range(options.runs))
+        line = {"query": query.stem, "seconds": best, "first_seconds": first, "answer": answer}
+        print(json.dumps(line), flush=True)
 
 
 if __name__ == "__main__":

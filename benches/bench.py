@@ -1,0 +1,160 @@
+"""Times the device beside stock DataFusion, DuckDB and Polars, and checks their answers.
+
+Writes results.md, results.png and results.json under target/bench. A workload that is run replaces
+its earlier results, and the others are kept. Data is kept under target/bench-data.
+"""
+
+import argparse
+import math
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import chart
+import report
+from measure import FAILED, SKIPPED, Measurement, measure, proc_bytes
+from results import ENGINES, REGIMES, Result, Setup, load, nearest, save
+from workloads import WORKLOADS
+
+ROOT = Path(__file__).resolve().parent.parent
+TOLERANCE = 1e-6
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)} (default: all)")
+    add("--regime", action="append", choices=REGIMES, help="may be repeated (default: all)")
+    add("--engine", action="append", choices=ENGINES, help="may be repeated (default: all)")
+    add("--device", help="host, cuda or cuda:N (default: cuda if it works, else host)")
+    add("--runs", type=int, help="timed runs after the first (default: the workload's own)")
+    add("--size", type=float, default=1.0, help="scales the row counts (default: 1)")
+    add("--time-limit", type=float, default=1200, help="seconds for a process (default: 1200)")
+    add("--output", type=Path, default=ROOT / "target/bench", help="the folder for the results")
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - set(WORKLOADS):
+        parser.error(f"no workload {', '.join(unknown)}: choose from {', '.join(WORKLOADS)}")
+    if options.size <= 0 or (options.runs is not None and options.runs < 1):
+        parser.error("--size and --runs must be positive")
+    if not (sqllogic := shutil.which(os.environ.get("SQLLOGIC", ""))):
+        parser.error("SQLLOGIC does not name a program")
+    options.sqllogic = os.path.abspath(sqllogic)
+    return options
+
+
+def find(pattern: str, text: str, default: str) -> str:
+    found = re.search(pattern, text, re.MULTILINE)
+    return found[1] if found else default
+
+
+def describe(options: argparse.Namespace, doctor: str) -> Setup:
+    cpu = find(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), platform.machine())
+    lock = (ROOT / "Cargo.lock").read_text()
+    datafusion = find(r'name = "datafusion"\nversion = "(.*)"', lock, "unknown")
+    section = "cuda:0" if options.device == "cuda" else options.device
+    return Setup(
+        hardware=f"{cpu}, {proc_bytes('meminfo', 'MemTotal') / 2**30:.0f} GiB",
+        # The peers get as many threads as the program finds for itself.
+        threads=int(find(r"the CPU, (\d+) thread", doctor, str(len(os.sched_getaffinity(0))))),
+        device=find(rf"^{section}\n(?: .*\n)*? +ok +device +(.*)", doctor, options.device),
+        versions=f"DataFusion {datafusion}, DuckDB {version('duckdb')}, Polars {version('polars')}",
+        size=options.size,
+    )
+
+
+def data(name: str, options: argparse.Namespace) -> Path:
+    folder = ROOT / "target/bench-data" / f"{name}-size-{options.size:g}"
+    if not folder.exists():
+        print(f"{name}: writing {folder}", flush=True)
+        partial = folder.with_name(f"{folder.name}.partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        WORKLOADS[name].write(partial, options.sqllogic, options.size)
+        partial.rename(folder)
+    return folder
+
+
+def difference(expected: list[float], actual: list[float], rounding: float) -> str | None:
+    """An answer is the number of rows and then the total of each column."""
+    rows = expected[0]
+    if (len(expected), rows) != (len(actual), actual[0]):
+        shapes = [
+            f"{answer[0]:.0f} rows of {len(answer) - 1} columns" for answer in (actual, expected)
+        ]
+        return " against ".join(shapes)
+    for column, (wanted, given) in enumerate(zip(expected, actual, strict=True)):
+        if not math.isclose(wanted, given, rel_tol=TOLERANCE, abs_tol=rounding * rows):
+            return f"column {column} totals {given} against {wanted}"
+    return None
+
+
+def mismatches(result: Result, rounding: float) -> list[str]:
+    first: dict[str, tuple[str, list[float]]] = {}
+    found = []
+    for key, measurement in result.measurements.items():
+        for query, line in measurement.queries.items():
+            reference, expected = first.setdefault(query, (key, line["answer"]))
+            if problem := difference(expected, line["answer"], rounding):
+                found.append(f"{query}: {key} differs from {reference}: {problem}")
+    return found
+
+
+def run(name: str, options: argparse.Namespace, setup: Setup) -> Result:
+    workload, folder = WORKLOADS[name], data(name, options)
+    queries = sorted(path.stem for path in folder.glob("queries/*.sql"))
+    result = Result(setup, options.runs or workload.runs, queries)
+    peer = [sys.executable, str(ROOT / "benches/peers.py"), f"--threads={setup.threads}"]
+    settings = [f"--set={setting}" for setting in workload.settings]
+    commands = {
+        "stock": [options.sqllogic, "--device", "stock", "time"],
+        "device": [options.sqllogic, "--device", options.device, "time", *settings],
+        "duckdb": [*peer, "duckdb"],
+        "polars": [*peer, "polars"],
+    }
+    engines, regimes = options.engine or ENGINES, options.regime or REGIMES
+    pairs = [(engine, nearest(engine, regime)) for regime in regimes for engine in engines]
+    for engine, regime in dict.fromkeys(pairs):
+        command = [*commands[engine], str(folder), f"--regime={regime}", f"--runs={result.runs}"]
+        result.measurements[f"{engine}/{regime}"] = (
+            Measurement({}, failure=SKIPPED)
+            if engine in workload.skips
+            else measure(command, setup.threads, options.time_limit)
+        )
+        print(
+            f"{name}: {engine}/{regime}: {report.milliseconds(result, engine, regime)}", flush=True
+        )
+    result.mismatches = mismatches(result, workload.rounding)
+    return result
+
+
+def main() -> None:
+    options = parse_options()
+    doctor = subprocess.run(
+        [options.sqllogic, "cli", "doctor"], capture_output=True, text=True, check=False
+    )
+    options.device = options.device or ("host" if doctor.returncode else "cuda")
+    setup = describe(options, doctor.stdout)
+    print(f"Times are in milliseconds. The device is {setup.device}.")
+    options.output.mkdir(parents=True, exist_ok=True)
+    stored, problems = options.output / "results.json", []
+    for name in options.workloads or WORKLOADS:
+        result = run(name, options, setup)
+        save(stored, load(stored) | {name: result})
+        failed = [key for key, each in result.measurements.items() if each.failure == FAILED]
+        problems += [f"{name}: {key} failed" for key in failed]
+        problems += [f"{name} {mismatch}" for mismatch in result.mismatches]
+
+    merged = load(stored)
+    results = {name: merged[name] for name in WORKLOADS if name in merged}
+    (options.output / "results.md").write_text(report.markdown(results))
+    chart.draw(results, options.output / "results.png")
+    print(f"Wrote {options.output}/results.md, .png and .json")
+    sys.exit("\n".join(problems) or 0)
+
+
+if __name__ == "__main__":
+    main()

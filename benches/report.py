@@ -1,0 +1,199 @@
+"""Lays the results out as Markdown."""
+
+from collections.abc import Iterable, Iterator
+from itertools import product
+
+from results import ENGINES, REGIMES, Result, Setup, ratio
+
+Results = dict[str, Result]
+Row = list[str]
+ABSENT = "–"
+PARTS = ["planning", "scan", "staging", "compile", "kernels"]
+
+METHOD = """\
+Times are in milliseconds, planning included, and are the best of the runs that follow a first one.
+Each engine and regime has a process of its own, on the same Parquet files and number of threads.
+Only the device has a cache, so its cached times stand beside the others' times from memory.
+DuckDB runs the same SQL, and in memory it reads its own tables. Polars runs the SQL too, except for
+TPC-H and rolling windows, which use its expressions; it reads decimals as floats. The peers build
+their whole result, where DataFusion makes every batch and lets it go. Answers are checked against
+the first engine's by row count and column totals, which leaves out dates and the order of rows."""
+
+
+def number(value: float | None, scale: float = 1) -> str:
+    if value is None:
+        return ABSENT
+    value *= scale
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def milliseconds(
+    result: Result, engine: str, regime: str, query: str | None = None, name: str = "seconds"
+) -> str:
+    seconds = result.figure(engine, regime, query, name)
+    failure = result.measurement(engine, regime).failure
+    return failure if seconds is None and failure else number(seconds, 1e3)
+
+
+def section(title: str, note: str, header: Row, rows: Iterable[Row], labels: int = 1) -> str:
+    """The first `labels` columns are text. Rows with no figures are left out, and empty tables."""
+    if not (filled := [row for row in rows if set(row[labels:]) != {ABSENT}]):
+        return ""
+    lines = [header, ["---"] * labels + ["--:"] * (len(header) - labels), *filled]
+    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return "\n\n".join(filter(None, [f"## {title}", note, table]))
+
+
+def setups(results: Results) -> Iterator[str]:
+    names: dict[Setup, list[str]] = {}
+    for name, result in results.items():
+        names.setdefault(result.setup, []).append(f"{name} (best of {result.runs})")
+    for setup, workloads in names.items():
+        yield (
+            f"**Device: {setup.device}.** {setup.hardware}, {setup.threads} threads."
+            f" {setup.versions}. At {setup.size:g} times full size: {', '.join(workloads)}."
+        )
+    if any(setup.device.startswith("host") for setup in names):
+        yield "The host device runs the kernels on the CPU. Its times say nothing of a GPU's speed."
+
+
+def times(title: str, regime: str, lines: Iterable[tuple[str, Result, str | None]]) -> str:
+    others = [engine for engine in ENGINES if engine != "device"]
+    header = ["", *ENGINES.values(), *(f"Speed-up over {ENGINES[other]}" for other in others)]
+    rows = (
+        [label]
+        + [milliseconds(result, engine, regime, query) for engine in ENGINES]
+        + [number(result.speed_up(regime, query, over=other)) for other in others]
+        for label, result, query in lines
+        if result.has(regime)
+    )
+    return section(title, "", header, rows)
+
+
+def summary(results: Results) -> Iterator[tuple[str, Result, str | None]]:
+    for name, result in results.items():
+        if name.startswith("tpch") or len(result.queries) == 1:
+            yield name, result, None
+        else:
+            yield from ((f"{name} {query}", result, query) for query in result.queries)
+
+
+def tpch_queries(name: str, result: Result) -> str:
+    columns = [("device", "cached"), *((e, r) for r in ["memory", "parquet"] for e in ENGINES)]
+    header = ["Query", *(f"{ENGINES[engine]}, {regime}" for engine, regime in columns)]
+    rows = (
+        [query, *(milliseconds(result, engine, regime, query) for engine, regime in columns)]
+        for query in result.queries
+    )
+    return section(f"Queries of {name}", "", header, rows)
+
+
+def cases(results: Results) -> Iterator[tuple[str, Result, str]]:
+    for (name, result), regime in product(results.items(), REGIMES):
+        if result.has(regime):
+            yield name, result, regime
+
+
+def first_runs(results: Results) -> str:
+    note = (
+        "Summed over queries. The device's process starts with an empty kernel cache, and a kernel"
+        " that queries share is compiled once. Stock and the device also total their answers here."
+    )
+    rows = (
+        [name, regime, *(milliseconds(result, e, regime, name="first_seconds") for e in ENGINES)]
+        for name, result, regime in cases(results)
+    )
+    return section("First run", note, ["Workload", "Regime", *ENGINES.values()], rows, labels=2)
+
+
+def memory(results: Results) -> str:
+    def row(name: str, result: Result, regime: str) -> Row:
+        measured = [result.measurement(engine, regime) for engine in ENGINES]
+        lines = result.measurement("device", regime).queries.values()
+        on_device = max((line["device_bytes"] for line in lines), default=None)
+        peaks = [each.failure or number(each.peak_rss or None, 1e-6) for each in measured]
+        return [name, regime, *peaks, number(on_device, 1e-6)]
+
+    note = "In MB, tables included. The host device's bytes are part of its RSS."
+    header = ["Workload", "Regime", *(f"{e} RSS" for e in ENGINES.values()), "Device bytes"]
+    return section("Peak memory", note, header, (row(*case) for case in cases(results)), labels=2)
+
+
+def split(results: Results) -> str:
+    note = "Summed over queries and threads. Compile is from the first run, the rest from the best."
+    rows = (
+        [name, regime, *(number(result.figure("device", regime, name=p), 1e3) for p in PARTS)]
+        for name, result, regime in cases(results)
+    )
+    header = ["Workload", "Regime", *map(str.capitalize, PARTS)]
+    return section("Where the device's time goes", note, header, rows, labels=2)
+
+
+def decoding(results: Results) -> str:
+    def share(result: Result, engine: str) -> str:
+        rest = ratio(result.figure(engine, "memory"), result.figure(engine, "parquet"))
+        return ABSENT if rest is None else f"{1 - rest:.0%}"
+
+    note = "The share of the time from Parquet that goes away when the tables are in memory."
+    rows = ([name, *(share(result, e) for e in ENGINES)] for name, result in results.items())
+    return section("Decoding", note, ["Workload", *ENGINES.values()], rows)
+
+
+def target(work: str, value: float | None, least: float = 0, most: float | None = None) -> Row:
+    bound = f"at least {least:g}" if most is None else f"at most {most:g}"
+    if value is None:
+        return [work, bound, ABSENT, "not measured"]
+    is_met = value >= least if most is None else value <= most
+    return [work, bound, f"{value:.2f}", "met" if is_met else "**missed**"]
+
+
+def target_rows(results: Results) -> Iterator[Row]:
+    def speed_up(name: str, regime: str, over: str, least: float) -> Row:
+        value = results[name].speed_up(regime, over=over) if name in results else None
+        return target(f"{name}, {regime}: speed-up over {ENGINES[over]}", value, least)
+
+    def seconds(name: str, engine: str, regime: str) -> float | None:
+        return results[name].figure(engine, regime) if name in results else None
+
+    yield speed_up("tpch-1", "cached", "stock", 2.5)
+    yield speed_up("tpch-1", "cached", "duckdb", 1)
+    work, worst = "tpch-1, cached: least speed-up of a query over Stock", None
+    if (tpch := results.get("tpch-1")) and tpch.speed_up("cached"):
+        worst, query = min((tpch.speed_up("cached", query) or 0, query) for query in tpch.queries)
+        work += f" ({query})"
+    yield target(work, worst, 1)
+    yield speed_up("tpch-1", "memory", "stock", 1.5)
+    yield speed_up("tpch-1", "parquet", "stock", 1.15)
+    yield speed_up("filter-group", "cached", "polars", 1)
+    yield speed_up("rolling-100", "cached", "polars", 1)
+    is_alike = len({results[name].setup for name in results if name.startswith("tpch")}) == 1
+    for regime in REGIMES:
+        growth = ratio(seconds("tpch-10", "device", regime), seconds("tpch-1", "device", regime))
+        yield target(
+            f"tpch-10, {regime}: time against tpch-1", growth if is_alike else None, most=12
+        )
+    for regime in ["parquet", "memory"]:
+        cost = ratio(seconds("tiny", "device", regime), seconds("tiny", "stock", regime))
+        yield target(f"tiny, {regime}: time against Stock", cost, most=1.1)
+
+
+def markdown(results: Results) -> str:
+    wrong = [
+        f"- **Wrong answer:** {name} {m}" for name in results for m in results[name].mismatches
+    ]
+    note = "These are set for the host device at full size."
+    parts = [
+        "# Benchmark results",
+        *setups(results),
+        "\n".join(wrong),
+        METHOD,
+        "![Speed-up over stock DataFusion](results.png)",
+        section("Targets", note, ["Work", "Target", "Ratio", ""], target_rows(results), labels=2),
+        *(times(title, regime, summary(results)) for regime, title in REGIMES.items()),
+        first_runs(results),
+        memory(results),
+        split(results),
+        decoding(results),
+        *(tpch_queries(name, results[name]) for name in results if name.startswith("tpch")),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"

@@ -1,0 +1,180 @@
+"""The benchmark's seeded tables and queries, in the layout that `sqllogic time` reads."""
+
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+ROLLING_FRAME = 30
+# DuckDB's row group. Wide tables get fewer rows, so that a group stays small beside memory.
+GROUP_ROWS = 122_880
+WIDE_GROUP_ROWS = 32_768
+
+# Makes the columns of the rows that have the given numbers.
+Columns = Callable[[np.random.Generator, Any], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Workload:
+    writer: Callable[[Path, str, float], None]
+    runs: int = 3
+    skips: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
+    # How far engines may differ in one value, beyond the relative tolerance.
+    rounding: float = 1e-11
+
+    def write(self, folder: Path, sqllogic: str, size: float) -> None:
+        """Writes `tables/` and `queries/`. `size` scales the row counts, and 1.0 is full size."""
+        self.writer(folder, sqllogic, size)
+
+
+def scaled(rows: int, size: float) -> int:
+    return max(1, round(rows * size))
+
+
+def write_table(
+    folder: Path, name: str, rows: int, columns: Columns, group_rows: int = GROUP_ROWS
+) -> None:
+    def groups() -> Iterator[pa.Table]:
+        rng = np.random.default_rng(list(name.encode()))
+        for start in range(0, rows, group_rows):
+            yield pa.table(columns(rng, np.arange(start, min(start + group_rows, rows))))
+
+    path = folder / "tables" / name / "1.parquet"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    schema = next(groups()).schema
+    # Random floats never repeat, so a dictionary would only add to their decoding.
+    repeating = [field.name for field in schema if field.type != pa.float64()]
+    with pq.ParquetWriter(path, schema, use_dictionary=repeating) as writer:
+        for group in groups():
+            writer.write_table(group)
+
+
+def write_queries(folder: Path, queries: dict[str, str]) -> None:
+    (folder / "queries").mkdir(parents=True, exist_ok=True)
+    for name, sql in queries.items():
+        (folder / "queries" / f"{name}.sql").write_text(sql + "\n")
+
+
+def floats(rng: np.random.Generator, ids: Any) -> Any:
+    return rng.uniform(-1, 1, len(ids))
+
+
+def tpch(scale: int, folder: Path, sqllogic: str, size: float) -> None:
+    command = [sqllogic, "cli", "tpch", "--scale", f"{scale * size:g}", "--write", str(folder)]
+    subprocess.run(command, check=True)
+
+
+def filter_group(folder: Path, _sqllogic: str, size: float) -> None:
+    def columns(rng: np.random.Generator, ids: Any) -> dict[str, Any]:
+        return {f"col_{index}": floats(rng, ids) for index in range(3)}
+
+    write_table(folder, "t", scaled(20_000_000, size), columns)
+    sql = "SELECT col_2, sum(col_1 * 2) FROM t WHERE col_0 > 0 GROUP BY col_2"
+    write_queries(folder, {"filter-group": sql})
+
+
+def rolling(width: int, folder: Path, _sqllogic: str, size: float) -> None:
+    names = [f"c{index}" for index in range(width)]
+
+    def columns(rng: np.random.Generator, ids: Any) -> dict[str, Any]:
+        return {"t": ids} | {name: floats(rng, ids) for name in names}
+
+    def query(function: str) -> str:
+        calls = ", ".join(f"{function}({name}) OVER w AS {function}_{name}" for name in names)
+        frame = f"ORDER BY t ROWS {ROLLING_FRAME - 1} PRECEDING"
+        return f"SELECT t, {calls} FROM wide WINDOW w AS ({frame})"
+
+    write_table(folder, "wide", scaled(500_000, size), columns, WIDE_GROUP_ROWS)
+    (folder / "tables/wide/order").write_text("t\n")
+    write_queries(folder, {"mean": query("avg"), "stddev": query("stddev")})
+
+
+def intervals(folder: Path, _sqllogic: str, size: float) -> None:
+    # An interval holds 40 events on average, and a third of the events are in none.
+    events = scaled(80_000_000, size)
+    end = events * 1000
+
+    def moments(rng: np.random.Generator, ids: Any) -> dict[str, Any]:
+        return {"moment": rng.integers(end, size=len(ids))}
+
+    def spans(rng: np.random.Generator, ids: Any) -> dict[str, Any]:
+        low = rng.integers(end, size=len(ids))
+        return {"id": ids, "low": low, "high": low + rng.integers(80_000, size=len(ids))}
+
+    write_table(folder, "events", events, moments)
+    write_table(folder, "intervals", scaled(2_000_000, size), spans)
+    sql = (
+        "SELECT i.id, count(*) FROM intervals i JOIN events e"
+        " ON e.moment BETWEEN i.low AND i.high GROUP BY i.id"
+    )
+    write_queries(folder, {"intervals": sql})
+
+
+def operators(folder: Path, _sqllogic: str, size: float) -> None:
+    rows, few = scaled(5_000_000, size), 100
+    many = scaled(rows, 1 / 4)
+    shuffled = np.random.default_rng(0).permutation(many)
+
+    def sparse(keys: Any) -> Any:
+        return keys * 2_654_435_761
+
+    def text(keys: Any) -> pa.Array:
+        return pc.binary_join_element_wise("customer", pa.array(keys).cast(pa.string()), "-")
+
+    def facts(rng: np.random.Generator, ids: Any) -> dict[str, Any]:
+        keys = rng.integers(many, size=len(ids))
+        return {
+            "low": rng.integers(few, size=len(ids)),
+            "high": sparse(keys),
+            "strings": text(keys),
+            # The hottest key has a quarter of the rows.
+            "skew": (rng.zipf(1.3, len(ids)) - 1) % many,
+            "amount": floats(rng, ids),
+        }
+
+    def large(rng: np.random.Generator, ids: Any) -> dict[str, Any]:
+        keys = shuffled[ids]
+        weights = floats(rng, ids)
+        return {"high": sparse(keys), "strings": text(keys), "skew": keys, "weight": weights}
+
+    write_table(folder, "facts", rows, facts)
+    write_table(folder, "large", many, large)
+    write_table(folder, "small", few, lambda rng, ids: {"low": ids, "weight": floats(rng, ids)})
+    queries = {"top-100": "SELECT amount, high FROM facts ORDER BY amount DESC LIMIT 100"}
+    for key in ["low", "high", "strings", "skew"]:
+        joined = f"facts f JOIN {'small' if key == 'low' else 'large'} k ON f.{key} = k.{key}"
+        queries[f"group-{key}"] = f"SELECT {key}, sum(amount), count(*) FROM facts GROUP BY {key}"
+        queries[f"join-{key}"] = f"SELECT f.amount, k.weight FROM {joined}"
+        queries[f"sort-{key}"] = f"SELECT {key}, amount FROM facts ORDER BY {key}"
+    write_queries(folder, queries)
+
+
+def tiny(folder: Path, _sqllogic: str, size: float) -> None:
+    def columns(rng: np.random.Generator, ids: Any) -> dict[str, Any]:
+        return {"k": rng.integers(10, size=len(ids)), "x": floats(rng, ids), "y": floats(rng, ids)}
+
+    write_table(folder, "t", scaled(1000, size), columns)
+    write_queries(folder, {"tiny": "SELECT k, sum(y * 2) FROM t WHERE x > 0 GROUP BY k"})
+
+
+WORKLOADS: dict[str, Workload] = {
+    # DataFusion cuts decimal averages and quotients off at six places, where the peers use floats.
+    "tpch-1": Workload(partial(tpch, 1), rounding=1e-6),
+    "tpch-10": Workload(partial(tpch, 10), rounding=1e-6),
+    "filter-group": Workload(filter_group),
+    "rolling-10": Workload(partial(rolling, 10)),
+    "rolling-100": Workload(partial(rolling, 100)),
+    "rolling-1000": Workload(partial(rolling, 1000), runs=1),
+    # Stock compares every event with every interval.
+    "intervals": Workload(intervals, runs=1, skips=("stock",)),
+    "operators": Workload(operators),
+    "tiny": Workload(tiny, runs=200, settings=("gpu.strict=false",)),
+}
