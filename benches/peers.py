@@ -27,7 +27,7 @@ def duckdb_engine(tables: list[Path], in_memory: bool, threads: int) -> Engine:
             files.create(table.name)
         else:
             files.create_view(table.name)
-    return lambda _name, sql: database.execute(sql).to_arrow_table()
+    return lambda _name, sql: database.sql(sql).to_arrow_table()
 
 
 def polars_engine(tables: list[Path], in_memory: bool, _threads: int) -> Engine:
