@@ -1,0 +1,67 @@
+"""Compiles kernel sources with one version of NVRTC, and gives what its assembler reports."""
+
+import ctypes
+import re
+import subprocess
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass(frozen=True)
+class Assembly:
+    registers: int
+    spilled_bytes: int
+    cpu_seconds: float
+
+
+def product_options(version: str) -> list[str]:
+    source = (ROOT / "kernels/src/device/cuda/nvrtc.rs").read_text()
+    (listed,) = re.findall(r"const OPTIONS: .*? = \[(.*?)\];", source, re.DOTALL)
+    options = re.findall(r'"(.*?)"', listed)
+    # Line information crashes 12.0, so the product leaves it out there too.
+    return [option for option in options if (option, version) != ("-lineinfo", "12.0")]
+
+
+@cache
+def load(folder: Path) -> ctypes.CDLL:
+    # NVRTC looks for its builtins by name only, so they must be loaded already.
+    ctypes.CDLL(str(min(folder.glob("libnvrtc-builtins.so.*"))))
+    return ctypes.CDLL(str(min(folder.glob("libnvrtc.so.*"))))
+
+
+def assemble(folder: Path, options: list[str], source: Path) -> Assembly | None:
+    """Prints the log and gives None if the source does not compile."""
+    nvrtc, program, size = load(folder), ctypes.c_void_p(), ctypes.c_size_t()
+    words = (ctypes.c_char_p * len(options))(*map(str.encode, options))
+    started = time.process_time()
+    nvrtc.nvrtcCreateProgram(
+        ctypes.byref(program), source.read_bytes(), b"kernel.cu", 0, None, None
+    )
+    failed = nvrtc.nvrtcCompileProgram(program, len(words), words)
+    seconds = time.process_time() - started
+    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    buffer = ctypes.create_string_buffer(size.value)
+    nvrtc.nvrtcGetProgramLog(program, buffer)
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    log = buffer.value.decode()
+    if failed:
+        print(f"{source.name} does not compile with {options}:\n{log}", flush=True)
+        return None
+    (registers,) = re.findall(r"Used (\d+) registers", log)
+    spills = re.findall(r"(\d+) bytes spill stores", log)
+    return Assembly(int(registers), max(map(int, spills)), seconds)
+
+
+def assemble_all(version: str, target: str, sources: list[Path]) -> dict[str, Assembly | None]:
+    """By file name."""
+    folder = subprocess.check_output([ROOT / "scripts/install-nvrtc", version], text=True).strip()
+    options = [*product_options(version), f"--gpu-architecture={target}", "--ptxas-options=-v"]
+    # Processes, because 12.0 compiles one program at a time.
+    with ProcessPoolExecutor() as pool:
+        assemblies = pool.map(partial(assemble, Path(folder), options), sources)
+        return {source.name: assembly for source, assembly in zip(sources, assemblies)}
