@@ -65,7 +65,7 @@ impl PhysicalOptimizerRule for GpuPlacement {
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let options = GpuOptions::of(config);
-        if !options.rewrites() {
+        if !options.rewrites() || costs::too_few_rows(&plan, options).is_some() {
             return Ok(plan);
         }
         let tagged = tag::tag(&plan, config);

@@ -31,7 +31,10 @@ impl PhysicalOptimizerRule for GpuStrictCheck {
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let options = GpuOptions::of(config);
-        if !options.enabled {
+        let is_heard = options.strict
+            || log::log_enabled!(log::Level::Warn)
+            || EXPLAINING.try_with(|_| ()).is_ok();
+        if !options.enabled || !is_heard {
             return Ok(plan);
         }
         let report = PlacementReport::of(&plan, config);

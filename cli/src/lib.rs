@@ -10,6 +10,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use datafusion::common::exec_err;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion_cuda::GpuOptions;
@@ -80,8 +81,17 @@ async fn run(arguments: Arguments) -> Result<()> {
 
     match arguments.command {
         None => shell::run(arguments.shell, config).await,
-        Some(Command::Tpch(arguments)) => tpch::run(arguments, config).await,
+        Some(Command::Tpch(arguments)) => until_interrupted(tpch::run(arguments, config)).await,
         Some(Command::Doctor) => doctor::run(&arguments.device),
         Some(Command::Bandwidth) => bandwidth::run(&arguments.device),
+    }
+}
+
+/// Ctrl-C drops `work`, which then removes its temporary files.
+async fn until_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        biased;
+        _ = tokio::signal::ctrl_c() => exec_err!("interrupted"),
+        outcome = work => outcome,
     }
 }

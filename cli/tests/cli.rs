@@ -174,6 +174,32 @@ fn rows_go_on_to_disk_and_past_its_limit_the_error_names_the_options() {
 }
 
 #[test]
+fn an_interrupt_stops_a_query_and_removes_its_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let endless =
+        "SET gpu.memory_limit = '1M'; SELECT value % 9973 FROM range(1000000000000) ORDER BY 1";
+    let mut command = Command::new(env!("CARGO_BIN_EXE_datafusion-cuda-cli"));
+    let mut child = command
+        .env("TMPDIR", folder.path())
+        .args(["--device", "host", "-m", "1m", "-c", endless])
+        .spawn()
+        .unwrap();
+    let entries = || fs::read_dir(&folder).unwrap().flatten();
+    while !entries().any(|entry| entry.file_name().to_string_lossy().starts_with("datafusion")) {
+        assert!(child.try_wait().unwrap().is_none());
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    assert!(
+        Command::new("sh")
+            .args(["-c", "kill -INT $0", &child.id().to_string()])
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert_eq!((child.wait().unwrap().code(), entries().count()), (Some(1), 0));
+}
+
+#[test]
 fn a_cached_table_makes_way_for_a_query_and_comes_back() {
     let resident = "SELECT resident FROM gpu_cached_tables()";
     let run = commands(

@@ -26,6 +26,11 @@ impl Operator for Aggregate {
         self.details.clone()
     }
 
+    fn source_of(&self, column: usize) -> Option<(usize, usize)> {
+        let reads_its_input = self.counted.is_none() && self.plan.preparation().is_none();
+        Some((0, self.plan.keys().get(column).filter(|_| reads_its_input)?.as_input()?))
+    }
+
     fn execute(self: Arc<Self>, execution: Execution) -> RowStream {
         let input = match self.counted.clone() {
             Some(join) => join.execute(execution.clone()),

@@ -12,9 +12,11 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_cuda_kernels::{self as kernels, Budget, Device, Rows, Stream};
 use futures::{StreamExt, TryStreamExt, future, stream};
+use itertools::{Either, Itertools};
 
 use super::metrics::{Metrics, row_bytes};
 use super::output::generate;
+use super::sieve::Sieve;
 use super::{GpuExec, RowStream};
 use crate::error::{from_device, to_device};
 
@@ -40,6 +42,8 @@ pub(crate) struct Execution {
     /// The island's place in DataFusion's memory pool.
     host: Arc<MemoryReservation>,
     row_bytes: usize,
+    /// From joins above, each with the input that it is for.
+    sieves: Vec<(usize, Sieve)>,
     /// All the island's kernels run here, in order. Only uploads have streams of their own.
     stream: Arc<Stream>,
 }
@@ -86,6 +90,7 @@ impl Execution {
             task,
             row_bytes: row_bytes(&input.schema()),
             inputs: vec![input],
+            sieves: Vec::new(),
             may_stop_early: false,
             is_ordered: false,
             metrics,
@@ -129,6 +134,11 @@ impl Execution {
         self.settings.batch_rows.min(self.batch_bytes().div_ceil(self.row_bytes.max(8)))
     }
 
+    pub(super) fn with_sieve(mut self, input: usize, sieve: Option<Sieve>) -> Self {
+        self.sieves.extend(sieve.map(|sieve| (input, sieve)));
+        self
+    }
+
     /// Runs an input that this node needs all of before it gives a row.
     pub(super) fn whole_input(&self, index: usize) -> RowStream {
         Self { may_stop_early: false, ..self.clone() }.input(index)
@@ -143,7 +153,14 @@ impl Execution {
             );
             return stream::once(future::err(error)).boxed();
         };
+        let own = self.sieves.iter().filter(|(input, _)| *input == index).map(|(_, sieve)| sieve);
+        let (sieves, filters): (Vec<_>, Vec<_>) =
+            own.partition_map(|sieve| match sieve.below(node.operator.as_ref()) {
+                Some(below) => Either::Left(below),
+                None => Either::Right(sieve.clone().filter()),
+            });
         let execution = Self {
+            sieves,
             inputs: node.inputs.clone(),
             is_ordered: !node.facts().oeq_class().is_empty(),
             metrics: Metrics::register(&node.metrics),
@@ -153,8 +170,10 @@ impl Execution {
         let observer =
             (!node.is_transfer()).then(|| execution.metrics.observer(execution.row_bytes));
         let input = node.operator.clone().execute(execution.clone());
-        execution
-            .with_room(input.map_ok(move |rows| observer.iter().fold(rows, Rows::observe)).boxed())
+        let observed = input.map_ok(move |rows| observer.iter().fold(rows, Rows::observe));
+        let sieved =
+            observed.map_ok(move |rows| filters.iter().fold(rows, |rows, filter| filter(rows)));
+        execution.with_room(sieved.boxed())
     }
 
     /// Computes the items that another operator could not be added to.

@@ -24,6 +24,14 @@ impl Operator for Filter {
         Some(0)
     }
 
+    fn source_of(&self, column: usize) -> Option<(usize, usize)> {
+        Some((0, self.columns[column].as_input()?))
+    }
+
+    fn is_row_by_row(&self) -> bool {
+        true
+    }
+
     fn execute(self: Arc<Self>, execution: Execution) -> RowStream {
         execution
             .input(0)

@@ -13,6 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::large_join::joined_in_parts;
 use super::output::{generate, preceded};
+use super::sieve::Sieve;
 use super::{Details, Execution, Operator, RowStream};
 
 pub(crate) struct Join {
@@ -39,6 +40,10 @@ impl Operator for Join {
         (self.plan.kind.keeps_probe_order() && !self.is_swapped).then_some(1)
     }
 
+    fn source_of(&self, column: usize) -> Option<(usize, usize)> {
+        self.plan.source_of(self.columns[column].as_input()?)
+    }
+
     fn published_filters(&self) -> Vec<Arc<dyn PhysicalExpr>> {
         self.dynamic_filter.iter().cloned().collect()
     }
@@ -53,7 +58,9 @@ impl Operator for Join {
                 None => {
                     let join = build(&execution, self.plan.clone(), left, claim).await?;
                     self.publish(join.key_ranges(), &schema)?;
-                    probed(execution.clone(), join, execution.input(1))
+                    let keys = self.plan.keys.iter().map(|(_, key)| key);
+                    let sieve = join.has_key().and_then(|has_key| Sieve::new(has_key, keys));
+                    probed(execution.clone(), join, execution.with_sieve(1, sieve).input(1))
                 }
                 Some(rest) => {
                     self.publish(&[], &schema)?;

@@ -16,6 +16,7 @@ mod limit;
 mod metrics;
 mod output;
 mod projection;
+mod sieve;
 mod sort;
 mod spool;
 mod union;
@@ -75,6 +76,17 @@ pub(crate) trait Operator: Any + Send + Sync {
     /// The order that its one input must have, and that its output keeps.
     fn needed_sort(&self) -> Option<&Sort> {
         None
+    }
+
+    /// The input and its column that an output column is, if leaving out the input's rows with
+    /// some values there leaves out just the output's rows with them.
+    fn source_of(&self, _column: usize) -> Option<(usize, usize)> {
+        None
+    }
+
+    /// Whether it only adds a little to the kernel that takes its rows.
+    fn is_row_by_row(&self) -> bool {
+        false
     }
 
     /// The dynamic filters that it fills in.

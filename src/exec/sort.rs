@@ -26,6 +26,10 @@ impl Operator for Sort {
         vec![("expr", format!("[{}]", self.ordering)), ("fetch", fetch.unwrap_or_default())]
     }
 
+    fn source_of(&self, column: usize) -> Option<(usize, usize)> {
+        self.fetch.is_none().then_some((0, column))
+    }
+
     fn execute(self: Arc<Self>, execution: Execution) -> RowStream {
         let input = execution.whole_input(0);
         sorted(execution, self.keys.clone(), self.fetch, input)

@@ -23,6 +23,8 @@ use datafusion_cli::pool_type::PoolType;
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
 
+use crate::until_interrupted;
+
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
@@ -125,17 +127,21 @@ pub async fn run(arguments: Arguments, config: ConfigOptions) -> Result<()> {
     let ctx = session::create(&arguments, config, reads_stdin, &printing).await?;
     let mut shell = Shell { ctx, printing };
 
-    let mut failures = 0;
-    for script in &scripts {
-        failures += shell.run_script(script).await;
-    }
+    let scripts = async {
+        let mut failures = 0;
+        for script in &scripts {
+            failures += shell.run_script(script).await;
+        }
+        for statement in
+            arguments.command.iter().flat_map(|command| script::statements(command, &shell.ctx))
+        {
+            shell.run_statement(statement).await?;
+        }
+        Ok(failures)
+    };
+    let failures = until_interrupted(scripts).await?;
     if is_interactive {
         return shell.prompt().await.map_err(|why| DataFusionError::External(why.into()));
-    }
-    for statement in
-        arguments.command.iter().flat_map(|command| script::statements(command, &shell.ctx))
-    {
-        shell.run_statement(statement).await?;
     }
     match failures {
         0 => Ok(()),

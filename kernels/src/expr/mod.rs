@@ -183,6 +183,14 @@ impl Expr {
         self.0.can_fail && operands.iter().all(|operand| operand.identity() != self.identity())
     }
 
+    /// Which input it is, if it is no more than that.
+    pub fn as_input(&self) -> Option<usize> {
+        match self.0.op {
+            Op::Input(index) => Some(index),
+            _ => None,
+        }
+    }
+
     /// Its value as an array of one, if that is known while planning.
     pub fn as_constant(&self) -> Option<&ArrayRef> {
         match &self.0.op {

@@ -110,6 +110,21 @@ impl Join {
         &self.ranges[..self.plan.keys.len()]
     }
 
+    /// Whether the build side has a key, given as the inputs. `None` unless probe rows for which
+    /// this is false count for nothing.
+    pub fn has_key(&self) -> Option<Expr> {
+        let drops_the_rest =
+            self.plan.nulls == Nulls::MatchNothing && !self.plan.kind.keeps_unmatched_probe_rows();
+        let keys = self
+            .probe_keys
+            .iter()
+            .enumerate()
+            .map(|(index, key)| Expr::new(Op::Input(index), vec![], key.data_type().clone()));
+        let leader =
+            Expr::new(Op::Lookup(self.filled.table.clone()), keys.collect(), DataType::UInt32);
+        (drops_the_rest && !self.plan.keys.is_empty()).then(|| !leader.is_null())
+    }
+
     /// False if the output is empty whatever the probe side holds.
     pub fn needs_probe_side(&self) -> bool {
         !self.build.is_empty() || self.plan.kind.keeps_unmatched_probe_rows()

@@ -78,6 +78,21 @@ pub struct Limit {
     pub is_inclusive: bool,
 }
 
+impl JoinPlan {
+    /// The side, 0 for the left, and the column of it that an output column is. `None` if it may be
+    /// padding or is a mark.
+    pub fn source_of(&self, column: usize) -> Option<(usize, usize)> {
+        use JoinKind::*;
+        let (left, right) = (self.left_types.len(), self.right_types.len());
+        match self.kind {
+            Inner | Left | LeftSemi | LeftAnti | LeftMark if column < left => Some((0, column)),
+            Inner | Right if column >= left => Some((1, column - left)),
+            RightSemi | RightAnti | RightMark if column < right => Some((1, column)),
+            _ => None,
+        }
+    }
+}
+
 impl JoinKind {
     /// Whether the output is in the order of the probe side.
     pub fn keeps_probe_order(self) -> bool {

@@ -23,6 +23,7 @@ const MAX_JOINS: usize = 4;
 
 /// `Status` in `pipeline.cuh` has this many tallies.
 const MAX_OBSERVERS: usize = 16;
+const OBSERVERS_PER_OPERATOR: usize = 2;
 
 /// Past these, a kernel takes long to compile and needs too many registers.
 const MAX_STEPS: usize = 64;
@@ -109,7 +110,8 @@ impl Rows {
     /// known. [Collect some](Self::collect_some) before adding another operator.
     pub fn is_full(&self) -> bool {
         self.count(|step| matches!(step, Step::Bind(_))) >= MAX_JOINS
-            || self.count(|step| matches!(step, Step::Observe(_))) >= MAX_OBSERVERS
+            || self.count(|step| matches!(step, Step::Observe(_))) + OBSERVERS_PER_OPERATOR
+                > MAX_OBSERVERS
             || self.steps.len() + self.unchecked.len() >= MAX_STEPS
             || self
                 .columns

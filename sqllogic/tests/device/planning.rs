@@ -271,6 +271,28 @@ async fn with_gpu_keeps_the_session_and_can_be_repeated() {
 }
 
 #[tokio::test]
+async fn a_join_drops_rows_before_the_joins_and_aggregates_below_it() {
+    let ctx = with_table().await;
+    set(&ctx, "datafusion.optimizer.join_reordering", false).unwrap();
+    on_stock(&ctx, "CREATE TABLE few(k BIGINT) AS VALUES (2), (NULL), (50)").await;
+    let grouped = "(SELECT k, sum(i) AS i FROM t GROUP BY k) g ON few.k = g.k";
+    let outcome = same_as_stock(&ctx, &format!("SELECT * FROM few LEFT JOIN {grouped}")).await;
+    assert_eq!(metric(&outcome, "GpuAggregateExec", "output_rows"), 1);
+    let chain = "(SELECT a.k, b.s FROM t a JOIN t b ON a.i = b.i) j ON few.k = j.k";
+    let outcome = same_as_stock(&ctx, &format!("SELECT * FROM few JOIN {chain}")).await;
+    assert_eq!(metric(&outcome, "GpuHashJoinExec", "output_rows"), 2 * 1429);
+
+    for sql in [
+        format!("SELECT * FROM few RIGHT JOIN {grouped}"),
+        "SELECT * FROM few JOIN (SELECT k, sum(i) FROM t GROUP BY k ORDER BY 2 LIMIT 3) g ON few.k = g.k".into(),
+        "SELECT * FROM few JOIN (SELECT k, count(*) FROM t GROUP BY ROLLUP (k)) g ON few.k IS NOT DISTINCT FROM g.k".into(),
+        "SELECT * FROM few JOIN (SELECT b.k, count(*) FROM t a LEFT JOIN t b ON a.i = b.i * 2 GROUP BY 1) g ON few.k = g.k".into(),
+    ] {
+        same_as_stock(&ctx, &sql).await;
+    }
+}
+
+#[tokio::test]
 async fn a_plan_can_run_twice() {
     let ctx = with_table().await;
     let first = same_as_stock(
