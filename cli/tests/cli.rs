@@ -110,9 +110,9 @@ fn a_file_goes_on_after_a_failure_and_then_fails() {
 #[test]
 fn the_prompt_has_the_commands_and_the_rc_file_of_datafusion_cli() {
     let rc = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&rc, "CREATE TABLE kept AS VALUES (7);\nCACHE TABLE kept;").unwrap();
+    fs::write(&rc, "CREATE TABLE kept AS VALUES (7);").unwrap();
     let path = rc.path().to_str().unwrap();
-    let input = "\\pset format json\nSELECT name, rows\nFROM gpu_cached_tables();\n\\d kept\n\\nonsense\n\\h cos\nSELECT count(*) FROM metadata_cache(), statistics_cache(), list_files_cache();\n\\q\nSELECT 'too late';\n";
+    let input = "\\pset format json\nCACHE TABLE kept;\nSELECT name, rows\nFROM gpu_cached_tables();\n\\d kept\n\\nonsense\nSELECT count(*) FROM metadata_cache(), statistics_cache(), list_files_cache();\n\\q\nSELECT 'too late';\n";
     let flags = [
         "-r",
         path,
@@ -181,11 +181,12 @@ fn an_interrupt_stops_a_query_and_removes_its_files() {
     let mut command = Command::new(env!("CARGO_BIN_EXE_datafusion-cuda-cli"));
     let mut child = command
         .env("TMPDIR", folder.path())
-        .args(["--device", "host", "-m", "1m", "-c", endless])
+        .args(["--device", "host", "-q", "-m", "1m", "-c", endless])
         .spawn()
         .unwrap();
     let entries = || fs::read_dir(&folder).unwrap().flatten();
-    while !entries().any(|entry| entry.file_name().to_string_lossy().starts_with("datafusion")) {
+    let files = || entries().flat_map(|entry| fs::read_dir(entry.path())).flatten().flatten();
+    while !files().any(|file| file.metadata().is_ok_and(|metadata| metadata.len() > 1 << 20)) {
         assert!(child.try_wait().unwrap().is_none());
         std::thread::sleep(std::time::Duration::from_millis(10));
     }

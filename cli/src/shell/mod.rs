@@ -1,5 +1,6 @@
 //! SQL from a prompt, the command line or files, as `datafusion-cli` takes it.
 
+mod editing;
 mod prompt;
 mod script;
 mod session;

@@ -5,11 +5,11 @@ use std::path::Path;
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
 use datafusion_cli::command::{Command, OutputFormat};
-use datafusion_cli::helper::CliHelper;
 use itertools::Itertools;
 use rustyline::Editor;
 use rustyline::error::ReadlineError;
 
+use super::editing::Editing;
 use super::{Shell, read_script, script};
 
 /// Where `datafusion-cli` keeps it.
@@ -20,8 +20,8 @@ impl Shell {
         let mut editor = Editor::new()?;
         editor.load_history(HISTORY).ok();
         loop {
-            let dialect = self.ctx.copied_config().options().sql_parser.dialect;
-            editor.set_helper(Some(CliHelper::new(&dialect, self.printing.color)));
+            // The dialect may have changed.
+            editor.set_helper(Some(Editing::new(&self.ctx, self.printing.color)));
             let line = match editor.readline("> ") {
                 Err(ReadlineError::Interrupted) => {
                     println!("^C");

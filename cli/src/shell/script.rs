@@ -8,6 +8,7 @@ use datafusion::prelude::SessionContext;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::Statement;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 use datafusion_cli::exec::exec_from_commands;
@@ -48,6 +49,16 @@ pub(super) fn statements<'a>(sql: &'a str, ctx: &SessionContext) -> Vec<&'a str>
         .collect()
 }
 
+/// `None` unless `sql` is a `CACHE` or an `UNCACHE`, which the parser takes only with no semicolon.
+pub(super) fn cache_statement(sql: &str, ctx: &SessionContext) -> Option<Statement> {
+    let dialect = dialect_of(ctx);
+    let mut tokens = Tokenizer::new(dialect.as_ref(), sql).tokenize().ok()?;
+    tokens.retain(|token| !matches!(token, Token::SemiColon | Token::Whitespace(_)));
+    let is_ours = matches!(tokens.first()?, Token::Word(word) if matches!(word.keyword, Keyword::CACHE | Keyword::UNCACHE));
+    is_ours
+        .then(|| Parser::new(dialect.as_ref()).with_tokens(tokens).parse_statements().ok()?.pop())?
+}
+
 impl Shell {
     /// Goes on after a failure, as `datafusion-cli` does, and gives the number of failures.
     pub(super) async fn run_script(&self, script: &str) -> usize {
@@ -70,10 +81,7 @@ impl Shell {
     pub(super) async fn run_statement(&self, sql: &str) -> Result<()> {
         let (ctx, started) = (&self.ctx, Instant::now());
         let normalizes = ctx.enable_ident_normalization();
-        let parsed = Parser::parse_sql(dialect_of(ctx).as_ref(), sql)
-            .ok()
-            .and_then(|mut parsed| parsed.pop());
-        match parsed {
+        match cache_statement(sql, ctx) {
             Some(Statement::Cache {
                 table_flag: None, table_name, options, query: None, ..
             }) if options.is_empty() => {

@@ -377,7 +377,7 @@ fn a_string_past_the_limit_is_an_error() {
     let s = StringArray::from(vec!["ab"]);
     let [a] = &inputs([&s]);
     let huge = call("repeat", [a, &number(1 << 40)], LargeUtf8);
-    assert!(matches!(evaluate_all(&[huge], &[&s]), Err(Error::TooLarge(_))));
+    assert!(matches!(evaluate_all(&[huge], &[&s]), Err(Error::TooMuchText(_))));
 }
 
 #[test]
