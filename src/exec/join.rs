@@ -11,7 +11,7 @@ use datafusion::physical_expr::{PhysicalExpr, conjunction};
 use datafusion_cuda_kernels::{self as kernels, Claim, Expr, Held, JoinPlan, KeyRange, Nulls};
 use futures::{StreamExt, TryStreamExt};
 
-use super::large_join::joined_in_parts;
+use super::large_join::{Begun, joined_in_parts};
 use super::output::{generate, preceded};
 use super::sieve::Sieve;
 use super::{Details, Execution, Operator, RowStream};
@@ -69,8 +69,8 @@ impl Operator for Join {
                     joined_in_parts(
                         execution,
                         &self.plan,
-                        [preceded(left.into_rows(), rest), right],
-                        claim,
+                        (left, claim, Some(rest)),
+                        right,
                         is_ordered,
                     )
                 }
@@ -115,7 +115,7 @@ pub(super) async fn hold(
     execution: &Execution,
     plan: &JoinPlan,
     mut input: RowStream,
-) -> Result<(Held, Claim, Option<RowStream>)> {
+) -> Result<Begun> {
     let (mut held, mut claim) = (Held::default(), execution.budget.claim());
     while let Some(rows) = input.try_next().await? {
         let batch = execution.on_device(move |stream| rows.collect(stream)).await?;

@@ -1,7 +1,8 @@
 //! Joins whose build side does not fit.
 //!
 //! Both sides leave the device in parts, by key, and each part is joined on its own. Where keys
-//! cannot split the build side, it is taken a chunk at a time, and the probe side is read for each.
+//! cannot split the build side, or the probe side is small, the build side is taken a chunk at a
+//! time and the probe side is read for each.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion_cuda_kernels::{Claim, Expr, Held, JoinKind, JoinPlan, Nulls, SortKey};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::join::{build, hold, probed};
@@ -18,16 +19,18 @@ use super::sort::sorted;
 use super::spool::{MOST_PARTS, Parts, Spool};
 use super::{Execution, RowStream};
 
-/// `claim` is for the build rows that have been read already.
+/// The build side as far as it has been read: the rows in hand, their claim, and the rest.
+pub(super) type Begun = (Held, Claim, Option<RowStream>);
+
 pub(super) fn joined_in_parts(
     execution: Execution,
     plan: &Arc<JoinPlan>,
-    [left, right]: [RowStream; 2],
-    claim: Claim,
+    left: Begun,
+    right: RowStream,
     is_ordered: bool,
 ) -> RowStream {
     if !is_ordered {
-        return in_parts(execution, plan.clone(), [left, right], claim, 0);
+        return in_parts(execution, plan.clone(), left, right, 0);
     }
     // The probe rows carry their numbers through the join, as one more column.
     let mut next = 0;
@@ -39,7 +42,7 @@ pub(super) fn joined_in_parts(
     let gives_pairs = matches!(plan.kind, JoinKind::Inner | JoinKind::Right);
     let column = plan.right_types.len() + if gives_pairs { plan.left_types.len() } else { 0 };
     let number = Expr::input(column, &DataType::UInt64).expect("integers are supported");
-    let joined = in_parts(execution.clone(), plan.clone(), [left, numbered.boxed()], claim, 0);
+    let joined = in_parts(execution.clone(), plan.clone(), left, numbered.boxed(), 0);
     let keys = vec![SortKey { value: number, options: SortOptions::default() }];
     sorted(execution, keys, None, joined).map_ok(move |rows| rows.without_column(column)).boxed()
 }
@@ -47,39 +50,52 @@ pub(super) fn joined_in_parts(
 fn in_parts(
     execution: Execution,
     plan: Arc<JoinPlan>,
-    [left, right]: [RowStream; 2],
-    claim: Claim,
+    (held, claim, rest): Begun,
+    right: RowStream,
     round: u64,
 ) -> RowStream {
     generate(move |mut output| async move {
+        // The probe side's own operators need the room next.
+        let first =
+            Spool::of(&execution, preceded(held.into_rows(), stream::empty().boxed())).await?;
+        drop(claim);
+        let left = first.read().chain(stream::iter(rest).flatten()).boxed();
+        drop(first);
+
         // For NOT IN, a null anywhere on the probe side concerns every build row.
         let count =
             if plan.keys.is_empty() || plan.nulls == Nulls::MatchAnything { 1 } else { MOST_PARTS };
         let parts = |keys: Vec<Expr>| Parts::by_hash(&execution, &keys, round, count);
         let (left_keys, right_keys) = plan.keys.iter().cloned().unzip();
-        let lefts = parts(left_keys).fill(left).await?;
-        drop(claim);
         let rights = parts(right_keys).fill(right).await?;
+        // Reading a small probe side again and again costs less than moving the build side once.
+        if count == 1
+            || rights.iter().map(|part| part.bytes).sum::<usize>() <= execution.batch_bytes() / 2
+        {
+            let right = match count {
+                1 => rights[0].clone(),
+                _ => {
+                    Spool::of(&execution, stream::iter(rights).flat_map(|part| part.read()).boxed())
+                        .await?
+                }
+            };
+            let left = hold(&execution, &plan, left).await?;
+            return output.stream(in_chunks(execution, plan, left, right)).await;
+        }
 
+        let lefts = parts(left_keys).fill(left).await?;
         let all_rows: usize = lefts.iter().map(|part| part.rows).sum();
         for (left, right) in lefts.into_iter().zip_eq(rights) {
-            let (held, claim, rest) = hold(&execution, &plan, left.read()).await?;
-            let rows = match rest {
-                None => probed(
+            let rows = match hold(&execution, &plan, left.read()).await? {
+                (held, claim, None) => probed(
                     execution.clone(),
                     build(&execution, plan.clone(), held, claim).await?,
                     right.read(),
                 ),
-                Some(rest) if left.rows > all_rows / 2 => {
-                    in_chunks(execution.clone(), plan.clone(), (held, claim, Some(rest)), right)
+                begun if left.rows > all_rows / 2 => {
+                    in_chunks(execution.clone(), plan.clone(), begun, right)
                 }
-                Some(rest) => in_parts(
-                    execution.clone(),
-                    plan.clone(),
-                    [preceded(held.into_rows(), rest), right.read()],
-                    claim,
-                    round + 1,
-                ),
+                begun => in_parts(execution.clone(), plan.clone(), begun, right.read(), round + 1),
             };
             output.stream(rows).await?;
         }
@@ -92,7 +108,7 @@ fn in_parts(
 fn in_chunks(
     execution: Execution,
     plan: Arc<JoinPlan>,
-    first: (Held, Claim, Option<RowStream>),
+    first: Begun,
     right: Arc<Spool>,
 ) -> RowStream {
     use JoinKind::*;
@@ -118,7 +134,7 @@ fn in_chunks(
             let matches = match plan.kind {
                 Right => join(Inner, &left, claim, &right).await?,
                 Full => join(Left, &left, claim, &right).await?,
-                RightAnti => futures::stream::empty().boxed(),
+                RightAnti => stream::empty().boxed(),
                 RightSemi => join(RightSemi, &left, claim, &unmatched).await?,
                 RightMark => join(RightSemi, &left, claim, &unmatched)
                     .await?

@@ -20,8 +20,8 @@ use super::{Details, Execution, Operator, RowStream};
 /// Wide rows end a batch before `gpu.batch_rows` does. This is the width that just fits the default.
 const MAX_BATCH_BYTES: usize = 256 << 20;
 
-/// How many of an island's batches may be on their way up.
-const BATCHES_FOR_UPLOADS: usize = 4;
+/// How many of an island's batches may be on their way up. Most shrink as they are staged.
+const BATCHES_FOR_UPLOADS: usize = 6;
 
 /// What is left at the end of a partition is uploaded with the others' if it is under this share
 /// of a batch, so that a small table in many partitions is still one batch.

@@ -65,6 +65,8 @@ async fn joins_of_every_type_by_many_keys_and_by_one() {
         "SELECT i FROM b WHERE key NOT IN (SELECT key FROM p WHERE i > 3)",
         "SELECT p.i, count(*), count(t.i) FROM t RIGHT JOIN p ON t.i BETWEEN p.key AND p.key * 3 GROUP BY p.i",
         "SELECT sum(t.i * p.i) FROM t CROSS JOIN p",
+        "SELECT count(*), sum(b.i), sum(t.i) FROM b FULL JOIN t ON b.key = t.i",
+        "SELECT count(*), sum(t.i) FROM b RIGHT ANTI JOIN t ON b.key = t.i",
     ] {
         assert_spills(&ctx, "Gpu", sql).await;
     }
@@ -74,7 +76,7 @@ async fn joins_of_every_type_by_many_keys_and_by_one() {
 async fn a_join_keeps_the_order_of_its_probe_side() {
     let ctx = with_little_memory().await;
     set(&ctx, "datafusion.execution.target_partitions", 1).unwrap();
-    let sql = "SELECT value, s FROM t RIGHT JOIN range(2000) ON i = value * 6 ORDER BY value";
+    let sql = "SELECT value, s FROM t RIGHT JOIN range(4000) ON i = value * 3 ORDER BY value";
     let outcome = assert_spills(&ctx, "GpuHashJoinExec", sql).await;
     assert!(!node_names(&outcome).contains(&"GpuSortExec".into()));
 }
