@@ -8,6 +8,9 @@ fn main() -> io::Result<()> {
     let mut list = String::new();
     for entry in fs::read_dir("cuda")? {
         let name = entry?.file_name();
+        if Path::new(&name).extension() != Some("cuh".as_ref()) {
+            continue;
+        }
         let path = format!("concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/cuda/\", {name:?})");
         list += &format!("({name:?}, include_str!({path})),");
     }

@@ -1,12 +1,13 @@
 //! Says what is left on the CPU: to `EXPLAIN`, in strict mode with an error, or in the log.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use datafusion::common::plan_err;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
+use parking_lot::Mutex;
 
 use crate::{GpuOptions, PlacementReport};
 
@@ -18,7 +19,8 @@ tokio::task_local! {
 pub(crate) struct Explaining {
     /// Whether the plan will run too.
     pub analyzes: bool,
-    pub report: Arc<OnceLock<PlacementReport>>,
+    /// Of the last plan, since a cached table may plan its own reload before that.
+    pub report: Arc<Mutex<Option<PlacementReport>>>,
 }
 
 #[derive(Debug)]
@@ -39,7 +41,7 @@ impl PhysicalOptimizerRule for GpuStrictCheck {
         }
         let report = PlacementReport::of(&plan, config);
         let runs = EXPLAINING.try_with(|explaining| {
-            explaining.report.get_or_init(|| report.clone());
+            *explaining.report.lock() = Some(report.clone());
             explaining.analyzes
         });
         let leftovers = report.except(&options.allow_cpu);

@@ -20,7 +20,7 @@
 //! # }
 //! ```
 
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations)]
 
 mod cache;
 mod error;
@@ -33,6 +33,7 @@ mod planner;
 mod reason;
 mod report;
 mod rolling;
+mod sealed;
 mod search;
 mod session;
 mod support;

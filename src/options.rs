@@ -64,6 +64,12 @@ impl GpuOptions {
     }
 
     /// Opens the device that these options choose and describes it, or says what is missing.
+    ///
+    /// ```
+    /// # use datafusion_cuda::GpuOptions;
+    /// println!("{}", GpuOptions::default().with_host_fallback().describe_device()?);
+    /// # datafusion::error::Result::<()>::Ok(())
+    /// ```
     pub fn describe_device(&self) -> Result<String> {
         let device = self.open_device().map_err(from_device)?;
         let passed_over = Device::open(self.device.unwrap_or(DeviceId::Cuda(0))).err();
@@ -139,8 +145,8 @@ impl GpuOptions {
             }
             ("memory_limit", "none") => self.memory_limit = None,
             ("memory_limit", size) => {
-                let with_unit =
-                    || SessionContext::parse_capacity_limit(key, &size.to_uppercase()).ok();
+                let short = size.strip_suffix('b').unwrap_or(size).to_uppercase();
+                let with_unit = || SessionContext::parse_capacity_limit(key, &short).ok();
                 let bytes = size.parse().ok().or_else(with_unit);
                 self.memory_limit =
                     Some(bytes.ok_or("must be none, or a size such as '512M' or '2G'")?);

@@ -2,7 +2,7 @@
 //! telling cached tables of writes.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::catalog::Session;
@@ -14,6 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 
 use crate::cache::Writes;
 use crate::exec::EpilogueExec;
@@ -83,10 +84,10 @@ impl GpuPlanner {
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (analyzes, report) =
-            (matches!(plan, LogicalPlan::Analyze(_)), Arc::new(OnceLock::new()));
+            (matches!(plan, LogicalPlan::Analyze(_)), Arc::new(Mutex::new(None)));
         let explaining = Explaining { analyzes, report: report.clone() };
         let explain = EXPLAINING.scope(explaining, self.plan(plan, session)).await?;
-        let Some(report) = report.get() else { return Ok(explain) };
+        let Some(report) = report.lock().take() else { return Ok(explain) };
         let cells = ["gpu_placement".into(), report.to_string()];
         let cells = cells.map(|cell| Arc::new(StringArray::from(vec![cell])) as ArrayRef);
         let row = RecordBatch::try_new(explain.schema(), cells.to_vec())?;

@@ -97,6 +97,7 @@ impl Reason {
     }
 }
 
+#[doc(hidden)]
 impl From<Unsupported> for Reason {
     fn from(unsupported: Unsupported) -> Self {
         let code = match unsupported {

@@ -53,7 +53,7 @@ impl PlacementReport {
     }
 
     /// How many operators run on the device.
-    pub fn device_nodes(&self) -> usize {
+    pub fn device_node_count(&self) -> usize {
         self.device_nodes
     }
 

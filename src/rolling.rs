@@ -12,7 +12,18 @@ use datafusion::logical_expr::{
 };
 use datafusion::prelude::DataFrame;
 
+use crate::sealed::Sealed;
+
 /// A window that ends at each row.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use datafusion_cuda::{Closed, Rolling};
+/// let hour_before = Rolling::duration("time", Duration::from_secs(3600))
+///     .group_by(["symbol"])
+///     .closed(Closed::Left)
+///     .min_periods(5);
+/// ```
 #[derive(Debug, Clone)]
 pub struct Rolling {
     order_by: String,
@@ -136,7 +147,7 @@ fn nanoseconds_per_tick(data_type: &DataType, column: &str) -> Result<u128> {
 }
 
 /// Rolling statistics for a [`DataFrame`]. They run on the device if the session has one.
-pub trait RollingExt: Sized {
+pub trait RollingExt: Sealed + Sized {
     /// Adds a column for each statistic of each of `columns`, named like `price_mean`.
     ///
     /// ```

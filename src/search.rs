@@ -1,5 +1,6 @@
 //! Binary search in sorted Arrow arrays, on the device.
 
+use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -42,6 +43,13 @@ pub struct Haystack {
     types: Vec<DataType>,
     device: &'static Device,
     options: GpuOptions,
+}
+
+impl fmt::Debug for Haystack {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut fields = f.debug_struct("Haystack");
+        fields.field("types", &self.types).field("device", &self.device).finish_non_exhaustive()
+    }
 }
 
 fn batch_of(columns: impl IntoIterator<Item = ArrayRef>) -> Result<RecordBatch> {

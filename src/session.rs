@@ -8,15 +8,25 @@ use datafusion::prelude::SessionContext;
 use itertools::Itertools;
 
 use crate::planner::GpuPlanner;
+use crate::sealed::Sealed;
 use crate::{GpuOptions, cache, optimizer_rules};
 
 /// Gives a DataFusion session the GPU.
-pub trait GpuSessionExt: Sized {
+pub trait GpuSessionExt: Sealed + Sized {
     /// Adds the optimizer rules and the [`gpu.*` options](GpuOptions). A second call changes nothing.
     ///
     /// No device is opened until a query needs one. On a builder, call this after `with_config`,
     /// `with_query_planner` and `with_physical_optimizer_rules`, which would undo it. A context keeps
     /// its tables, functions and settings, but forgets its prepared statements.
+    ///
+    /// ```
+    /// # use datafusion::execution::SessionStateBuilder;
+    /// # use datafusion::prelude::{SessionConfig, SessionContext};
+    /// # use datafusion_cuda::GpuSessionExt;
+    /// let builder = SessionStateBuilder::new().with_default_features().with_config(SessionConfig::new());
+    /// let ctx = SessionContext::from(builder.with_gpu()?.build());
+    /// # datafusion::error::Result::<()>::Ok(())
+    /// ```
     fn with_gpu(self) -> Result<Self>;
 }
 

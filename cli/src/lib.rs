@@ -53,6 +53,7 @@ enum Command {
 }
 
 /// Runs the program with these arguments, of which the first is its name.
+#[doc(hidden)]
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let filter = env_logger::Env::default().default_filter_or("error,datafusion_cuda=warn");
     env_logger::Builder::from_env(filter).init();

@@ -1,56 +1,21 @@
 // The sinks that aggregate. `p.totals` gives one row's accumulators and `p.key` its key.
-//
-// Groups are numbered as they appear. Group `g` has the record of `p.stride` words at
-// `p.records + g * p.stride`: its key, then its accumulators from word `p.first_total` on.
 #include "accumulator.cuh"
-#include "pipeline.cuh"
+#include "groups.cuh"
 
-// A slot's low half is CLAIMED while its record is being written, then FIRST_GROUP + the group.
-constexpr u32 CLAIMED = 1, FIRST_GROUP = 2;
 constexpr u32 REMEMBERED = CACHE_BYTES / 6 / 8, NEAR_BYTES = CACHE_BYTES / 6 * 5;
-
-template <class P> DEVICE u64* record_of(const P& p, u32 group) { return p.records + (u64)group * p.stride; }
-
-// The host leaves room for every row to start a group, so probing always ends.
-template <class P, class K> DEVICE u32 find_or_add_group(const P& p, const K& key) {
-    u32 tag = tag_of(key);
-    u64 claim = (u64)tag << 32 | CLAIMED;
-    for (u32 slot = home_slot(tag, p.slot_bits);; slot = next_slot(slot, p.slot_bits)) {
-        u64* at = p.slots + slot;
-        u64 entry = load_cached(at);
-        if (entry == 0 && (entry = atomic_swap_if(at, 0ull, claim)) == 0) {
-            u32 group = p.settled + take_number(&p.status->produced);
-            u64* record = record_of(p, group);
-            key.store(record);
-            ROLLED for (u32 word = K::WORDS; word < p.stride; word++) record[word] = 0;
-            store_release(at, claim - CLAIMED + FIRST_GROUP + group);
-            return group;
-        }
-        if (entry >> 32 != tag) continue;
-        // Groups from earlier launches need no ordering, so their reads stay in the near cache.
-        if ((u32)entry - FIRST_GROUP >= p.settled) {
-            while ((entry = load_acquire(at)) == claim) backoff();
-        }
-        u32 group = (u32)entry - FIRST_GROUP;
-        if (key.is_in(record_of(p, group))) return group;
-    }
-}
 
 // If this batch's keys fit in 48 bits, `p.code` gives them so, and a block remembers the groups
 // that are totalled in shared memory by their codes. Finding those reads no global memory.
 // An entry is the code, then 16 bits of 1 + the group.
-template <u32 NEAR, class P> DEVICE u32 group_of(const P& p, typename P::At at, u64* remembered) {
-    if constexpr (P::HAS_CODE) {
-        u64 code = p.code(at);
-        u64* slot = remembered + (code * SCATTER >> 32) / ((1ull << 32) / REMEMBERED);
-        u64 entry = load_relaxed(slot);
-        if (entry != 0 && entry >> 16 == code) return (u16)entry - 1;
-        u32 group = find_or_add_group(p, p.key(at));
-        if (entry == 0 && group < NEAR) store_relaxed(slot, code << 16 | (group + 1));
-        return group;
-    } else {
-        return find_or_add_group(p, p.key(at));
-    }
+template <u32 NEAR, class P> DEVICE u32 group_of(const P& p, typename P::At at, u32 guess, u64* remembered) {
+    u64 code = p.code(at), *slot = remembered + (code * SCATTER >> 32) / ((1ull << 32) / REMEMBERED);
+    u64 entry = P::HAS_CODE && guess == NONE ? load_relaxed(slot) : 0;
+    if (entry != 0 && entry >> 16 == code) return (u16)entry - 1;
+    auto key = p.key(at);
+    if (guess != NONE && key.is_in(record_of(p, guess))) return guess;
+    u32 group = find_or_add_group(p, key);
+    if (P::HAS_CODE && entry == 0 && group < NEAR) store_relaxed(slot, code << 16 | (group + 1));
+    return group;
 }
 
 // Merges the totals of lanes with the same group into the lowest of them, which gets true.
@@ -75,6 +40,7 @@ template <class P> DEVICE void aggregate_groups(const P& p) {
     constexpr u32 NEAR = NEAR_BYTES / WARPS / (sizeof(T) < 16 ? 16 : sizeof(T));
     SHARED T near[WARPS][NEAR];
     SHARED u64 remembered[P::HAS_CODE ? REMEMBERED : 1];
+    SHARED u32 guesses[WARPS][ROUND];
     SHARED typename Selection<P>::List lists[WARPS];
     for (u32 group = lane(); group < NEAR; group += WARP) near[warp()][group] = {};
     for (u32 slot = thread(); P::HAS_CODE && slot < REMEMBERED; slot += BLOCK) remembered[slot] = 0;
@@ -83,12 +49,16 @@ template <class P> DEVICE void aggregate_groups(const P& p) {
     Selection<P> rows(p, lists);
     for (u32 tile = block(); tile < rows.tiles(); tile += blocks()) {
         rows.choose(tile);
+        bool guessing = has_many_groups(p);
         for (u32 step = 0; step < rows.count; step += WARP) {
+            if (guessing && step % ROUND == 0) {
+                guess_groups(p, least(ROUND, rows.count - step), [&](u32 i) { return p.key(rows[step + i]); }, guesses[warp()]);
+            }
             u32 group = NONE;
             T totals = {};
             if (step + lane() < rows.count) {
                 auto at = rows[step + lane()];
-                group = group_of<NEAR>(p, at, remembered);
+                group = group_of<NEAR>(p, at, guessing ? guesses[warp()][step % ROUND + lane()] : NONE, remembered);
                 totals = p.totals(at);
             }
             if (merge_peers(group, totals)) {

@@ -20,13 +20,20 @@ DEVICE bool occurs_at(Text text, Text needle, u32 at) {
     return true;
 }
 
-// Where the needle next starts from `at` on, or else the end.
+// Where the needle next starts from `at` on, or else the end. It tests 8 places a step by the
+// needle's first and last bytes, which seldom both match by chance.
 DEVICE u32 find_next(Text text, Text needle, u32 at) {
     if (needle.size() == 0) return at;
-    for (u64 lead = needle.word(0);; at++) {
-        at = find_bytes(text, at, lead, lead >> 8);
-        if (at == text.size() || occurs_at(text, needle, at)) return at;
+    u32 last = needle.size() - 1;
+    u64 firsts = EVERY_BYTE * (u8)needle.word(0), lasts = EVERY_BYTE * (u8)needle.word(last);
+    ROLLED for (; at + last < text.size(); at += 8) {
+        u64 others = (text.word(at) ^ firsts) | (text.word(at + last) ^ lasts);
+        ROLLED for (u64 hits = (others - EVERY_BYTE) & ~others & TOP_BITS; hits; hits &= hits - 1) {
+            u32 start = at + lowest_one(hits) / 8;
+            if (start < text.size() && occurs_at(text, needle, start)) return start;
+        }
     }
+    return text.size();
 }
 
 // Where the needle last ends up to `end`, or else the start.
@@ -45,6 +52,19 @@ DEVICE bool ends_with(Text text, Text needle) {
 
 DEVICE bool contains_text(Text text, Text needle) {
     return needle.size() == 0 || find_next(text, needle, 0) < text.size();
+}
+
+// A LIKE pattern that has only `%` as a wildcard is matched piece by piece. Each step gives where
+// the next may start, or NONE.
+DEVICE u32 past_prefix(Text text, Text piece) { return starts_with(text, piece) ? piece.size() : NONE; }
+
+DEVICE u32 past_next(Text text, Text piece, u32 at) {
+    u32 start = at == NONE ? text.size() : find_next(text, piece, at);
+    return start < text.size() ? start + piece.size() : NONE;
+}
+
+DEVICE bool has_suffix_from(Text text, Text piece, u32 at) {
+    return at != NONE && piece.size() <= text.size() - at && ends_with(text, piece);
 }
 
 // In characters, from 1. Zero if it is absent.

@@ -1,4 +1,5 @@
 // Finds the parts of a number that is written out.
+#include "space.cuh"
 #include "text.cuh"
 
 // Rust's `trim_ascii`, which leaves vertical tabs.
@@ -8,16 +9,6 @@ DEVICE Text without_ascii_spaces(Text text) {
     ROLLED while (start < end && is_space(text[start])) start++;
     ROLLED while (start < end && is_space(text[end - 1])) end--;
     return text.slice(start, end - start);
-}
-
-// The bytes that the character at `at` takes if it is Unicode white space, else zero.
-DEVICE u32 space_width(Text text, u32 at) {
-    u32 three = swap_bytes((u32)text.word(at)) >> 8, two = three >> 8, one = two >> 8;
-    if (one < 0x80) return one == ' ' || (one >= '\t' && one <= '\r');
-    if (two == 0xC285 || two == 0xC2A0) return 2;
-    bool wide = three == 0xE19A80 || (three >= 0xE28080 && three <= 0xE2808A) || three == 0xE280A8 ||
-                three == 0xE280A9 || three == 0xE280AF || three == 0xE2819F || three == 0xE38080;
-    return wide ? 3 : 0;
 }
 
 // Rust's `trim`.

@@ -1,7 +1,7 @@
 // What every fused kernel shares: choosing a tile's rows, counting them and reporting failures.
 //
 // The generated `P` gives the range of rows (`start`, `rows`), `status`, and `select`, which runs
-// the filters and join probes for one row. The sink adds what it needs of each chosen row.
+// one stage of the filters and join probes for one row. The sink adds what it needs of each chosen row.
 #include "column.cuh"
 #include "frame.cuh"
 #include "key.cuh"
@@ -32,11 +32,13 @@ DEVICE void set_flag(u8* flags, u32 index) {
 // A row in flight: `index[0]` is its place in the source, and the rest are the rows it joined.
 template <u32 WIDTH> struct Cursor { u32 index[WIDTH]; };
 
-// One warp's chosen rows from its share of a tile, packed in order so that the sink runs with
-// full warps however few rows pass.
+template <u32 NUMBER> struct Stage {};
+
+// One warp's chosen rows from its share of a tile. They are packed in order after each stage, so
+// that the next one and the sink run with full warps however few rows pass.
 template <class P> struct Selection {
     static constexpr u32 WARP_ROWS = P::TILE / WARPS;
-    typedef u32 List[P::WIDTH][P::SELECTS ? WARP_ROWS : 1];
+    typedef u32 List[P::WIDTH][P::STAGES ? WARP_ROWS : 1];
 
     const P& p;
     List& list;
@@ -49,29 +51,36 @@ template <class P> struct Selection {
 
     DEVICE void choose(u32 tile) {
         u32 skipped = least(tile * P::TILE + warp() * WARP_ROWS, p.rows);
-        u32 rows = least(WARP_ROWS, p.rows - skipped);
         first = p.start + skipped;
-        count = P::SELECTS ? 0 : rows;
-        if (!P::SELECTS) return;
-        sync_warp();
-        for (u32 step = 0; step < rows; step += WARP) {
-            typename P::At at = {{first + step + lane()}};
-            bool chosen = step + lane() < rows && p.select(at, tallies);
+        count = least(WARP_ROWS, p.rows - skipped);
+        if constexpr (P::STAGES != 0) sync_warp(), run_from<0, 0>();
+    }
+
+    DEVICE typename P::At operator[](u32 slot) const { return cursor<P::STAGES ? P::WIDTH : 0>(slot); }
+
+    // `LISTED` of its indices are in the list so far.
+    template <u32 LISTED> DEVICE typename P::At cursor(u32 slot) const {
+        typename P::At at = {{first + slot}};
+        UNROLL for (u32 i = 0; i != LISTED; i++) at.index[i] = list[i][slot];
+        return at;
+    }
+
+    template <u32 STAGE, u32 LISTED> DEVICE void run_from() {
+        constexpr u32 KNOWN = P::width_after(STAGE);
+        u32 rows = count;
+        count = 0;
+        ROLLED for (u32 step = 0; step < rows; step += WARP) {
+            typename P::At at = {};
+            bool chosen = step + lane() < rows && p.select(Stage<STAGE>{}, at = cursor<LISTED>(step + lane()), tallies);
             u32 votes = ballot(chosen), slot = count + count_ones(votes & lanes_below());
+            if (LISTED != 0) sync_warp();
             if (SPARE_STORES || chosen) {
-                UNROLL for (u32 i = 0; i < P::WIDTH; i++) list[i][slot] = at.index[i];
+                UNROLL for (u32 i = 0; i < KNOWN; i++) list[i][slot] = at.index[i];
             }
             count += count_ones(votes);
         }
         sync_warp();
-    }
-
-    DEVICE typename P::At operator[](u32 slot) const {
-        typename P::At at = {{first + slot}};
-        if (P::SELECTS) {
-            UNROLL for (u32 i = 0; i < P::WIDTH; i++) at.index[i] = list[i][slot];
-        }
-        return at;
+        if constexpr (STAGE + 1 < P::STAGES) run_from<STAGE + 1, KNOWN>();
     }
 
     // The whole block calls this once, at its end.

@@ -23,8 +23,9 @@ typedef double f64;
 #define ROLLED _Pragma("unroll 1")
 // The function of this name in C's maths library.
 #define LIBM(name) ::name
+// Told how many blocks must fit on a multiprocessor, the assembler does not spill to fit more.
 #define KERNEL(name, Argument, call) \
-    extern "C" __global__ __launch_bounds__(BLOCK) void name(const __grid_constant__ Argument p) { call; }
+    extern "C" __global__ __launch_bounds__(BLOCK, P::RESIDENT) void name(const __grid_constant__ Argument p) { call; }
 
 constexpr u32 WARP = 32;
 constexpr u32 BLOCK = 256;
@@ -37,6 +38,9 @@ DEVICE u32 blocks() { return gridDim.x; }
 DEVICE void sync_block() { __syncthreads(); }
 DEVICE void sync_warp() { __syncwarp(); }
 DEVICE void backoff() { __nanosleep(32); }
+
+// Other warps run while one waits for memory, so this has nothing to add.
+DEVICE void prefetch(const void*) {}
 
 // Every lane of the warp must reach these together.
 DEVICE u32 ballot(bool vote) { return __ballot_sync(~0u, vote); }
@@ -116,11 +120,12 @@ DEVICE void store_release(u64* at, u64 x) {
 #define ROLLED
 #define LIBM(name) __builtin_##name
 // The private copy tells the compiler that no store changes the arguments.
-#define KERNEL(name, Argument, call)                                          \
-    extern "C" void name(const Argument* argument, u32 index, u32 count) {    \
-        const Argument p = *argument;                                         \
-        grid = {index, count};                                                \
-        call;                                                                 \
+// Flattening inlines lambdas too, as NVRTC does.
+#define KERNEL(name, Argument, call)                                                                \
+    extern "C" __attribute__((flatten)) void name(const Argument* argument, u32 index, u32 count) { \
+        const Argument p = *argument;                                                               \
+        grid = {index, count};                                                                      \
+        call;                                                                                       \
     }
 
 constexpr u32 WARP = 1;
@@ -137,6 +142,7 @@ DEVICE u32 blocks() { return grid.count; }
 DEVICE void sync_block() {}
 DEVICE void sync_warp() {}
 DEVICE void backoff() { sched_yield(); }
+DEVICE void prefetch(const void* at) { __builtin_prefetch(at); }
 
 DEVICE u32 ballot(bool vote) { return vote; }
 DEVICE u32 lanes_with_same(u32) { return 1; }

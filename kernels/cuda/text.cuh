@@ -48,8 +48,9 @@ DEVICE u32 first_difference(Text a, Text b, u32 at, u32 limit = NONE) {
 }
 
 DEVICE bool operator==(Text a, Text b) {
-    if (a.head != b.head) return false;
-    return a.tail == b.tail || (!a.is_inline() && first_difference(a, b, 4) == a.size());
+    // `b` is most often a literal, and then all rows branch alike.
+    if (b.is_inline()) return ((a.head ^ b.head) | (a.tail ^ b.tail)) == 0;
+    return a.head == b.head && (a.tail == b.tail || first_difference(a, b, 4) == a.size());
 }
 
 DEVICE bool operator<(Text a, Text b) {

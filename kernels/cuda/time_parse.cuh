@@ -1,5 +1,5 @@
 // Reads dates and times from strings, and accepts exactly what Arrow's casts do.
-#include "text.cuh"
+#include "space.cuh"
 #include "zone.cuh"
 
 // After a mismatch it reads on, and `ok` stays false.
@@ -47,16 +47,8 @@ struct TimeReader {
         return {hour * 3600 + minute * 60 + least(second, 59u), nanosecond + (second == 60 ? 1000000000 : 0)};
     }
 
-    // Unicode's white space, by its bytes in UTF-8.
     DEVICE void skip_spaces() {
-        ROLLED while (true) {
-            u32 three = swap_bytes((u32)text.word(at)) >> 8, two = three >> 8, one = two >> 8;
-            if (one == ' ' || one - '\t' < 5) at += 1;
-            else if (two == 0xC285 || two == 0xC2A0) at += 2;
-            else if (three - 0xE28080 < 11 || three - 0xE280A8 < 2 || three == 0xE280AF) at += 3;
-            else if (three == 0xE19A80 || three == 0xE2819F || three == 0xE38080) at += 3;
-            else return;
-        }
+        ROLLED while (u32 width = space_width(text, at)) at += width;
     }
 };
 

@@ -17,6 +17,9 @@ const HEADERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/headers.rs"
 /// The most that NVRTC 12.0 passes by value. A larger argument goes through device memory.
 const MAX_ARGUMENT_BYTES: usize = 4096;
 
+/// A kernel with more generated source may use 128 registers a thread, and others 64.
+const LARGE_SOURCE_BYTES: usize = 12 << 10;
+
 /// The default tile of `for_each` in `basics.cuh`.
 const FOR_EACH_TILE: usize = 1024;
 
@@ -136,8 +139,10 @@ impl<'a> Kernel<'a> {
             buffers.push(table);
             (taken, given) = ("Table", "*p");
         }
+        let resident = if members.len() > LARGE_SOURCE_BYTES { 2 } else { 4 };
         let source = format!(
-            "{includes}struct P {{\n{members}}};\ntypedef const P* Table;\n\
+            "{includes}struct P {{\n{members}    static constexpr u32 RESIDENT = {resident};\n}};\n\
+             typedef const P* Table;\n\
              KERNEL({entry}_kernel, {taken}, {entry}({given}))\n"
         );
         // SAFETY: every pointer field is into `buffers`, which each caller sizes for its algorithm.

@@ -32,7 +32,7 @@ pub use device::{
 };
 pub use error::{Error, Result, Unsupported, bytes};
 pub use expr::{Arithmetic, Comparison, Expr, Zeros, function_names};
-pub use join::{Band, Join, JoinKind, JoinPlan, KeyRange, Limit, Nulls};
+pub use join::{Band, BandEnd, Join, JoinKind, JoinPlan, KeyRange, Nulls, Sieve};
 pub use pipeline::{MAX_BATCH_ROWS, Observer, Rows};
 pub use sort::{Haystack, SortKey, Sorter};
 pub use window::{Edge, Frame, WindowFunction, WindowPlan, Windower};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, ValueEnum};
 use datafusion_cuda_sqllogic::random::{self, Family};
 use datafusion_cuda_sqllogic::{script, stress, timing, upstream};
 use futures::future::LocalBoxFuture;
@@ -110,8 +110,10 @@ async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn E
             }))
         }
         Command::Random { seed, count, family, minutes } => {
-            let (families, started) =
-                (if family.is_empty() { Family::ALL.to_vec() } else { family }, Instant::now());
+            let (families, started) = (
+                if family.is_empty() { Family::value_variants().to_vec() } else { family },
+                Instant::now(),
+            );
             let seeds = (seed..).take_while(move |next| match minutes {
                 Some(minutes) => started.elapsed().as_secs() / 60 < minutes,
                 None => next - seed < count,
@@ -135,7 +137,7 @@ async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn E
         }
     }
     println!("{passed} passed, {failed} failed");
-    Ok(failed == 0)
+    Ok(failed == 0 && passed > 0)
 }
 
 async fn run_upstream(mut paths: Vec<PathBuf>, device: &str) -> Result<bool, Box<dyn Error>> {

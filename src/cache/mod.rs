@@ -22,9 +22,10 @@ use table::CachedTable;
 pub(crate) use writes::Writes;
 
 use crate::exec::blocking;
+use crate::sealed::Sealed;
 
 /// Keeps a session's tables on the device.
-pub trait GpuCacheExt {
+pub trait GpuCacheExt: Sealed {
     /// Copies a table or view to the device, where queries then read it with no upload.
     ///
     /// After a write through the session, or after its memory was needed for something else, the
@@ -93,12 +94,26 @@ fn uncache(ctx: &SessionContext, name: TableReference) -> BoxFuture<'_, Result<(
 }
 
 /// Keeps a query's result on the device.
-pub trait GpuDataFrameExt: Sized {
+pub trait GpuDataFrameExt: Sealed + Sized {
     /// Runs the query, and gives a frame that reads its result from the device for as long as the
     /// frame or one made from it lives.
     ///
     /// It is a [cached view](GpuCacheExt::cache_table), so the query runs again after a write to
     /// one of its tables. Column names lose their tables, and so must differ.
+    ///
+    /// ```
+    /// # use datafusion::prelude::{SessionContext, col, lit};
+    /// # use datafusion_cuda::{GpuDataFrameExt, GpuSessionExt, release_device_memory};
+    /// # #[tokio::main]
+    /// # async fn main() -> datafusion::error::Result<()> {
+    /// let ctx = SessionContext::new().with_gpu()?;
+    /// # ctx.sql("SET gpu.device = 'host'").await?;
+    /// let squares = ctx.sql("SELECT value * value AS n FROM range(1000)").await?.cache_on_device().await?;
+    /// assert_eq!(squares.filter(col("n").lt(lit(100)))?.count().await?, 10);
+    /// assert!(release_device_memory() > 0);
+    /// # Ok(())
+    /// # }
+    /// ```
     fn cache_on_device(self) -> BoxFuture<'static, Result<Self>>;
 }
 
@@ -116,6 +131,8 @@ impl GpuDataFrameExt for DataFrame {
 
 /// Gives the driver all the device memory that no running query is using, and says how many bytes
 /// that was. Cached tables go too, and come back when they are next read. This call blocks.
+///
+/// [`GpuDataFrameExt::cache_on_device`] has an example.
 pub fn release_device_memory() -> usize {
     let release = |device: &Device| {
         let before = device.usage().held;

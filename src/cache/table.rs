@@ -138,9 +138,9 @@ impl CachedTable {
             statistics: statistics_of(&table, &self.schema()),
         });
         let (table, mut state) = (Arc::new(table), self.state.lock());
+        state.summary = Some(summary.clone());
         if state.generation == generation {
-            (state.shelf, state.summary) =
-                (settings.device.shelve(table.clone()), Some(summary.clone()));
+            state.shelf = settings.device.shelve(table.clone());
         }
         Ok((table, summary))
     }
@@ -174,7 +174,7 @@ fn statistics_of(table: &Table, schema: &SchemaRef) -> Statistics {
         statistics.column_statistics.iter_mut().zip(schema.fields()).enumerate()
     {
         let values = |rows: &Rows| {
-            Some(rows.range_of(index)?.map(|end| ScalarValue::try_from_array(&end, 0)))
+            Some(rows.extremes_of(index)?.map(|end| ScalarValue::try_from_array(&end, 0)))
         };
         let ends = table.batches.iter().map(values).collect::<Option<Vec<_>>>().unwrap_or_default();
         let ends = ends

@@ -1,49 +1,20 @@
-//! Reading a table that is on the device already, and putting it there.
+//! Reading a table that is on the device already.
 
 use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use datafusion_cuda_kernels::{Expr, Table, Uploader, bytes};
-use futures::TryStreamExt;
+use datafusion_cuda_kernels::{Expr, Table};
 
 use super::output::generate;
-use super::upload::upload_input;
 use super::{Details, DeviceToHostExec, Execution, GpuExec, Operator, RowStream, Settings, show};
-
-/// Uploads all the rows of `plan`. With `evicts`, other tables make way for them.
-pub(crate) async fn load(
-    settings: Settings,
-    task: Arc<TaskContext>,
-    plan: Arc<dyn ExecutionPlan>,
-    evicts: bool,
-) -> Result<Table> {
-    let uploader = Uploader::for_keeping(plan.schema());
-    let (execution, _cancel) =
-        Execution::start(settings, task, plan, &ExecutionPlanMetricsSet::new()).await?;
-    let mut table = Table { batches: Vec::new(), bytes: 0, claim: execution.budget.claim() };
-    let mut uploads = upload_input(execution.clone(), uploader);
-    while let Some((rows, size)) = uploads.try_next().await? {
-        table.batches.push(rows);
-        table.bytes += size;
-        if !table.claim.try_keep(table.bytes, evicts) {
-            return Err(DataFusionError::ResourcesExhausted(format!(
-                "the table takes at least {} on the device, where tables and running queries may keep {} in all: \
-                 raise gpu.memory_limit, or cache a view of fewer rows or columns",
-                bytes(table.bytes),
-                bytes(table.claim.capacity())
-            )));
-        }
-    }
-    Ok(table)
-}
 
 /// The first node of an island that reads a cached table.
 pub(crate) struct CachedScan {

@@ -1,7 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext, async_try_stream};
@@ -12,10 +11,9 @@ use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_cuda_kernels::download;
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
-use super::{Execution, Settings, show, single_partition};
+use super::{Batches, Execution, Settings, show, single_partition};
 use crate::error::{from_device, is_device_failure};
 
 /// The top of an island. It runs the island and gives its rows as Arrow batches.
@@ -49,7 +47,7 @@ impl DeviceToHostExec {
         Self { fallback, ..self }
     }
 
-    fn run_island(&self, task: Arc<TaskContext>) -> BoxStream<'static, Result<RecordBatch>> {
+    fn run_island(&self, task: Arc<TaskContext>) -> Batches {
         let (input, settings, metrics) = (self.input.clone(), self.settings, self.metrics.clone());
         let (schema, piece_rows) = (self.schema(), task.session_config().batch_size());
         let batches = async_try_stream(move |mut output| async move {

@@ -1,16 +1,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::stream::BoxStream;
 
-type Batches = BoxStream<'static, Result<RecordBatch>>;
+use super::Batches;
 
 /// Passes its input's stream through a function, which adds something to do at its end.
 #[derive(Clone)]

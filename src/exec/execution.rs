@@ -42,7 +42,7 @@ pub(crate) struct Execution {
     /// The island's place in DataFusion's memory pool.
     host: Arc<MemoryReservation>,
     row_bytes: usize,
-    /// From joins above, each with the input that it is for.
+    /// From joins above, each with the input that it is for. The finest come first.
     sieves: Vec<(usize, Sieve)>,
     /// All the island's kernels run here, in order. Only uploads have streams of their own.
     stream: Arc<Stream>,
@@ -134,8 +134,9 @@ impl Execution {
         self.settings.batch_rows.min(self.batch_bytes().div_ceil(self.row_bytes.max(8)))
     }
 
-    pub(super) fn with_sieve(mut self, input: usize, sieve: Option<Sieve>) -> Self {
-        self.sieves.extend(sieve.map(|sieve| (input, sieve)));
+    pub(super) fn with_sieves(mut self, input: usize, sieves: impl Iterator<Item = Sieve>) -> Self {
+        self.sieves.extend(sieves.map(|sieve| (input, sieve)));
+        self.sieves.sort_by(|(_, a), (_, b)| a.passing.total_cmp(&b.passing));
         self
     }
 
@@ -157,7 +158,7 @@ impl Execution {
         let (sieves, filters): (Vec<_>, Vec<_>) =
             own.partition_map(|sieve| match sieve.below(node.operator.as_ref()) {
                 Some(below) => Either::Left(below),
-                None => Either::Right(sieve.clone().filter()),
+                None => Either::Right(sieve.clone()),
             });
         let execution = Self {
             sieves,
@@ -172,7 +173,7 @@ impl Execution {
         let input = node.operator.clone().execute(execution.clone());
         let observed = input.map_ok(move |rows| observer.iter().fold(rows, Rows::observe));
         let sieved =
-            observed.map_ok(move |rows| filters.iter().fold(rows, |rows, filter| filter(rows)));
+            observed.map_ok(move |rows| filters.iter().fold(rows, |rows, sieve| sieve.apply(rows)));
         execution.with_room(sieved.boxed())
     }
 

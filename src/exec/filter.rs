@@ -1,19 +1,20 @@
 use std::sync::Arc;
 
-use datafusion_cuda_kernels::Expr;
+use datafusion_cuda_kernels::{Expr, Rows};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{Details, Execution, Operator, RowStream};
 
+/// With no predicate, it is a projection.
 pub(crate) struct Filter {
-    pub predicate: Expr,
+    pub predicate: Option<Expr>,
     pub columns: Vec<Expr>,
     pub details: Details,
 }
 
 impl Operator for Filter {
     fn name(&self) -> &'static str {
-        "GpuFilterExec"
+        if self.predicate.is_some() { "GpuFilterExec" } else { "GpuProjectionExec" }
     }
 
     fn details(&self) -> Details {
@@ -28,14 +29,12 @@ impl Operator for Filter {
         Some((0, self.columns[column].as_input()?))
     }
 
-    fn is_row_by_row(&self) -> bool {
-        true
-    }
-
     fn execute(self: Arc<Self>, execution: Execution) -> RowStream {
         execution
             .input(0)
-            .map_ok(move |rows| rows.filter(&self.predicate).project(&self.columns))
+            .map_ok(move |rows| {
+                self.predicate.iter().fold(rows, Rows::filter).project(&self.columns)
+            })
             .boxed()
     }
 }

@@ -6,11 +6,13 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion_cuda_kernels::Uploader;
-use futures::stream::{BoxStream, Fuse};
+use futures::stream::Fuse;
 use futures::{StreamExt, TryStreamExt};
 
+use super::Batches;
+
 pub(super) struct Source {
-    batches: Fuse<BoxStream<'static, Result<RecordBatch>>>,
+    batches: Fuse<Batches>,
     /// What did not fit last time, and the bytes of one of its rows.
     rest: Option<(RecordBatch, usize)>,
 }
@@ -24,13 +26,14 @@ pub(super) struct Gathered {
 }
 
 impl Gathered {
+    /// A method, so that a closure takes the reservation along with the batches.
     pub fn batches(&self) -> &[RecordBatch] {
         &self.batches
     }
 }
 
 impl Source {
-    pub fn new(batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
+    pub fn new(batches: Batches) -> Self {
         Self { batches: batches.fuse(), rest: None }
     }
 

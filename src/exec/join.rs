@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::large_join::{Begun, joined_in_parts};
 use super::output::{generate, preceded};
-use super::sieve::Sieve;
+use super::sieve::{Sieve, source_rows};
 use super::{Details, Execution, Operator, RowStream};
 
 pub(crate) struct Join {
@@ -56,11 +56,16 @@ impl Operator for Join {
             let schema = execution.inputs[1].schema();
             let rows = match rest {
                 None => {
+                    let share =
+                        left.rows() as f64 / source_rows(&execution.inputs[0]).max(1) as f64;
                     let join = build(&execution, self.plan.clone(), left, claim).await?;
                     self.publish(join.key_ranges(), &schema)?;
-                    let keys = self.plan.keys.iter().map(|(_, key)| key);
-                    let sieve = join.has_key().and_then(|has_key| Sieve::new(has_key, keys));
-                    probed(execution.clone(), join, execution.with_sieve(1, sieve).input(1))
+                    let (join, sieves) = execution
+                        .advance(join, move |join, stream| join.sieves(stream, share))
+                        .await?;
+                    let sieves =
+                        sieves.into_iter().filter_map(|sieve| Sieve::new(sieve, &self.plan));
+                    probed(execution.clone(), join, execution.with_sieves(1, sieves).input(1))
                 }
                 Some(rest) => {
                     self.publish(&[], &schema)?;

@@ -13,9 +13,9 @@ mod gather;
 mod join;
 mod large_join;
 mod limit;
+mod load;
 mod metrics;
 mod output;
-mod projection;
 mod sieve;
 mod sort;
 mod spool;
@@ -27,6 +27,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::internal_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
@@ -42,7 +43,7 @@ use futures::stream::BoxStream;
 use itertools::Itertools;
 
 pub(crate) use aggregate::Aggregate;
-pub(crate) use cached::{CachedScan, CachedTableExec, load};
+pub(crate) use cached::{CachedScan, CachedTableExec};
 pub(crate) use download::DeviceToHostExec;
 pub(crate) use epilogue::EpilogueExec;
 use execution::Execution;
@@ -50,7 +51,7 @@ pub(crate) use execution::{Settings, blocking};
 pub(crate) use filter::Filter;
 pub(crate) use join::Join;
 pub(crate) use limit::Limit;
-pub(crate) use projection::Projection;
+pub(crate) use load::load;
 pub(crate) use sort::Sort;
 pub(crate) use union::Union;
 pub(crate) use upload::Upload;
@@ -58,6 +59,8 @@ pub(crate) use window::Window;
 
 /// Each item must be consumed before the next is asked for.
 type RowStream = BoxStream<'static, Result<Rows>>;
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// What `EXPLAIN` shows after a node's name. Empty values are left out.
 pub(crate) type Details = Vec<(&'static str, String)>;
@@ -82,11 +85,6 @@ pub(crate) trait Operator: Any + Send + Sync {
     /// some values there leaves out just the output's rows with them.
     fn source_of(&self, _column: usize) -> Option<(usize, usize)> {
         None
-    }
-
-    /// Whether it only adds a little to the kernel that takes its rows.
-    fn is_row_by_row(&self) -> bool {
-        false
     }
 
     /// The dynamic filters that it fills in.

@@ -85,7 +85,7 @@ fn by_ranges(
         }
         let splitters = execution.on_device(move |stream| sorter.splitters(stream, count)).await?;
         let range =
-            splitters.range_of(&keys.iter().map(|key| key.value.clone()).collect::<Vec<_>>());
+            splitters.part_of(&keys.iter().map(|key| key.value.clone()).collect::<Vec<_>>());
         let ranges = Parts::new(&execution, Some(range), 2 * count + 1).fill(all.read()).await?;
         drop((sample, all));
 

@@ -9,13 +9,12 @@ use datafusion::execution::SpillFile;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::SpillManager;
 use datafusion_cuda_kernels::{self as kernels, Download, Expr, Rows, Stream, Uploader, bytes};
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::upload::uploaded;
-use super::{Execution, RowStream};
+use super::{Batches, Execution, RowStream};
 use crate::error::to_device;
 
 /// Into how many parts an operator splits a state of unknown size. Each may become an open file.
@@ -113,7 +112,7 @@ impl Spool {
         Ok(Arc::new(self))
     }
 
-    fn batches(self: Arc<Self>) -> BoxStream<'static, Result<RecordBatch>> {
+    fn batches(self: Arc<Self>) -> Batches {
         match self.file.clone() {
             Some(file) => {
                 stream::iter([self.manager().read_spill_as_stream_unbuffered(file, None)])
@@ -145,7 +144,7 @@ impl Spool {
         self.upload(sampled.try_flatten().boxed())
     }
 
-    fn upload(&self, batches: BoxStream<'static, Result<RecordBatch>>) -> RowStream {
+    fn upload(&self, batches: Batches) -> RowStream {
         let execution = Execution::clone(&self.execution);
         uploaded(execution, Uploader::new(self.schema.clone()), vec![batches])
             .map_ok(|(rows, _)| rows)

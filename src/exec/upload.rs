@@ -5,17 +5,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::JoinSet;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion_cuda_kernels::{DeviceId, Rows, Uploader};
+use datafusion_cuda_kernels::{DeviceId, Rows, Stream, Uploader};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use tokio::sync::mpsc;
 
 use super::gather::{Gathered, Source};
-use super::{Details, Execution, Operator, RowStream};
+use super::{Batches, Details, Execution, Operator, RowStream};
 
 /// Wide rows end a batch before `gpu.batch_rows` does. This is the width that just fits the default.
 const MAX_BATCH_BYTES: usize = 256 << 20;
@@ -53,8 +52,6 @@ impl Operator for Upload {
     }
 }
 
-type Batches = BoxStream<'static, Result<RecordBatch>>;
-
 /// Rows, with the bytes that [`Uploader::upload`] gave for them.
 type Uploaded = BoxStream<'static, Result<(Rows, usize)>>;
 
@@ -86,7 +83,7 @@ pub(super) fn uploaded(
     let at_once =
         execution.task.session_config().target_partitions().div_ceil(partitions.len().max(1));
     let feed = Feed {
-        execution,
+        execution: execution.clone(),
         uploader: Arc::new(uploader),
         sender,
         at_once,
@@ -94,15 +91,25 @@ pub(super) fn uploaded(
     };
     // Reading only ever gives an error, and dropping it stops the tasks.
     let failure = feed.read_all(partitions).into_stream().try_filter_map(|()| future::ok(None));
-    stream::select(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok), failure)
-        .boxed()
+    let sent = stream::poll_fn(move |context| receiver.poll_recv(context));
+    // Only now, so that the kernels of earlier batches did not wait for this copy.
+    let arrived = sent.then(move |(uploaded, copying): Sent| {
+        let execution = execution.clone();
+        async move {
+            execution.on_device(move |stream| stream.follow(&copying)).await.map(|()| uploaded)
+        }
+    });
+    stream::select(arrived, failure).boxed()
 }
+
+/// What [`Uploader::upload`] gave, and the stream that may still be copying it.
+type Sent = ((Rows, usize), Arc<Stream>);
 
 #[derive(Clone)]
 struct Feed {
     execution: Execution,
     uploader: Arc<Uploader>,
-    sender: mpsc::Sender<(Rows, usize)>,
+    sender: mpsc::Sender<Sent>,
     partitions: usize,
     /// How many batches of each are staged in parallel.
     at_once: usize,
@@ -163,7 +170,9 @@ impl Feed {
             let (uploader, execution) = (self.uploader.clone(), self.execution.on_new_stream());
             async move {
                 execution?
-                    .on_device(move |stream| uploader.upload(stream, gathered.batches()))
+                    .on_device(move |stream| {
+                        Ok((uploader.upload(stream, gathered.batches())?, stream.clone()))
+                    })
                     .await
             }
         };

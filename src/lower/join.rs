@@ -11,7 +11,7 @@ use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
 };
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use datafusion_cuda_kernels::{Band, Expr, JoinKind, JoinPlan, Limit, Nulls};
+use datafusion_cuda_kernels::{Band, BandEnd, Expr, JoinKind, JoinPlan, Nulls};
 
 use super::band::limits_on;
 use super::{Lowering, list, types_of};
@@ -254,7 +254,7 @@ impl Lowering {
                 return None;
             }
             *(if limit.is_lower { &mut lower } else { &mut upper }) =
-                Some(Limit { value, is_inclusive: limit.is_inclusive });
+                Some(BandEnd { value, is_inclusive: limit.is_inclusive });
         }
         let rest = conjunction_opt(tests.into_iter().filter(is_other).cloned());
         Some(Band {

@@ -37,7 +37,7 @@ use datafusion_cuda_kernels::{Expr, SortKey, check_key, check_type, value_type};
 use itertools::Itertools;
 
 use crate::Reason;
-use crate::exec::{DeviceToHostExec, EpilogueExec, Filter, GpuExec, Operator, Projection, Sort};
+use crate::exec::{DeviceToHostExec, EpilogueExec, Filter, GpuExec, Operator, Sort};
 use crate::reason::Code;
 pub(crate) use scan::{is_file_scan, work_inside_scan};
 pub(crate) use window_functions::{WINDOW_FUNCTIONS, window_aggregate};
@@ -197,7 +197,11 @@ impl Lowering {
             let columns =
                 projection.expr().iter().map(|column| self.expr(&column.expr, &schema)).collect();
             let shown = projection.expr().iter().map(|column| named(&column.expr, &column.alias));
-            Some(Arc::new(Projection { columns, details: vec![("expr", list(shown))] }))
+            Some(Arc::new(Filter {
+                predicate: None,
+                columns,
+                details: vec![("expr", list(shown))],
+            }))
         } else if let Some(sort) = node.downcast_ref::<SortExec>() {
             Some(Arc::new(self.sort(sort.expr(), &schema, sort.fetch())))
         } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
@@ -216,7 +220,7 @@ impl Lowering {
     fn filter(&mut self, filter: &FilterExec, schema: &Schema) -> Filter {
         let projection = filter.projection().as_deref();
         Filter {
-            predicate: self.predicate(filter.predicate(), schema),
+            predicate: Some(self.predicate(filter.predicate(), schema)),
             columns: self.columns(schema, projection),
             details: vec![
                 ("predicate", filter.predicate().to_string()),

@@ -122,8 +122,8 @@ pub async fn run(arguments: Arguments, mut config: ConfigOptions) -> Result<()> 
         let placement = PlacementReport::of(&outcome.plan, device.copied_config().options());
         let share = format!(
             "{} of {}",
-            placement.device_nodes(),
-            placement.device_nodes() + placement.cpu_nodes().len()
+            placement.device_node_count(),
+            placement.device_node_count() + placement.cpu_nodes().len()
         );
         progress.suspend(|| {
             println!(

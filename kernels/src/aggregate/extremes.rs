@@ -7,13 +7,13 @@ use arrow::datatypes::{Field, Schema};
 
 use super::{Aggregate, AggregateFunction, Aggregation, AggregationPlan, Phase};
 use crate::column::download;
-use crate::expr::{Expr, Op};
+use crate::expr::Expr;
 use crate::{Result, Rows, Stream};
 
 /// Of `value` over `0..rows`, each as an array of one. Both are null if it has no values.
 pub(crate) fn extremes(stream: &Stream, rows: usize, value: Expr) -> Result<[ArrayRef; 2]> {
     let data_type = value.data_type().clone();
-    let input = Expr::new(Op::Input(0), vec![], data_type.clone());
+    let input = Expr::column(0, &data_type);
     let both = [AggregateFunction::Min, AggregateFunction::Max]
         .map(|function| Aggregate::new(function, vec![input.clone()], vec![data_type.clone()]));
     let plan = AggregationPlan::new(Vec::new(), Vec::new(), both.to_vec(), [Phase::Values; 2])

@@ -262,6 +262,6 @@ impl Aggregation {
             }
         }
         let columns = keys.chain(results(totals)).collect();
-        Rows::windows(self.table.groups, batch_rows, columns)
+        Rows::new(0..self.table.groups, columns).split(batch_rows)
     }
 }

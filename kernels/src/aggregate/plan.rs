@@ -217,7 +217,7 @@ impl AggregationPlan {
     fn accumulate(&mut self, accumulator: Accumulator) -> (usize, Vec<Expr>) {
         let earlier = self.accumulators.iter().take_while(|known| !known.is_same(&accumulator));
         let (index, first) = (earlier.clone().count(), earlier.map(Accumulator::totals).sum());
-        let total = |index: usize| Expr::new(Op::Input(index), vec![], accumulator.data_type());
+        let total = |index: usize| Expr::column(index, &accumulator.data_type());
         let totals = (first..first + accumulator.totals()).map(total).collect();
         if index == self.accumulators.len() {
             self.accumulators.push(accumulator);

@@ -10,7 +10,6 @@ use arrow::datatypes::{DataType, UInt64Type};
 use itertools::Itertools;
 
 use super::Aggregate;
-use crate::expr::Op;
 use crate::{Edge, Expr, Frame, Result, Rows, SortKey, Stream, Unsupported};
 use crate::{WindowFunction, WindowPlan};
 
@@ -43,10 +42,6 @@ pub struct Preparation {
     known_edges: HashMap<Vec<(usize, Option<SortOptions>)>, [Expr; 2]>,
 }
 
-fn input(index: usize, data_type: &DataType) -> Expr {
-    Expr::new(Op::Input(index), vec![], data_type.clone())
-}
-
 impl Preparation {
     /// Rewrites `keys` and `aggregates` to read the prepared rows.
     pub(super) fn new(
@@ -58,8 +53,11 @@ impl Preparation {
         if !sets.is_empty() {
             columns.push(Expr::null(&DataType::UInt64));
         }
-        *keys =
-            columns.iter().enumerate().map(|(index, key)| input(index, key.data_type())).collect();
+        *keys = columns
+            .iter()
+            .enumerate()
+            .map(|(index, key)| Expr::column(index, key.data_type()))
+            .collect();
 
         let (mut known, any_row) = (HashMap::new(), Expr::flag(true));
         for aggregate in aggregates {
@@ -74,7 +72,7 @@ impl Preparation {
             for (_, operand) in operands.enumerate().filter(|(index, _)| !is_fraction(*index)) {
                 let column = known.entry(operand.identity()).or_insert_with(|| {
                     columns.push(operand.clone());
-                    input(columns.len() - 1, operand.data_type())
+                    Expr::column(columns.len() - 1, operand.data_type())
                 });
                 *operand = column.clone();
             }
@@ -166,7 +164,7 @@ impl Preparation {
         let order = partition_by.iter().map(ascending).chain(order.iter().cloned()).collect();
 
         let mut window = WindowPlan::new(partition_by, Vec::new(), self.types.clone());
-        let columns = [0, 1].map(|index| input(self.types.len() + index, &calls[index].1));
+        let columns = [0, 1].map(|index| Expr::column(self.types.len() + index, &calls[index].1));
         for (function, result) in calls {
             self.types.push(result.clone());
             window.add(function, Frame { start: Edge::Unbounded, end: Edge::Unbounded }, result)?;

@@ -16,7 +16,6 @@ impl Emitter<'_, '_> {
         args: &[Value],
         result: &DataType,
     ) -> Result<Value> {
-        self.drop_dead_rows();
         self.kernel.include(function.header);
         let (name, repr) = (&function.name, Repr::of(result));
         let mut list = args.iter().map(|arg| &arg.code).join(", ");

@@ -86,7 +86,6 @@ impl Emitter<'_, '_> {
     }
 
     pub(super) fn lookup(&mut self, table: &KeyTable, values: &[Value]) -> Result<Value> {
-        self.drop_dead_rows();
         let fields = self.table_fields(table, "const ");
         let mut find = match table.layout {
             Slots::Direct { span, .. } => {

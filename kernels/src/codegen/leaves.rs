@@ -9,10 +9,6 @@ use crate::column::{
     Column, INLINE_BYTES, Repr, Vector, encoded, scalar_bits, strings, text_bits, upload_column,
 };
 
-/// A 32-byte sector holds so many values up to this width that a warp fetches it whichever of its
-/// rows are alive.
-const CHEAP_WIDTH: usize = 4;
-
 pub(super) fn position(index: usize, nullable: bool) -> Value {
     let code = format!("at.index[{index}]");
     let valid = nullable.then(|| format!("({code} != NONE)"));
@@ -77,11 +73,7 @@ impl Emitter<'_, '_> {
         })
     }
 
-    /// `in_order` says that neighbouring rows read neighbouring values.
-    pub(super) fn load(&mut self, column: &Column, index: &Value, in_order: bool) -> Value {
-        if !in_order || column.values.repr.width() > CHEAP_WIDTH {
-            self.drop_dead_rows();
-        }
+    pub(super) fn load(&mut self, column: &Column, index: &Value) -> Value {
         self.kernel.holds(&column.heaps);
         let repr = Repr::in_register(&column.data_type, column.bound);
         let code = self.read(&column.values, index, repr);
@@ -113,7 +105,6 @@ impl Emitter<'_, '_> {
             loosest,
         )?;
         self.kernel.holds(&list.heaps);
-        self.drop_dead_rows();
         let values = self.pointer("const ", &list.values);
         let count = self.field(Repr::UInt(4), sorted.len() as u64);
         Ok(self

@@ -12,7 +12,7 @@ mod leaves;
 mod logic;
 mod search;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
 use itertools::Itertools;
@@ -70,6 +70,18 @@ impl Value {
     }
 }
 
+/// Whether a dropped row must be spared this, leaving its arguments aside.
+fn is_costly(expr: &Expr) -> bool {
+    /// A 32-byte sector holds so many values up to this width that a warp fetches it whichever of
+    /// its rows are alive.
+    const CHEAP_WIDTH: usize = 4;
+    match &expr.0.op {
+        Op::Load(column) => expr.as_stored().is_none() || column.values.repr.width() > CHEAP_WIDTH,
+        Op::Lookup(_) | Op::In(_) | Op::Search | Op::Call(_) => true,
+        _ => false,
+    }
+}
+
 /// The values computed under one guard.
 #[derive(Default)]
 struct Scope {
@@ -88,6 +100,8 @@ pub(crate) struct Emitter<'k, 's> {
     scopes: Vec<Scope>,
     /// Whether `alive` may be false, with no return yet.
     undecided: bool,
+    /// Whether something costly has been computed. A test that is worth that drops many rows.
+    has_paid: bool,
 }
 
 impl<'k, 's> Emitter<'k, 's> {
@@ -107,6 +121,7 @@ impl<'k, 's> Emitter<'k, 's> {
             variables: 0,
             scopes,
             undecided: false,
+            has_paid: false,
         };
         let result = body(&mut emitter)?;
         emitter.line(format_args!("return {result};"));
@@ -135,16 +150,37 @@ impl<'k, 's> Emitter<'k, 's> {
     }
 
     /// Comes before anything that a dropped row must not pay for, or must not do.
-    pub fn drop_dead_rows(&mut self) {
+    fn drop_dead_rows(&mut self) {
         if std::mem::take(&mut self.undecided) {
             self.line("if (!alive) return false;");
         }
     }
 
+    /// Whether rows that a test has rejected would otherwise pay for something costly in `expr`.
+    pub fn should_drop_before(&self, expr: &Expr) -> bool {
+        let (mut pending, mut seen) = (vec![expr], HashSet::new());
+        while let Some(expr) = pending.pop().filter(|_| self.undecided) {
+            if self.known(expr).is_none() && seen.insert(expr.identity()) {
+                if is_costly(expr) || (self.has_paid && matches!(expr.0.op, Op::Load(_))) {
+                    return true;
+                }
+                pending.extend(&expr.0.args);
+            }
+        }
+        false
+    }
+
+    fn known(&self, expr: &Expr) -> Option<&Value> {
+        let found = self.scopes.iter().find_map(|scope| scope.values.get(&expr.identity()));
+        found.map(|(_, value)| value)
+    }
+
     pub fn value(&mut self, expr: &Expr) -> Result<Value> {
-        let known = self.scopes.iter().find_map(|scope| scope.values.get(&expr.identity()));
-        if let Some((_, value)) = known {
+        if let Some(value) = self.known(expr) {
             return Ok(value.clone());
+        } else if is_costly(expr) {
+            self.drop_dead_rows();
+            self.has_paid = true;
         }
         let value = self.compute(expr)?;
         let depends_on_guard = expr.0.can_fail || expr.0.builds_text;
@@ -177,7 +213,7 @@ impl<'k, 's> Emitter<'k, 's> {
             Op::Parameter(value) => self.literal(data_type, &value()?)?,
             Op::Table(words) => self.table(words)?,
             Op::Position { index, nullable } => leaves::position(*index, *nullable),
-            Op::Load(column) => self.load(column, &values[0], expr.as_stored().is_some()),
+            Op::Load(column) => self.load(column, &values[0]),
             Op::Lookup(table) => self.lookup(table, &values)?,
             Op::Retype => values[0].clone(),
             Op::Cast(failure) => self.cast(expr, &values[0], *failure),

@@ -12,7 +12,6 @@ impl Emitter<'_, '_> {
         let [low, high, index, reached] = expr.0.args.as_slice() else {
             unreachable!("a search has four arguments")
         };
-        self.drop_dead_rows();
         let (low, high) = (self.value(low)?, self.value(high)?);
         self.hoist(reached, index, &mut HashMap::new())?;
 

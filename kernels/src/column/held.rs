@@ -35,6 +35,11 @@ impl Held {
         self.batches.push(batch);
     }
 
+    /// How many rows they have.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
     /// What the batches take.
     pub fn bytes(&self) -> usize {
         self.value_bytes + self.heap_bytes

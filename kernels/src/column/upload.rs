@@ -56,7 +56,7 @@ impl Uploader {
         batch.columns().iter().map(size).sum()
     }
 
-    /// The rows of `batches`, in order and ready for any stream, and the bytes that were sent,
+    /// The rows of `batches`, in order, and the bytes that were sent,
     /// or for a table that stays, the bytes that it holds.
     pub fn upload(&self, stream: &Stream, batches: &[RecordBatch]) -> Result<(Rows, usize)> {
         let (mut columns, mut sent) = (Vec::new(), 0);
@@ -84,7 +84,6 @@ impl Uploader {
                     .fold(Expr::position(), |index, column| Expr::load(column, &index)),
             );
         }
-        stream.synchronize()?;
         let rows = batches.iter().map(RecordBatch::num_rows).sum();
         Ok((Rows::new(0..rows, columns), sent))
     }

@@ -72,5 +72,11 @@ pub(crate) trait Queue: Send + Sync {
 
     unsafe fn launch(&self, function: &Function, blocks: u32, argument: &[u64]) -> Result<()>;
 
+    /// Marks the work so far, for [`Self::follow`].
+    fn mark(&self) -> Result<usize>;
+
+    /// Holds later work back until another queue, which is still alive, has reached its mark.
+    fn follow(&self, mark: usize) -> Result<()>;
+
     fn wait(&self) -> Result<()>;
 }

@@ -143,7 +143,8 @@ impl Device {
             )));
         }
         // The driver needs some for kernels and their stacks.
-        let available = (self.memory.usage().held + self.backend.free_memory()?) / 16 * 15;
+        let reachable = self.memory.usage().held + self.backend.free_memory()?;
+        let available = reachable.min(self.backend.description().memory) / 16 * 15;
         let limit = limit.unwrap_or(usize::MAX).min(available);
         while *self.claimed.lock() > claimable_bytes(limit) && self.evict_table() {}
         self.memory.trim(limit);
@@ -168,13 +169,18 @@ impl Claim {
         self.take(bytes, bytes + bytes / 3, true)
     }
 
+    /// As [`Self::try_resize`], by `bytes` more.
+    pub(crate) fn try_grow(&mut self, bytes: usize) -> bool {
+        self.try_resize(self.bytes + bytes)
+    }
+
     /// For a cached table, which may have all the room that there is.
     pub fn try_keep(&mut self, bytes: usize, evicts: bool) -> bool {
         self.take(bytes, bytes, evicts)
     }
 
     /// For a state that cannot spill.
-    pub fn resize(&mut self, bytes: usize) {
+    pub(crate) fn resize(&mut self, bytes: usize) {
         let mut claimed = self.device.claimed.lock();
         *claimed = *claimed - std::mem::replace(&mut self.bytes, bytes) + bytes;
     }

@@ -228,6 +228,14 @@ impl Queue for Immediate {
         Ok(())
     }
 
+    fn mark(&self) -> Result<usize> {
+        Ok(0)
+    }
+
+    fn follow(&self, _: usize) -> Result<()> {
+        Ok(())
+    }
+
     fn wait(&self) -> Result<()> {
         Ok(())
     }

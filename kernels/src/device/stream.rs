@@ -16,7 +16,8 @@ use crate::{Error, Result};
 /// A queue of copies and kernels that run in order. Different streams overlap.
 ///
 /// A stream keeps whatever its pending work uses alive until it is synchronised, so buffers can be
-/// dropped at any time. Data made on one stream is ready for another after [`Self::synchronize`].
+/// dropped at any time. Data made on one stream is ready for one that [follows](Self::follow) it,
+/// and for all after [`Self::synchronize`].
 pub struct Stream {
     device: &'static Device,
     budget: Arc<Budget>,
@@ -58,6 +59,15 @@ impl Stream {
             self.queue.wait()?;
             drop(take(&mut *in_use));
         }
+        Ok(())
+    }
+
+    /// Finishes its own work, and takes over `other`'s without waiting for it.
+    pub fn follow(&self, other: &Self) -> Result<()> {
+        self.synchronize()?;
+        let (mut in_use, mut theirs) = (self.in_use.lock(), other.in_use.lock());
+        self.queue.follow(other.queue.mark()?)?;
+        in_use.append(&mut theirs);
         Ok(())
     }
 

@@ -4,12 +4,13 @@ pub(crate) mod build;
 mod call;
 mod functions;
 mod search;
+mod unchecked;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, new_null_array};
-use arrow::datatypes::{DataType, UInt32Type};
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 
 use crate::Result;
 use crate::codegen::REPORTED_OPERANDS;
@@ -238,100 +239,5 @@ impl Expr {
     /// This expression with each input replaced by its column.
     pub fn bind(&self, columns: &[Expr]) -> Expr {
         Self::bind_all(std::slice::from_ref(self), columns).remove(0)
-    }
-
-    pub(crate) fn constant(value: ArrayRef) -> Self {
-        let data_type = value.data_type().clone();
-        Self::new(Op::Constant(value), vec![], data_type)
-    }
-
-    /// A `UInt64` that is the address of `words` on the device.
-    pub(crate) fn table(words: Arc<[u64]>) -> Self {
-        Self::new(Op::Table(words), vec![], DataType::UInt64)
-    }
-
-    pub(crate) fn number<T: ArrowPrimitiveType>(value: T::Native) -> Self {
-        Self::constant(Arc::new(PrimitiveArray::<T>::from_value(value, 1)))
-    }
-
-    pub(crate) fn index(value: usize) -> Self {
-        Self::number::<UInt32Type>(value as u32)
-    }
-
-    /// True or false in every row.
-    pub fn flag(value: bool) -> Self {
-        Self::constant(Arc::new(BooleanArray::from(vec![value])))
-    }
-
-    pub(crate) fn null(data_type: &DataType) -> Self {
-        Self::constant(new_null_array(value_type(data_type), 1))
-    }
-
-    /// The row's place in its source.
-    pub(crate) fn position() -> Self {
-        Self::new(Op::Position { index: 0, nullable: false }, vec![], DataType::UInt32)
-    }
-
-    pub(crate) fn load(column: Column, index: &Expr) -> Self {
-        let data_type = column.data_type.clone();
-        Self::new(Op::Load(column), vec![index.clone()], data_type)
-    }
-
-    pub(crate) fn stored(column: Column) -> Self {
-        Self::load(column, &Self::position())
-    }
-
-    /// The column, if this is [`Self::stored`].
-    pub(crate) fn as_stored(&self) -> Option<&Column> {
-        match &self.0.op {
-            Op::Load(column) if matches!(self.0.args[0].0.op, Op::Position { index: 0, .. }) => {
-                Some(column)
-            }
-            _ => None,
-        }
-    }
-
-    pub(crate) fn retyped(self, data_type: &DataType) -> Self {
-        Self::new(Op::Retype, vec![self], data_type.clone())
-    }
-
-    /// A function that cannot fail, and that every kernel has.
-    pub(crate) fn call(function: impl Into<String>, args: Vec<Expr>, data_type: DataType) -> Self {
-        Function::common(function).of(args, data_type)
-    }
-
-    /// For operands of one type, which the result has too.
-    pub(crate) fn combine(self, op: Arithmetic, other: Expr) -> Self {
-        let data_type = self.data_type().clone();
-        Self::new(Op::Arithmetic(op), vec![self, other], data_type)
-    }
-
-    /// For operands of one type.
-    pub(crate) fn is(self, comparison: Comparison, other: Expr) -> Self {
-        Self::new(Op::Compare(comparison, Zeros::Distinct), vec![self, other], DataType::Boolean)
-    }
-
-    /// `self` where `condition` holds, else `otherwise`, which has the same type.
-    pub(crate) fn when(self, condition: Expr, otherwise: Expr) -> Self {
-        let data_type = self.data_type().clone();
-        Self::new(Op::Case, vec![condition, self, otherwise], data_type)
-    }
-
-    /// `self` where `condition` is true, else null. It raises no error in the other rows.
-    pub fn only_when(self, condition: Expr) -> Self {
-        let null = Self::null(self.data_type());
-        self.when(condition, null)
-    }
-
-    /// With `-0.0` as `0.0`.
-    pub(crate) fn with_plain_zero(self) -> Self {
-        match self.data_type().clone() {
-            float if float.is_floating() => Self::call("plain_zero", vec![self], float),
-            _ => self,
-        }
-    }
-
-    pub(crate) fn or_if_null(self, otherwise: Expr) -> Self {
-        otherwise.when(self.clone().is_null(), self)
     }
 }

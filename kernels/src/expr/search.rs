@@ -3,7 +3,7 @@
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 
-use super::{Arithmetic, Comparison, Expr, Op};
+use super::{Comparison, Expr, Op};
 
 impl Expr {
     /// The first index from `low` up to `high` at which `reached` is true, or `high`. It must be
@@ -28,27 +28,5 @@ impl Expr {
                 if options.descending { Comparison::Greater } else { Comparison::Less };
             later_keys.when(ties, own.is(comparison, other).or_if_null(by_nulls))
         })
-    }
-
-    /// For two numbers of one type.
-    pub(crate) fn plus(self, other: Expr) -> Self {
-        self.combine(Arithmetic::Add, other)
-    }
-
-    pub(crate) fn minus(self, other: Expr) -> Self {
-        self.combine(Arithmetic::Subtract, other)
-    }
-
-    pub(crate) fn least(self, other: Expr) -> Self {
-        Self::call("least<u32>", vec![self, other], DataType::UInt32)
-    }
-
-    pub(crate) fn greatest(self, other: Expr) -> Self {
-        Self::call("greatest<u32>", vec![self, other], DataType::UInt32)
-    }
-
-    /// C++'s conversion, for a number that is known to fit.
-    pub(crate) fn converted(self, to: DataType) -> Self {
-        Self::call(crate::column::Repr::of(&to).to_string(), vec![self], to)
     }
 }

@@ -4,7 +4,7 @@
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 
-use super::plan::{Band, Limit};
+use super::plan::{Band, BandEnd};
 use super::table::row_numbers;
 use crate::column::{Batch, Column};
 use crate::device::Buffer;
@@ -57,7 +57,7 @@ impl SortedPoints {
     /// Where a probe row's points start and end.
     pub fn range_of(&self, band: &Band, leader: &Expr, probe_columns: &[Expr]) -> [Expr; 2] {
         let has_key = !leader.clone().is_null();
-        let bind = |limit: &Limit| {
+        let bind = |limit: &BandEnd| {
             (limit.value.bind(probe_columns).only_when(has_key.clone()), limit.is_inclusive)
         };
         let (lower, upper) = (band.lower.as_ref().map(bind), band.upper.as_ref().map(bind));

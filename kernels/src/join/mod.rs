@@ -8,6 +8,7 @@ mod band;
 mod members;
 mod pairs;
 mod plan;
+mod sieve;
 mod table;
 
 use std::iter;
@@ -23,7 +24,8 @@ use crate::expr::{Comparison, Expr, Op};
 use crate::{Claim, Held, Result, Rows, Stream};
 use members::Members;
 use pairs::Pairs;
-pub use plan::{Band, JoinKind, JoinPlan, Limit, Nulls};
+pub use plan::{Band, BandEnd, JoinKind, JoinPlan, Nulls};
+pub use sieve::Sieve;
 pub use table::KeyRange;
 use table::{Filled, is_set, row_numbers};
 pub(crate) use table::{KeyTable, Slots};
@@ -44,7 +46,7 @@ pub struct Join {
     /// A byte per partner, set when it has a match.
     matched: Buffer,
     seen: Buffer,
-    _claim: Claim,
+    claim: Claim,
 }
 
 /// A probe batch whose pairs are being made.
@@ -91,7 +93,7 @@ impl Join {
         let table = filled.table.slots.buffer.footprint() + filled.leaders.footprint();
         claim.resize(held + table + if expands { held + 12 * build.rows } else { 0 });
         Ok(Self {
-            _claim: claim,
+            claim,
             members: expands
                 .then(|| Members::list(stream, &plan, &build, &filled.leaders))
                 .transpose()?,
@@ -110,19 +112,20 @@ impl Join {
         &self.ranges[..self.plan.keys.len()]
     }
 
-    /// Whether the build side has a key, given as the inputs. `None` unless probe rows for which
-    /// this is false count for nothing.
-    pub fn has_key(&self) -> Option<Expr> {
-        let drops_the_rest =
-            self.plan.nulls == Nulls::MatchNothing && !self.plan.kind.keeps_unmatched_probe_rows();
-        let keys = self
-            .probe_keys
-            .iter()
-            .enumerate()
-            .map(|(index, key)| Expr::new(Op::Input(index), vec![], key.data_type().clone()));
-        let leader =
-            Expr::new(Op::Lookup(self.filled.table.clone()), keys.collect(), DataType::UInt32);
-        (drops_the_rest && !self.plan.keys.is_empty()).then(|| !leader.is_null())
+    /// Tests that probe rows may be put to at any earlier point. `share` is how much of its table
+    /// the build side has.
+    pub fn sieves(&mut self, stream: &Stream, share: f64) -> Result<Vec<Sieve>> {
+        if self.plan.nulls != Nulls::MatchNothing
+            || self.plan.kind.keeps_unmatched_probe_rows()
+            || self.build.is_empty()
+        {
+            return Ok(Vec::new());
+        }
+        let (columns, ranges) = (&self.filled.table.keys, &self.ranges);
+        let keys = sieve::Keys { columns, ranges, rows: self.build.rows, share };
+        let sieves = (0..self.plan.keys.len())
+            .map(|key| keys.sieve(stream, key, |bytes| self.claim.try_grow(bytes)));
+        sieves.flatten_ok().try_collect()
     }
 
     /// False if the output is empty whatever the probe side holds.
@@ -189,7 +192,7 @@ impl Join {
 
     /// The output of a join that only counts, for rows that each have `matches` as a `UInt32`.
     fn counted(&self, mut rows: Rows, matches: Expr) -> Rows {
-        let matches = rows.bind(matches, false);
+        let matches = rows.carry(matches, false);
         if !self.plan.kind.keeps_unmatched_probe_rows() {
             rows.keep(matches.clone().is(Comparison::Greater, Expr::index(0)));
         }
@@ -222,7 +225,7 @@ impl Join {
             if !pads {
                 rows.keep(!partner.clone().is_null());
             }
-            let build_columns = self.partners().at(&rows.bind(partner, pads));
+            let build_columns = self.partners().at(&rows.carry(partner, pads));
             rows.columns.splice(0..0, build_columns);
         } else if kind.marks_build_rows() {
             return rows.run(stream).map(|()| Rows::nothing());
@@ -252,7 +255,7 @@ impl Join {
         if !kind.keeps_unmatched_probe_rows() {
             rows.keep(!leader.clone().is_null());
         }
-        let leader = rows.bind(leader, kind.keeps_unmatched_probe_rows());
+        let leader = rows.carry(leader, kind.keeps_unmatched_probe_rows());
         let [first, end] = members.range_of(&self.plan, &leader, &rows.columns);
         // A row that may need padding gets a pair too many, after its others.
         let (mut size, one) = (end.clone().minus(first.clone()), Expr::index(1));
@@ -323,7 +326,7 @@ impl Join {
             let key_is_null = Expr::stored(self.filled.table.keys[0].clone()).is_null();
             has_match = has_match.or(saw(SAW_NULL)).or(key_is_null.and(saw(SAW_VALUE)));
         }
-        let mut windows = Rows::windows(self.build.rows, batch_rows, self.build.at(&position));
+        let mut windows = Rows::new(0..self.build.rows, self.build.at(&position)).split(batch_rows);
         for rows in &mut windows {
             self.apply_verdict(rows, has_match.clone());
             if self.plan.kind.gives_pairs() {

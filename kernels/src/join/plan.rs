@@ -62,16 +62,16 @@ pub struct Band {
     /// Over the left columns.
     pub point: Expr,
     /// What it must be above.
-    pub lower: Option<Limit>,
+    pub lower: Option<BandEnd>,
     /// What it must be below.
-    pub upper: Option<Limit>,
+    pub upper: Option<BandEnd>,
     /// The rest of the condition.
     pub rest: Option<Expr>,
 }
 
 /// One end of a [`Band`].
 #[derive(Clone)]
-pub struct Limit {
+pub struct BandEnd {
     /// Over the right columns, and of the point's type.
     pub value: Expr,
     /// Whether the point may equal it.

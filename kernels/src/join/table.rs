@@ -42,6 +42,14 @@ pub(super) fn key_range(stream: &Stream, key: &Column, rows: usize) -> Result<Op
         .map(Some)
 }
 
+/// For whole numbers of up to 8 bytes, the least and how many lie in the range.
+pub(super) fn span_of(range: &Option<KeyRange>) -> Option<(i64, u128)> {
+    let [lowest, highest] = range.as_ref().filter(|[lowest, _]| lowest.is_valid(0))?;
+    matches!(Repr::of(lowest.data_type()), Repr::Int(..=8) | Repr::UInt(_)).then(|| {
+        (scalar_bits(lowest) as i64, scalar_bits(highest).abs_diff(scalar_bits(lowest)) + 1)
+    })
+}
+
 impl Slots {
     /// `has_room` is asked about slots that may take more than hashing would.
     fn choose(
@@ -51,15 +59,13 @@ impl Slots {
         has_room: impl FnOnce(usize) -> bool,
     ) -> Self {
         let most = (rows * DIRECT_SLOTS_PER_ROW).clamp(*DIRECT_SLOTS.start(), *DIRECT_SLOTS.end());
-        if let [Some([lowest, highest])] = ranges
-            && matches!(Repr::of(lowest.data_type()), Repr::Int(..=8) | Repr::UInt(_))
-            && lowest.is_valid(0)
+        if let [range] = ranges
+            && let Some((lowest, span)) = span_of(range)
             && !nulls_match
-            && let span = scalar_bits(highest) - scalar_bits(lowest) + 1
-            && span <= most as i128
-            && (span <= 4 * rows as i128 || has_room(4 * span as usize))
+            && span <= most as u128
+            && (span <= 4 * rows as u128 || has_room(4 * span as usize))
         {
-            return Self::Direct { lowest: scalar_bits(lowest) as i64, span: span as usize };
+            return Self::Direct { lowest, span: span as usize };
         }
         // At most half full, since most probes of a selective join end at an empty slot.
         Self::Hashed { bits: (rows.max(1) * 2).next_power_of_two().ilog2() }

@@ -2,6 +2,7 @@
 
 mod collect;
 mod program;
+mod step;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use crate::device::Buffer;
 use crate::expr::{Expr, Op};
 use crate::{Result, Stream};
 pub(crate) use program::Program;
+use step::Step;
 
 /// The most rows that one batch may be asked to have.
 pub const MAX_BATCH_ROWS: usize = 1 << 28;
@@ -32,19 +34,6 @@ pub(crate) const MAX_SIZE: usize = 2000;
 
 /// Is told how many rows passed a point in a kernel, and how long that whole kernel took.
 pub type Observer = Arc<dyn Fn(usize, Duration) + Send + Sync>;
-
-#[derive(Clone)]
-enum Step {
-    /// Drops the row unless this is true.
-    Keep(Expr),
-    /// Stores a row number, or null, as the next index of the row's cursor.
-    Bind(Expr),
-    /// Sets the byte at this index, unless the index is null.
-    Mark(Buffer, Expr),
-    /// Computes a value only for the error that it may raise.
-    Check(Expr),
-    Observe(Observer),
-}
 
 /// A range of source rows, the filters and join probes that they go through, and the columns that
 /// come out. Whatever consumes them runs all of that in its own kernel.
@@ -77,12 +66,6 @@ impl Rows {
         Self::new(0..0, Vec::new())
     }
 
-    /// `0..rows` in ranges of at most `batch_rows`.
-    pub(crate) fn windows(rows: usize, batch_rows: usize, columns: Vec<Expr>) -> Vec<Self> {
-        let window = |start: usize| Self::new(start..rows.min(start + batch_rows), columns.clone());
-        (0..rows).step_by(batch_rows).map(window).collect()
-    }
-
     /// The number of rows before any are dropped.
     pub fn max_len(&self) -> usize {
         self.range.len()
@@ -109,7 +92,7 @@ impl Rows {
     /// Whether the kernel is as large as it should get. Or it builds strings, whose size is not
     /// known. [Collect some](Self::collect_some) before adding another operator.
     pub fn is_full(&self) -> bool {
-        self.count(|step| matches!(step, Step::Bind(_))) >= MAX_JOINS
+        self.count(|step| matches!(step, Step::Carry(_))) >= MAX_JOINS
             || self.count(|step| matches!(step, Step::Observe(_))) + OBSERVERS_PER_OPERATOR
                 > MAX_OBSERVERS
             || self.steps.len() + self.unchecked.len() >= MAX_STEPS
@@ -132,12 +115,7 @@ impl Rows {
     }
 
     fn step_exprs(&self) -> impl Iterator<Item = &Expr> {
-        self.steps.iter().filter_map(|step| match step {
-            Step::Keep(expr) | Step::Bind(expr) | Step::Mark(_, expr) | Step::Check(expr) => {
-                Some(expr)
-            }
-            Step::Observe(_) => None,
-        })
+        self.steps.iter().filter_map(Step::expr)
     }
 
     /// At most `fetch` rows of `batch`, from number `skip` on.
@@ -210,8 +188,8 @@ impl Rows {
     }
 
     /// Carries `index` along to the sink, which then need not compute it again.
-    pub(crate) fn bind(&mut self, index: Expr, nullable: bool) -> Expr {
-        self.steps.push(Step::Bind(index));
+    pub(crate) fn carry(&mut self, index: Expr, nullable: bool) -> Expr {
+        self.steps.push(Step::Carry(index));
         let position = Op::Position { index: self.cursor_width() - 1, nullable };
         Expr::new(position, vec![], DataType::UInt32)
     }
@@ -228,7 +206,7 @@ impl Rows {
 
     /// The same rows, for a second kernel that computes more of their columns.
     pub(crate) fn without_effects(&self) -> Self {
-        let chooses = |step: &&Step| matches!(step, Step::Keep(_) | Step::Bind(_));
+        let chooses = |step: &&Step| matches!(step, Step::Keep(_) | Step::Carry(_));
         let steps = self.steps.iter().filter(chooses).cloned().collect();
         Self {
             steps,
@@ -242,7 +220,7 @@ impl Rows {
     }
 
     fn cursor_width(&self) -> usize {
-        1 + self.count(|step| matches!(step, Step::Bind(_)))
+        1 + self.count(|step| matches!(step, Step::Carry(_)))
     }
 }
 

@@ -5,16 +5,21 @@ use std::time::{Duration, Instant};
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use bytemuck::{Pod, Zeroable};
+use itertools::Itertools;
 
+use super::step::Progress;
 use super::{MAX_OBSERVERS, Observer, Rows, Step};
 use crate::codegen::{Effects, Emitter, Failing, REPORTED_OPERANDS};
-use crate::column::{INLINE_BYTES, Repr, Vector, scalar_from_bits, scalar_from_bytes};
+use crate::column::{INLINE_BYTES, Repr, scalar_from_bits, scalar_from_bytes};
 use crate::device::Buffer;
 use crate::kernel::Kernel;
 use crate::{Error, Result, Stream};
 
 /// Rows per block and step. The tile's cursors are in shared memory, so wide ones get half.
 const TILE: usize = 2048;
+
+/// Each is a loop to compile.
+const MAX_STAGES: usize = 8;
 
 /// The first guess at what the strings that a kernel builds will take.
 const ARENA_BYTES_PER_ROW: usize = 32;
@@ -78,7 +83,6 @@ impl<'s> Program<'s> {
         kernel
             .constant("TILE", tile)
             .constant("WIDTH", width)
-            .constant("SELECTS", rows.has_work().into())
             .member("typedef Cursor<WIDTH> At;")
             .count("start", rows.range.start)
             .count("rows", rows.max_len())
@@ -91,7 +95,7 @@ impl<'s> Program<'s> {
             effects: Effects { arena_bytes, ..Effects::default() },
             observers: Vec::new(),
         };
-        program.select(&rows.steps)?;
+        program.select(rows)?;
         Ok(program)
     }
 
@@ -103,52 +107,33 @@ impl<'s> Program<'s> {
         Emitter::method(&mut self.kernel, &mut self.effects, signature, |emitter| body(emitter))
     }
 
-    fn select(&mut self, steps: &[Step]) -> Result<()> {
-        let mut observers = Vec::new();
-        let (mut tallies, mut tallied, mut bound) = (0usize, true, 0);
-        self.method("bool select(At& at, u32* tallies)", |emitter| {
-            emitter.line("bool alive = true;");
-            for step in steps {
-                match step {
-                    Step::Keep(condition) => {
-                        let condition = emitter.value(condition)?;
-                        emitter.keep_if(&condition);
-                        tallied = false;
-                    }
-                    Step::Bind(index) => {
-                        let index = emitter.value(index)?;
-                        bound += 1;
-                        let valid = index.valid_or_true();
-                        emitter.line(format_args!(
-                            "at.index[{bound}] = {valid} ? {} : NONE;",
-                            index.code
-                        ));
-                    }
-                    Step::Mark(flags, index) => {
-                        let index = emitter.value(index)?;
-                        let flags =
-                            emitter.pointer("", &Vector::dense(flags.clone(), Repr::UInt(1)));
-                        let valid = index.valid_or_true();
-                        emitter.line(format_args!(
-                            "if (alive && {valid}) set_flag({flags}, {});",
-                            index.code
-                        ));
-                    }
-                    Step::Check(expr) => drop(emitter.value(expr)?),
-                    Step::Observe(observer) => {
-                        if !std::mem::replace(&mut tallied, true) {
-                            emitter.line(format_args!("tallies[{tallies}] += alive;"));
-                            tallies += 1;
-                        }
-                        observers.push((observer.clone(), tallies.checked_sub(1)));
-                    }
+    /// A stage ends where rows have been dropped and the next step is costly.
+    fn select(&mut self, rows: &Rows) -> Result<()> {
+        let (mut steps, mut progress) = (rows.steps.iter().peekable(), Progress::default());
+        let mut widths = Vec::new();
+        while steps.peek().is_some() {
+            let is_last = widths.len() + 1 == MAX_STAGES;
+            let signature = format!("bool select(Stage<{}>, At& at, u32* tallies)", widths.len());
+            self.method(&signature, |emitter| {
+                emitter.line("bool alive = true;");
+                while let Some(step) = steps.next_if(|step| {
+                    is_last || !step.expr().is_some_and(|expr| emitter.should_drop_before(expr))
+                }) {
+                    progress.emit(emitter, step)?;
                 }
-            }
-            Ok("alive".into())
-        })?;
-        assert!(tallies <= MAX_OBSERVERS, "full rows were not collected");
-        self.kernel.constant("TALLIES", tallies);
-        self.observers = observers;
+                Ok("alive".into())
+            })?;
+            widths.push(1 + progress.carried);
+        }
+        assert!(progress.tallies <= MAX_OBSERVERS, "full rows were not collected");
+        self.kernel
+            .constant("STAGES", if rows.has_work() { widths.len() } else { 0 })
+            .constant("TALLIES", progress.tallies)
+            .member(format_args!(
+                "DEVICE static constexpr u32 width_after(u32 stage) {{ u32 widths[] = {{{}WIDTH}}; return widths[stage]; }}",
+                widths.iter().map(|width| format!("{width}, ")).join("")
+            ));
+        self.observers = progress.observers;
         Ok(())
     }
 

@@ -52,7 +52,7 @@ impl Haystack {
 
     /// A `UInt32` that never falls along the order. It is `2 * row + 1` for a needle that ties with
     /// a row, and even for one that lies between rows.
-    pub fn range_of(&self, needle: &[Expr]) -> Expr {
+    pub fn part_of(&self, needle: &[Expr]) -> Expr {
         let place = self.first_not_before(needle);
         let ties = self.ties_at(place.clone(), needle).converted(DataType::UInt32);
         place.clone().plus(place).plus(ties)

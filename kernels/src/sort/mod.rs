@@ -1,5 +1,6 @@
 //! Sorting, and finding the first rows of an order without sorting the rest.
 
+mod few;
 mod haystack;
 mod order;
 mod radix;
@@ -14,7 +15,7 @@ pub use haystack::Haystack;
 pub(crate) use order::sorted_order;
 
 /// Fewer rows than this are quicker to sort than to thin out.
-const FEW_ROWS: usize = 8192;
+const LEAST_THINNED: usize = 8192;
 
 /// One column of an order. Floats follow IEEE 754's total order, and strings that of their bytes.
 #[derive(Clone)]
@@ -86,7 +87,7 @@ impl Sorter {
         } else {
             Expr::position()
         };
-        Ok(Rows::windows(count, batch_rows, all.at(&row)))
+        Ok(Rows::new(0..count, all.at(&row)).split(batch_rows))
     }
 
     /// Up to `count` evenly spaced keys from among the rows, which split the order into ranges.
@@ -110,7 +111,7 @@ impl Sorter {
 
     fn is_worth_thinning(&self, stream: &Stream) -> bool {
         let is_large =
-            self.held.rows >= FEW_ROWS || self.held.bytes() > stream.budget().batch_bytes();
+            self.held.rows >= LEAST_THINNED || self.held.bytes() > stream.budget().batch_bytes();
         is_large && self.held.rows / 4 >= self.fetch && self.fetch > 0
     }
 

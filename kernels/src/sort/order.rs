@@ -4,10 +4,11 @@
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, UInt64Type};
 
+use super::few::{FEW_KEYS, FEW_ROWS, order_of_few};
 use super::radix::sort_by_word;
 use super::rank::{WINDOW, rank_texts};
 use crate::column::{Column, Repr};
-use crate::expr::{Arithmetic, Expr, Op};
+use crate::expr::{Arithmetic, Expr};
 use crate::{Result, Rows, Stream};
 
 /// A `UInt64` of which the low `bits` are used.
@@ -91,13 +92,16 @@ pub(crate) fn sorted_order(
     mut keys: Vec<(Column, SortOptions)>,
     count: usize,
 ) -> Result<Column> {
+    if count <= FEW_ROWS && keys.len() <= FEW_KEYS {
+        return order_of_few(stream, &keys, count);
+    }
     for (key, _) in &mut keys {
         if Repr::of(&key.data_type) == Repr::Text && key.bound > WINDOW {
             *key = rank_texts(stream, key, count)?;
         }
     }
     let fields = keys.iter().enumerate().flat_map(|(index, (key, options))| {
-        fields_of(Expr::new(Op::Input(index), vec![], key.data_type.clone()), key, *options)
+        fields_of(Expr::column(index, &key.data_type), key, *options)
     });
 
     let mut order = Rows::compute(stream, count, Expr::position())?;

@@ -156,6 +156,26 @@ fn groups_are_summed() {
 }
 
 #[test]
+fn many_groups_are_counted() {
+    let stream = stream();
+    let count = Aggregate::new(AggregateFunction::Count, vec![], vec![DataType::Int64]);
+    let plan =
+        AggregationPlan::new(vec![column(0)], vec![], vec![count], [Phase::Values; 2]).unwrap();
+    let mut aggregation = Aggregation::new(&stream, Arc::new(plan)).unwrap();
+    // Each key comes twice in a row and twice more in the next batch, which brings new keys too.
+    for keys in [0..20_000, 0..25_000] {
+        let keys = Arc::new(Int64Array::from_iter_values(keys.flat_map(|key| [key, key])));
+        let batch = RecordBatch::try_from_iter([("key", keys as _)]).unwrap();
+        assert!(aggregation.update(&stream, upload(&stream, &batch)).unwrap().is_none());
+    }
+    let groups = fetch(&stream, aggregation.finish(30_000), &TYPES[..2]);
+    let mut groups: Vec<_> = integers(&groups, 0).into_iter().zip(integers(&groups, 1)).collect();
+    groups.sort();
+    let expected = (0..25_000).map(|key| (Some(key), Some(if key < 20_000 { 4 } else { 2 })));
+    assert!(groups.into_iter().eq(expected));
+}
+
+#[test]
 fn a_sort_is_stable_by_integers_and_by_strings() {
     let stream = stream();
     let options = SortOptions { descending: true, nulls_first: false };

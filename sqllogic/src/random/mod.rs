@@ -47,20 +47,6 @@ pub enum Family {
     Statistics,
 }
 
-impl Family {
-    /// Every family.
-    pub const ALL: [Self; 8] = [
-        Self::Expressions,
-        Self::Aggregate,
-        Self::Join,
-        Self::Sort,
-        Self::Band,
-        Self::Window,
-        Self::Functions,
-        Self::Statistics,
-    ];
-}
-
 /// Gives the device's plan, or nothing if the query fails on stock DataFusion too.
 pub async fn check(
     family: Family,

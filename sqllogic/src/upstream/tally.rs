@@ -28,7 +28,7 @@ impl Tally {
     /// `stock` is absent for a query that is out of scope whatever it holds.
     pub(super) fn count(&mut self, place: &str, stock: Option<Planned>, ours: Option<Planned>) {
         let report = ours.map(|ours| ours.report).unwrap_or_default();
-        let share = match (report.device_nodes(), report.cpu_nodes().len()) {
+        let share = match (report.device_node_count(), report.cpu_nodes().len()) {
             (0, _) => 2,
             (_, on_cpu) => on_cpu.min(1),
         };

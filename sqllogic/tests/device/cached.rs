@@ -109,3 +109,12 @@ async fn a_table_that_does_not_fit_is_refused_and_still_reads() {
     );
     same_as_stock(&ctx, TOTALS).await;
 }
+
+#[tokio::test]
+async fn explain_reports_on_its_own_plan_and_not_on_a_reload() {
+    let ctx = with_table().await;
+    ctx.cache_table("t").await.unwrap();
+    run(&ctx, "INSERT INTO t VALUES (1, 2, 'three')").await.unwrap();
+    let rows = run(&ctx, "EXPLAIN SELECT max(s) FROM t").await.unwrap().rows().unwrap();
+    assert!(format!("{rows:?}").contains("1 of 1 operators"), "{rows:?}");
+}

@@ -99,6 +99,23 @@ async fn a_table_of_groups_grows_across_batches() {
     .await;
 }
 
+#[tokio::test]
+async fn patterns_of_plain_pieces_match_as_on_stock() {
+    let ctx = with_table().await;
+    let text = "translate(to_hex(i * i * 7919), '0123456789abcdef', 'ababababaaaabbbé')";
+    on_stock(
+        &ctx,
+        &format!(
+            "CREATE TABLE w AS SELECT nullif(repeat({text}, k), 'a') AS s FROM t WHERE i < 2000"
+        ),
+    )
+    .await;
+    let patterns =
+        ["%", "%%", "a%a", "ab%ba%ab", "%aéb%", "%abab%%bab%é", "%aabbaabba%b", "a%b%a%b%a%b%a"];
+    let counts = patterns.map(|pattern| format!("sum(CAST(s LIKE '{pattern}' AS INT))")).join(", ");
+    same_as_stock(&ctx, &format!("SELECT {counts} FROM w")).await;
+}
+
 /// The strings that groups, sorts and joins keep must outlive the batches that they came in.
 #[tokio::test]
 async fn kept_strings_survive_the_release_of_their_batches() {

@@ -37,7 +37,7 @@ async fn an_island_has_no_exchanges_at_any_number_of_partitions() {
 }
 
 #[tokio::test]
-async fn device_nodes_run_above_and_below_a_cpu_node() {
+async fn device_node_count_run_above_and_below_a_cpu_node() {
     let ctx = with_table().await;
     set(&ctx, "gpu.strict", false).unwrap();
     let queries = [
@@ -133,7 +133,7 @@ async fn a_users_function_is_not_taken_for_the_built_in_of_its_name() {
     set(&ctx, "gpu.strict", false).unwrap();
     let outcome = same_as_stock(&ctx, "SELECT sum(nullif(i, k)) + 1 FROM t WHERE i % 2 = 0").await;
     let report = PlacementReport::of(&outcome.plan, ctx.copied_config().options());
-    assert_eq!(report.device_nodes(), 2, "{report}");
+    assert_eq!(report.device_node_count(), 2, "{report}");
     let reason = &report.cpu_nodes()[0].reasons()[0];
     assert_eq!((reason.code(), reason.kind()), ("user-function", ReasonKind::Unsupported));
     assert!(reason.expression().unwrap().starts_with("nullif(i@") && reason.advice().is_some());
@@ -281,6 +281,15 @@ async fn a_join_drops_rows_before_the_joins_and_aggregates_below_it() {
     let chain = "(SELECT a.k, b.s FROM t a JOIN t b ON a.i = b.i) j ON few.k = j.k";
     let outcome = same_as_stock(&ctx, &format!("SELECT * FROM few JOIN {chain}")).await;
     assert_eq!(metric(&outcome, "GpuHashJoinExec", "output_rows"), 2 * 1429);
+
+    for key in ["s", "i * 1000003", "-i / 4e0", "CAST(i AS DECIMAL(30, 2))"] {
+        let groups = format!("(SELECT key, count(*) FROM (SELECT {key} AS key FROM t) GROUP BY 1)");
+        let wanted = format!("(SELECT {key} AS key FROM t WHERE i % 100 = 0)");
+        let outcome =
+            same_as_stock(&ctx, &format!("SELECT * FROM {wanted} a JOIN {groups} b USING (key)"))
+                .await;
+        assert!(metric(&outcome, "GpuAggregateExec", "output_rows") < 500, "{key}");
+    }
 
     for sql in [
         format!("SELECT * FROM few RIGHT JOIN {grouped}"),

@@ -66,7 +66,7 @@ async fn joins_of_every_type_by_many_keys_and_by_one() {
         "SELECT p.i, count(*), count(t.i) FROM t RIGHT JOIN p ON t.i BETWEEN p.key AND p.key * 3 GROUP BY p.i",
         "SELECT sum(t.i * p.i) FROM t CROSS JOIN p",
         "SELECT count(*), sum(b.i), sum(t.i) FROM b FULL JOIN t ON b.key = t.i",
-        "SELECT count(*), sum(t.i) FROM b RIGHT ANTI JOIN t ON b.key = t.i",
+        "SELECT count(*), sum(t.i) FROM b RIGHT ANTI JOIN t ON b.key = t.i AND b.i % 7 < t.k + 2",
     ] {
         assert_spills(&ctx, "Gpu", sql).await;
     }

@@ -191,7 +191,12 @@ impl Backend for Cuda {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the pointer is to a local.
         unsafe { driver!(cuStreamCreate(&mut handle, flags))? };
-        Ok(Box::new(CudaStream { context: self.context, handle: handle as usize }))
+        let mut stream = CudaStream { context: self.context, handle: handle as usize, event: 0 };
+        let (mut event, flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        // SAFETY: as above.
+        unsafe { driver!(cuEventCreate(&mut event, flags))? };
+        stream.event = event as usize;
+        Ok(Box::new(stream))
     }
 }
 
@@ -218,6 +223,8 @@ impl Drop for Module {
 struct CudaStream {
     context: Context,
     handle: usize,
+    /// Its latest mark.
+    event: usize,
 }
 
 impl CudaStream {
@@ -266,6 +273,17 @@ impl Queue for CudaStream {
         }
     }
 
+    fn mark(&self) -> Result<usize> {
+        // SAFETY: the event and the stream are ours.
+        unsafe { driver!(cuEventRecord(self.event as _, self.bound()?))? };
+        Ok(self.event)
+    }
+
+    fn follow(&self, mark: usize) -> Result<()> {
+        // SAFETY: the event is a live queue's. Recording it again does not move this wait.
+        unsafe { driver!(cuStreamWaitEvent(self.bound()?, mark as _, 0)) }
+    }
+
     fn wait(&self) -> Result<()> {
         // SAFETY: the stream is ours.
         unsafe { driver!(cuStreamSynchronize(self.bound()?)) }
@@ -274,7 +292,10 @@ impl Queue for CudaStream {
 
 impl Drop for CudaStream {
     fn drop(&mut self) {
-        // SAFETY: the stream is ours and is not used again.
-        warn_of(self.bound().and_then(|stream| unsafe { driver!(cuStreamDestroy_v2(stream)) }));
+        // SAFETY: both are ours and are not used again.
+        warn_of(self.bound().and_then(|stream| unsafe {
+            driver!(cuStreamDestroy_v2(stream))?;
+            if self.event == 0 { Ok(()) } else { driver!(cuEventDestroy_v2(self.event as _)) }
+        }));
     }
 }

@@ -45,7 +45,7 @@ fn or_empty(part: Expr) -> Expr {
 
 fn parts(args: &[Expr], result: &DataType) -> Result<Vec<Expr>, Unsupported> {
     if args.len() > MAX_PARTS {
-        return Err(Unsupported::Expression(format!("concatenating over {MAX_PARTS} values")));
+        return Err(Unsupported::Size(format!("concatenating over {MAX_PARTS} values")));
     }
     let part = |arg: &Expr| match arg.data_type() {
         DataType::Null if result.is_string() || is_binary(result) => Ok(Expr::null(result)),

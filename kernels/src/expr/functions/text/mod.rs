@@ -1,6 +1,7 @@
 //! String functions.
 
 mod concat;
+mod like;
 mod regex;
 mod signature;
 mod unicode;
@@ -20,8 +21,8 @@ pub(super) const FUNCTIONS: &[(&str, Builder)] = &[
     ("||", concat::operator),
     ("~", |args, result| regex::operator(args, None, result)),
     ("~*", |args, result| regex::operator(args, Some("i"), result)),
-    ("~~", |args, result| plain("like.cuh", "like", &[Text, Text], args, result)),
-    ("~~*", like_in_any_case),
+    ("~~", like::exactly),
+    ("~~*", like::in_any_case),
     ("ascii", |args, result| plain("code_point.cuh", "first_code_point", &[Text], args, result)),
     ("bit_length", |args, result| plain("utf8.cuh", "count_bits", &[Text], args, result)),
     ("btrim", |args, result| trim("trim_text<true, true>", args, result)),
@@ -117,12 +118,6 @@ fn change_case(name: &str, tables: &[&unicode::Table], args: &[Expr], result: &D
     let mut args = fit(args, &[Text], None)?;
     args.extend(tables.iter().map(|&table| Expr::table(Arc::clone(table))));
     Ok(Function::new("letter_case.cuh", name).building_text().of(args, result.clone()))
-}
-
-fn like_in_any_case(args: &[Expr], result: &DataType) -> Built {
-    let mut args = fit(args, &[Text, Text], None)?;
-    args.push(Expr::table(unicode::FOLDS.clone()));
-    Ok(Function::new("ilike.cuh", "like_in_any_case").of(args, result.clone()))
 }
 
 fn character(args: &[Expr], result: &DataType) -> Built {

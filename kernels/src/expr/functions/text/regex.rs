@@ -48,7 +48,7 @@ pub(super) fn operator(args: &[Expr], flags: Option<&str>, result: &DataType) ->
     let limits = NFA::config().nfa_size_limit(Some(MAX_BYTES)).which_captures(WhichCaptures::None);
     let nfa = thompson::Compiler::new().configure(limits).build_from_hir(&syntax);
     let Some(table) = nfa.ok().and_then(automaton) else {
-        return refuse("a regular expression with so many states");
+        return Err(Unsupported::Size("a regular expression with so many states".into()));
     };
     let args = vec![args[0].clone(), Expr::table(table)];
     Ok(Function::new("regex.cuh", "matches_regex").of(args, result.clone()))

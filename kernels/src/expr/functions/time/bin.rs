@@ -5,7 +5,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit};
 
 use super::zone::zone_of;
-use super::{DAY, MICROSECOND, MILLISECOND, SECOND, constant_text, is_time, tick_of};
+use super::{DAY, MICROSECOND, MILLISECOND, SECOND, is_time, tick_of};
 use crate::column::scalar_bits;
 use crate::expr::build::{Built, refuse};
 use crate::expr::{Expr, Failure, Function, Op};
@@ -13,7 +13,7 @@ use crate::expr::{Expr, Failure, Function, Op};
 const HEADER: &str = "date_bin.cuh";
 
 pub(super) fn date_trunc(args: &[Expr], _: &DataType) -> Built {
-    let (Some(name), [_, value]) = (constant_text(&args[0]), args) else {
+    let (Some(name), [_, value]) = (args[0].as_text(), args) else {
         return refuse("date_trunc to a precision that is not a constant");
     };
     let refused = || refuse(format_args!("date_trunc of {} to '{name}'", value.data_type()));

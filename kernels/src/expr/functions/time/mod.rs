@@ -7,7 +7,6 @@ mod convert;
 mod part;
 mod zone;
 
-use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, TimeUnit};
 use itertools::Itertools;
 
@@ -59,15 +58,6 @@ fn tick_of(data_type: &DataType) -> Option<i64> {
 
 fn is_time(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Time32(_) | DataType::Time64(_))
-}
-
-fn constant_text(expr: &Expr) -> Option<&str> {
-    let text = expr.as_constant().filter(|text| text.is_valid(0))?;
-    match text.data_type() {
-        DataType::Utf8 => Some(text.as_string::<i32>().value(0)),
-        DataType::Utf8View => Some(text.as_string_view().value(0)),
-        _ => None,
-    }
 }
 
 fn refuse_types(name: &str, args: &[Expr]) -> Built {

@@ -4,7 +4,7 @@ use arrow::compute::kernels::cast_utils::IntervalUnit as Unit;
 use arrow::datatypes::{DataType, Float64Type, IntervalUnit};
 
 use super::zone::zone_of;
-use super::{DAY, SECOND, constant_text, tick_of};
+use super::{DAY, SECOND, tick_of};
 use crate::expr::build::{Built, refuse};
 use crate::expr::{Arithmetic, Expr, Failure, Function};
 
@@ -73,7 +73,7 @@ impl Part {
 
 pub(super) fn date_part(args: &[Expr], result: &DataType) -> Built {
     const QUOTES: [char; 2] = ['\'', '"'];
-    let (Some(name), [_, value]) = (constant_text(&args[0]), args) else {
+    let (Some(name), [_, value]) = (args[0].as_text(), args) else {
         return refuse("a date part that is not a constant");
     };
     let unquoted = name.strip_prefix(QUOTES).and_then(|name| name.strip_suffix(QUOTES));

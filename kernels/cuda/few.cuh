@@ -1,0 +1,15 @@
+// Sorts a few rows in one launch. A row's place is the number of rows that come before it, which
+// a warp counts with `p.precedes`.
+#include "pipeline.cuh"
+
+template <class P> DEVICE void sort_few(const P& p) {
+    ROLLED for (u32 row = block() * WARPS + warp(); row < p.rows; row += blocks() * WARPS) {
+        u32 before = 0;
+        // Of two rows that tie, the earlier comes first.
+        ROLLED for (u32 other = lane(); other < p.rows; other += WARP) {
+            before += (other < row) != p.precedes({{greatest(other, row), least(other, row)}});
+        }
+        before = warp_sum(before);
+        if (lane() == 0) p.order[before] = row;
+    }
+}

@@ -1,0 +1,42 @@
+//! `LIKE` and `ILIKE`.
+
+use arrow::datatypes::DataType;
+
+use super::signature::Kind::Text;
+use super::signature::fit;
+use super::{text, unicode};
+use crate::expr::build::Built;
+use crate::expr::{Expr, Function};
+
+/// Each is a loop to compile.
+const MOST_INNER_PIECES: usize = 4;
+
+pub(super) fn exactly(args: &[Expr], result: &DataType) -> Built {
+    let args = fit(args, &[Text, Text], None)?;
+    let by_pieces = by_pieces(&args[0], &args[1]);
+    Ok(by_pieces.unwrap_or_else(|| Function::new("like.cuh", "like").of(args, result.clone())))
+}
+
+pub(super) fn in_any_case(args: &[Expr], result: &DataType) -> Built {
+    let mut args = fit(args, &[Text, Text], None)?;
+    args.push(Expr::table(unicode::FOLDS.clone()));
+    Ok(Function::new("ilike.cuh", "like_in_any_case").of(args, result.clone()))
+}
+
+/// Searches for what lies between the `%`s, so that no row has to read the pattern.
+fn by_pieces(value: &Expr, pattern: &Expr) -> Option<Expr> {
+    let pattern = pattern.as_text()?;
+    let (prefix, rest) = pattern.split_once('%')?;
+    let (inner, suffix) = rest.rsplit_once('%').unwrap_or(("", rest));
+    let inner = inner.split('%').filter(|piece| !piece.is_empty());
+    if pattern.contains(['_', '\\']) || inner.clone().count() > MOST_INNER_PIECES {
+        return None;
+    }
+    let step = |name: &str, piece: &str, at: Option<Expr>, result: DataType| {
+        let args = [value.clone(), text(piece)].into_iter().chain(at).collect();
+        Function::new("needle.cuh", name).of(args, result)
+    };
+    let start = step("past_prefix", prefix, None, DataType::UInt32);
+    let end = inner.fold(start, |at, piece| step("past_next", piece, Some(at), DataType::UInt32));
+    Some(step("has_suffix_from", suffix, Some(end), DataType::Boolean))
+}

@@ -1,0 +1,77 @@
+//! What happens to a row between its source and its sink.
+
+use super::Observer;
+use crate::Result;
+use crate::codegen::Emitter;
+use crate::column::{Repr, Vector};
+use crate::device::Buffer;
+use crate::expr::Expr;
+
+#[derive(Clone)]
+pub(super) enum Step {
+    /// Drops the row unless this is true.
+    Keep(Expr),
+    /// Stores a row number, or null, as the next index of the row's cursor.
+    Carry(Expr),
+    /// Sets the byte at this index, unless the index is null.
+    Mark(Buffer, Expr),
+    /// Computes a value only for the error that it may raise.
+    Check(Expr),
+    Observe(Observer),
+}
+
+impl Step {
+    pub fn expr(&self) -> Option<&Expr> {
+        match self {
+            Self::Keep(expr) | Self::Carry(expr) | Self::Mark(_, expr) | Self::Check(expr) => {
+                Some(expr)
+            }
+            Self::Observe(_) => None,
+        }
+    }
+}
+
+/// What the steps of one kernel have used so far.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// Indices of the cursor, after the first.
+    pub carried: usize,
+    pub tallies: usize,
+    /// With the tally that counts their rows, or none if no row was dropped before them.
+    pub observers: Vec<(Observer, Option<usize>)>,
+    /// Whether rows may have been dropped since the last tally.
+    needs_tally: bool,
+}
+
+impl Progress {
+    pub fn emit(&mut self, emitter: &mut Emitter, step: &Step) -> Result<()> {
+        match step {
+            Step::Keep(condition) => {
+                let condition = emitter.value(condition)?;
+                emitter.keep_if(&condition);
+                self.needs_tally = true;
+            }
+            Step::Carry(index) => {
+                let index = emitter.value(index)?;
+                self.carried += 1;
+                let (place, valid, code) = (self.carried, index.valid_or_true(), &index.code);
+                emitter.line(format_args!("at.index[{place}] = {valid} ? {code} : NONE;"));
+            }
+            Step::Mark(flags, index) => {
+                let index = emitter.value(index)?;
+                let flags = emitter.pointer("", &Vector::dense(flags.clone(), Repr::UInt(1)));
+                let (valid, code) = (index.valid_or_true(), &index.code);
+                emitter.line(format_args!("if (alive && {valid}) set_flag({flags}, {code});"));
+            }
+            Step::Check(expr) => drop(emitter.value(expr)?),
+            Step::Observe(observer) => {
+                if std::mem::take(&mut self.needs_tally) {
+                    emitter.line(format_args!("tallies[{}] += alive;", self.tallies));
+                    self.tallies += 1;
+                }
+                self.observers.push((observer.clone(), self.tallies.checked_sub(1)));
+            }
+        }
+        Ok(())
+    }
+}
