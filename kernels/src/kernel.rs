@@ -18,7 +18,7 @@ const HEADERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/headers.rs"
 const MAX_ARGUMENT_BYTES: usize = 4096;
 
 /// A kernel with more generated source may use 128 registers a thread, and others 64.
-const LARGE_SOURCE_BYTES: usize = 12 << 10;
+const LARGE_SOURCE_BYTES: usize = 4000;
 
 /// The default tile of `for_each` in `basics.cuh`.
 const FOR_EACH_TILE: usize = 1024;

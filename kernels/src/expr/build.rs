@@ -40,7 +40,7 @@ impl Expr {
     /// Column `index` of the rows that the expression is applied to.
     pub fn input(index: usize, data_type: &DataType) -> Built {
         check_type(data_type)?;
-        Ok(Self::column(index, &data_type))
+        Ok(Self::column(index, data_type))
     }
 
     /// The value of an array of one row. It is a kernel argument, never part of the source.
