@@ -21,7 +21,7 @@ const FAILURES: [(&str, Code); 5] = [
     ("context", Code::LaunchFailed),
 ];
 
-/// For each [`Failure`], the calls to go up to and including the one that fails, or 0.
+/// For each kind of failure, the calls to go up to and including the one that fails, or 0.
 #[derive(Clone, Debug, Default)]
 pub struct Failures([u64; FAILURES.len()]);
 

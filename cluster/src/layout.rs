@@ -1,0 +1,97 @@
+//! Keeps the partitions that a shuffle writer relies on, though an island gives only one.
+
+use std::sync::Arc;
+
+use ballista_core::execution_plans::plan_algebra::as_partition_sliceable;
+use ballista_core::execution_plans::{
+    OrderedRangeRepartitionExec, PartitionedBoundedWindowAggExec, RuntimeStatsExec,
+    ShuffleWriterExec, SortShuffleWriterExec, UnorderedRangeRepartitionExec,
+};
+use ballista_scheduler::state::task_builder::restrict_plan_to_partitions;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::error::Result;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// A writer's input.
+pub(crate) enum Layout {
+    /// The writer hashes the rows, wherever they come from.
+    Any(Plan),
+    /// It writes each partition as it comes, so each is a plan of its own.
+    ByPartition(Vec<Plan>),
+    /// The stage deals its rows out evenly, so the first partition may as well have them all.
+    Merged { plan: Plan, empty_partitions: usize },
+}
+
+fn partitions(plan: &Plan) -> usize {
+    plan.output_partitioning().partition_count()
+}
+
+fn merged(plan: Plan) -> Plan {
+    match plan.output_ordering().cloned() {
+        Some(order) => Arc::new(SortPreservingMergeExec::new(order, plan)),
+        None => Arc::new(CoalescePartitionsExec::new(plan)),
+    }
+}
+
+/// Ballista finds these by walking the plan, and sends what they have seen to the scheduler.
+fn shuffles_by_range(node: &Plan) -> bool {
+    node.is::<RuntimeStatsExec>()
+        || node.is::<OrderedRangeRepartitionExec>()
+        || node.is::<UnorderedRangeRepartitionExec>()
+        || node.is::<PartitionedBoundedWindowAggExec>()
+        || as_partition_sliceable(node).is_some()
+}
+
+impl Layout {
+    /// The inner error is why the stage cannot be rewritten.
+    pub fn of(writer: &Plan) -> Result<Result<Self, &'static str>> {
+        let is_known = writer.is::<SortShuffleWriterExec>() || writer.is::<ShuffleWriterExec>();
+        if !is_known || writer.exists(|node| Ok(shuffles_by_range(node)))? {
+            return Ok(Err(
+                "it is part of a range shuffle: SET ballista.planner.parallel_window.enabled = false",
+            ));
+        }
+        let input = writer.children()[0].clone();
+        if writer.is::<SortShuffleWriterExec>() {
+            return Ok(Ok(Self::Any(input)));
+        } else if partitions(&input) == 1 {
+            return Ok(Ok(Self::ByPartition(vec![input])));
+        }
+        // Each copy reads a join's whole build side, and a scan hands out its files only once.
+        let each = (0..partitions(&input))
+            .map(|i| restrict_plan_to_partitions(input.clone(), &[i]).and_then(reset_plan_states));
+        let each: Vec<Plan> = each.collect::<Result<_>>()?;
+        if !each.is_empty() && each.iter().all(|plan| partitions(plan) == 1) {
+            return Ok(Ok(Self::ByPartition(each)));
+        }
+        Ok(match input.output_partitioning() {
+            Partitioning::RoundRobinBatch(count @ 1..)
+            | Partitioning::UnknownPartitioning(count @ 1..) => {
+                Ok(Self::Merged { empty_partitions: count - 1, plan: merged(input) })
+            }
+            _ => Err("its partitions cannot be computed one by one"),
+        })
+    }
+
+    /// `rewrite` must keep the order of a plan that has one partition.
+    pub fn rewritten(self, rewrite: impl Fn(Plan) -> Result<Plan>) -> Result<Plan> {
+        let (each, empty) = match self {
+            Self::Any(plan) => return rewrite(plan),
+            Self::ByPartition(each) => (each, 0),
+            Self::Merged { plan, empty_partitions } => (vec![plan], empty_partitions),
+        };
+        // The writer numbers its files by the first exchange that it finds below a line of single
+        // inputs. At a union it takes the numbers that the scheduler gave, so there always is one.
+        let nothing = Arc::new(EmptyExec::new(each[0].schema()).with_partitions(empty)) as Plan;
+        UnionExec::try_new(
+            each.into_iter().map(rewrite).chain([Ok(nothing)]).collect::<Result<_>>()?,
+        )
+    }
+}

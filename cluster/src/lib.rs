@@ -1,0 +1,36 @@
+//! Runs the stages of [Apache DataFusion Ballista](https://datafusion.apache.org/ballista/) on GPUs.
+//!
+//! Ballista plans and shuffles as it always does. Each executor's [`GpuExecutionEngine`] then moves
+//! the stages that it is given to its own device. The `datafusion-cuda-ballista` program starts a
+//! scheduler or such an executor, and [`connect`] gives a client.
+
+#![warn(missing_docs, missing_debug_implementations)]
+
+mod engine;
+mod layout;
+mod stage;
+
+use ballista_core::extension::{SessionConfigExt, SessionStateExt};
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_cuda::GpuSessionExt;
+
+pub use engine::GpuExecutionEngine;
+
+/// A session whose queries run on the cluster, and whose `gpu.*` options reach the executors.
+/// Nothing is sent until the first query.
+///
+/// ```no_run
+/// # #[tokio::main]
+/// # async fn main() -> datafusion::error::Result<()> {
+/// let ctx = datafusion_cuda_ballista::connect("http://localhost:50050")?;
+/// ctx.sql("SET gpu.strict = true").await?;
+/// ctx.sql("SELECT k, sum(v) FROM t GROUP BY k").await?.show().await
+/// # }
+/// ```
+pub fn connect(scheduler_url: impl Into<String>) -> Result<SessionContext> {
+    let config = SessionConfig::new_with_ballista().with_information_schema(true);
+    let state = SessionStateBuilder::new().with_default_features().with_config(config);
+    Ok(state.with_gpu()?.build().upgrade_for_ballista(scheduler_url.into())?.into())
+}
