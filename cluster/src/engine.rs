@@ -1,12 +1,13 @@
 //! Moves each task's stage to the device, below its shuffle writer.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use ballista_core::JobId;
 use ballista_core::utils::collect_plan_metrics;
 use ballista_executor::execution_engine::{ExecutionEngine, QueryStageExecutor};
-use datafusion::common::plan_err;
+use datafusion::common::{internal_err, plan_err};
 use datafusion::config::{ConfigOptions, ExtensionOptions};
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
@@ -114,7 +115,10 @@ impl ExecutionEngine for GpuExecutionEngine {
         work_dir: &str,
         config: &SessionConfig,
     ) -> Result<Arc<dyn QueryStageExecutor>> {
-        let rewritten = self.rewritten(&plan, &self.config_for(config.options())?)?;
+        let options = self.config_for(config.options())?;
+        // A panic here would end the executor's loop of tasks, and its queries would wait for ever.
+        let rewritten = catch_unwind(AssertUnwindSafe(|| self.rewritten(&plan, &options)))
+            .unwrap_or_else(|_| internal_err!("a stage could not be moved to the device"))?;
         let name = format!("job {job}, stage {stage}, task {task}");
         let create = |plan| {
             self.inner.create_query_stage_exec(job, stage, task, outputs, plan, work_dir, config)

@@ -8,7 +8,7 @@ use ballista_core::execution_plans::{
     ShuffleWriterExec, SortShuffleWriterExec, UnorderedRangeRepartitionExec,
 };
 use ballista_scheduler::state::task_builder::restrict_plan_to_partitions;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::empty::EmptyExec;
@@ -31,6 +31,19 @@ pub(crate) enum Layout {
 
 fn partitions(plan: &Plan) -> usize {
     plan.output_partitioning().partition_count()
+}
+
+fn empty(like: &Plan, partitions: usize) -> Plan {
+    Arc::new(EmptyExec::new(like.schema()).with_partitions(partitions))
+}
+
+/// A task may have no partition of a union's input, and an island there would give it one.
+fn pruned(plan: Plan) -> Result<Plan> {
+    let prune = |node: Plan| match partitions(&node) {
+        0 => Ok(Transformed::yes(empty(&node, 0))),
+        _ => Ok(Transformed::no(node)),
+    };
+    plan.transform_down(prune).data()
 }
 
 fn merged(plan: Plan) -> Plan {
@@ -58,7 +71,7 @@ impl Layout {
                 "it is part of a range shuffle: SET ballista.planner.parallel_window.enabled = false",
             ));
         }
-        let input = writer.children()[0].clone();
+        let input = pruned(writer.children()[0].clone())?;
         if writer.is::<SortShuffleWriterExec>() {
             return Ok(Ok(Self::Any(input)));
         } else if partitions(&input) == 1 {
@@ -66,7 +79,7 @@ impl Layout {
         }
         // Each copy reads a join's whole build side, and a scan hands out its files only once.
         let each = (0..partitions(&input))
-            .map(|i| restrict_plan_to_partitions(input.clone(), &[i]).and_then(reset_plan_states));
+            .map(|i| reset_plan_states(pruned(restrict_plan_to_partitions(input.clone(), &[i])?)?));
         let each: Vec<Plan> = each.collect::<Result<_>>()?;
         if !each.is_empty() && each.iter().all(|plan| partitions(plan) == 1) {
             return Ok(Ok(Self::ByPartition(each)));
@@ -82,14 +95,14 @@ impl Layout {
 
     /// `rewrite` must keep the order of a plan that has one partition.
     pub fn rewritten(self, rewrite: impl Fn(Plan) -> Result<Plan>) -> Result<Plan> {
-        let (each, empty) = match self {
+        let (each, spare) = match self {
             Self::Any(plan) => return rewrite(plan),
             Self::ByPartition(each) => (each, 0),
             Self::Merged { plan, empty_partitions } => (vec![plan], empty_partitions),
         };
         // The writer numbers its files by the first exchange that it finds below a line of single
         // inputs. At a union it takes the numbers that the scheduler gave, so there always is one.
-        let nothing = Arc::new(EmptyExec::new(each[0].schema()).with_partitions(empty)) as Plan;
+        let nothing = empty(&each[0], spare);
         UnionExec::try_new(
             each.into_iter().map(rewrite).chain([Ok(nothing)]).collect::<Result<_>>()?,
         )

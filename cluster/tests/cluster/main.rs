@@ -45,7 +45,8 @@ async fn client(scheduler: &Server) -> SessionContext {
 
 async fn rows(ctx: &SessionContext, sql: &str) -> Result<Vec<Vec<String>>> {
     let mut rows = Vec::new();
-    for batch in ctx.sql(sql).await?.collect().await? {
+    let running = tokio::time::timeout(Duration::from_secs(90), ctx.sql(sql).await?.collect());
+    for batch in running.await.unwrap_or_else(|_| panic!("this hangs: {sql}"))? {
         for row in 0..batch.num_rows() {
             let cells = batch.columns().iter().map(|column| array_value_to_string(column, row));
             rows.push(cells.collect::<Result<_, _>>()?);
@@ -150,8 +151,7 @@ async fn killing_an_executor_gives_the_right_answer_or_an_error() {
         wait_until("the victim has a task", || victim.log().contains("starts")).await;
         victim.kill();
     };
-    let running = tokio::time::timeout(Duration::from_secs(300), rows(&ctx, &sql));
-    match tokio::join!(running, killing).0.expect("the query hangs") {
+    match tokio::join!(rows(&ctx, &sql), killing).0 {
         Ok(rows) => assert_eq!(rows, on_stock(&sql).await),
         Err(error) => assert!(error.to_string().to_lowercase().contains("executor"), "{error}"),
     }

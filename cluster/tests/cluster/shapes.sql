@@ -1,8 +1,8 @@
 SELECT o_orderkey, o_totalprice FROM orders ORDER BY o_totalprice DESC, 1 LIMIT 20 OFFSET 7;
 SELECT DISTINCT l_shipmode, l_returnflag FROM lineitem ORDER BY 1, 2;
 SELECT count(DISTINCT l_suppkey) FROM lineitem WHERE l_quantity < 2;
-SELECT l_returnflag, l_linestatus, count(*) FROM lineitem GROUP BY ROLLUP (1, 2) ORDER BY 1, 2;
-SELECT k FROM (SELECT c_custkey AS k FROM customer WHERE c_acctbal < 0 UNION ALL SELECT n_nationkey FROM nation WHERE n_regionkey = 1) ORDER BY 1;
+SELECT l_returnflag, l_linestatus, count(*) FROM lineitem GROUP BY ROLLUP (l_returnflag, l_linestatus) ORDER BY 1, 2;
+SELECT sum(k), count(*) FROM (SELECT c_custkey AS k FROM customer WHERE c_acctbal < 0 UNION ALL SELECT n_nationkey FROM nation WHERE n_regionkey = 1);
 SELECT c_nationkey FROM customer WHERE c_acctbal > 9900 UNION SELECT s_nationkey FROM supplier WHERE s_acctbal < 0 ORDER BY 1;
 SELECT n_name, s_name FROM nation LEFT JOIN supplier ON n_nationkey = s_nationkey AND s_acctbal > 9000 ORDER BY 1, 2;
 SELECT c_custkey, o_orderkey FROM customer FULL JOIN orders ON c_custkey = o_custkey AND o_totalprice > 300000 ORDER BY 1, 2;
