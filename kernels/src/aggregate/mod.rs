@@ -76,10 +76,12 @@ impl Aggregation {
     /// Adds `rows` to their groups. If the groups outgrow the room that the device has for them,
     /// it gives back the rest of the rows, to be added after [`Self::drain`].
     pub fn update(&mut self, stream: &Stream, mut rows: Rows) -> Result<Option<Rows>> {
+        let keys = Expr::bind_all(&self.plan.keys, &rows.columns);
+        let keys = keys.iter().map(Expr::most_values).fold(1, usize::saturating_mul);
         while rows.max_len() > 0 {
             let mut count = rows.max_len();
             if !self.keys.is_empty() {
-                count = self.table.reserve(stream, count, heap_bytes(&self.heaps))?;
+                count = self.table.reserve(stream, count, keys, heap_bytes(&self.heaps))?;
             }
             if count == 0 {
                 return Ok(Some(rows));

@@ -45,14 +45,26 @@ impl GroupTable {
         })
     }
 
-    /// Makes room for some of `rows` more rows to start a group each, so that no kernel finds the
-    /// table full, and gives how many. That is none if the device has no more room for it.
-    pub fn reserve(&mut self, stream: &Stream, rows: usize, heap_bytes: usize) -> Result<usize> {
+    /// Makes room for some of `rows` more rows, which have at most `keys` different keys, and gives
+    /// how many. No kernel then finds the table full. It is none if the device has no more room.
+    pub fn reserve(
+        &mut self,
+        stream: &Stream,
+        rows: usize,
+        keys: usize,
+        heap_bytes: usize,
+    ) -> Result<usize> {
+        let is_first = self.slots.is_none() && rows > 8 * FIRST_ROWS;
+        let rows = if is_first { FIRST_ROWS } else { rows };
+        // Twice the keys keeps probes short.
+        let room = self.grow(stream, rows.min(keys.saturating_mul(2)), heap_bytes)?;
+        Ok(if room >= keys { rows } else { room })
+    }
+
+    /// Makes room for up to `more` groups, and gives how many.
+    fn grow(&mut self, stream: &Stream, more: usize, heap_bytes: usize) -> Result<usize> {
         let spare_bytes = SPARE_BYTES.min(stream.budget().batch_bytes());
-        let more = match self.groups {
-            0 if rows > 8 * FIRST_ROWS => FIRST_ROWS,
-            groups => rows.min(groups.max(spare_bytes / (self.stride * 8)).max(1)),
-        };
+        let more = more.min(self.groups.max(spare_bytes / (self.stride * 8)).max(1));
         let old_bits = self.slots.as_ref().map_or(0, |(_, bits)| *bits);
         let wanted =
             (MIN_SLOT_BITS..MAX_SLOT_BITS).find(|&bits| capacity(bits) >= self.groups + more);

@@ -88,6 +88,16 @@ impl Column {
         [&self.values].into_iter().chain(&self.validity)
     }
 
+    /// A bound on how many different values it has, besides null.
+    pub fn most_values(&self) -> usize {
+        let Vector { buffer, repr, .. } = &self.values;
+        let rows = self.values.is_plain().then(|| buffer.len() / repr.width());
+        let span = self.range.and_then(|[least, greatest]| {
+            usize::try_from(greatest.checked_sub(least)?).ok()?.checked_add(1)
+        });
+        rows.into_iter().chain(span).min().unwrap_or(usize::MAX)
+    }
+
     pub fn has_long_texts(&self) -> bool {
         self.values.repr == Repr::Text && self.bound > INLINE_BYTES
     }

@@ -73,6 +73,15 @@ impl Expr {
         }
     }
 
+    /// A bound on how many different values it has, null included.
+    pub(crate) fn most_values(&self) -> usize {
+        match &self.0.op {
+            Op::Load(column) => column.most_values().saturating_add(1),
+            Op::Retype => self.0.args[0].most_values(),
+            _ => usize::MAX,
+        }
+    }
+
     pub(crate) fn retyped(self, data_type: &DataType) -> Self {
         Self::new(Op::Retype, vec![self], data_type.clone())
     }

@@ -30,6 +30,22 @@ async fn a_cached_table_is_read_with_no_upload_until_it_is_uncached() {
 }
 
 #[tokio::test]
+async fn keys_that_fill_their_range_all_find_room() {
+    let ctx = with_table().await;
+    let keys = "CREATE TABLE keys AS SELECT nullif(value / 70 - 500, 7) AS k, value % 3 AS third, \
+                concat('name ', value % 300) AS name, \
+                CAST(CASE value % 2 WHEN 0 THEN '0' ELSE '18446744073709551615' END AS BIGINT UNSIGNED) AS ends \
+                FROM range(70000)";
+    on_stock(&ctx, keys).await;
+    ctx.cache_table("keys").await.unwrap();
+    for by in ["k", "k, third", "name, ends"] {
+        assert_reads_the_cache(&ctx, &format!("SELECT {by}, count(*) FROM keys GROUP BY {by}"))
+            .await;
+    }
+    same_as_stock(&ctx, "SELECT i, count(*) FROM t RIGHT JOIN keys ON i = keys.k GROUP BY i").await;
+}
+
+#[tokio::test]
 async fn no_write_leaves_a_stale_answer() {
     let ctx = with_table().await;
     run(&ctx, "CREATE VIEW v AS SELECT k, sum(i) AS total FROM t GROUP BY k").await.unwrap();
