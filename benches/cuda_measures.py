@@ -249,10 +249,12 @@ class Bench:
             yield Measure(f"Bytes spilled, {where}", 0, spills)
             yield Measure(f"Registers as a rule, {where}", 64, registers)
             yield Measure(f"Registers at worst, {where}", 128, registers)
-        # Each query pays for all its kernels, as it would with an empty cache.
-        median = statistics.median(
-            sum(built[s.name].cpu_seconds for s in run.sources if s.name in built)
-            for run in tpch.values()
-        )
-        name = f"CPU seconds in NVRTC {version} on this machine"
-        yield Measure(name, 1, {"median TPC-H query": median}, is_time=True)
+        own = [{source.name for source in run.sources} & built.keys() for run in tpch.values()]
+        new = [names.difference(*own[:index]) for index, names in enumerate(own)]
+        medians = {
+            f"median TPC-H query, {when}": statistics.median(
+                sum(built[name].cpu_seconds for name in names) for names in kernels
+            )
+            for when, kernels in [("alone", own), ("after those before it", new)]
+        }
+        yield Measure(f"CPU seconds in NVRTC {version} on this machine", 1, medians, is_time=True)

@@ -19,8 +19,9 @@ SIZES = {
 }
 MISSED = "**missed**"
 
-WAITS = "the host waits for the upload, for the kernel's status and for the download"
-SPILLS = "ptxas trades a few spills for occupancy, as no kernel names a least number of blocks"
+WAITS = "the host must read how many rows came out before it can copy them"
+WIDE = "a kernel with many keys or columns may use 128, so that it does not spill"
+WIDE_KERNELS = {entry: (96.0, WIDE) for entry in ["aggregate_groups", "collect", "visit"]}
 
 # By measure, then by kernel or query: the worst figure that is let pass, and why it misses.
 EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
@@ -33,9 +34,8 @@ EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
         "one partition: scan": (41, "it sums a radix pass's counts of digits, 2,048 to a block"),
     },
     "Streaming: synchronisations a batch": {
-        "filter and project": (3, WAITS),
-        "filter and group": (2, "the host waits for the upload and for the kernel's status"),
-        "probe": (3, WAITS),
+        "filter and project": (2, WAITS),
+        "probe": (2, WAITS),
     },
     "Bytes uploaded by queries on cached tables": {
         "tpch-1": (1024, "long string literals and tables of constants, for the 22 queries"),
@@ -44,13 +44,10 @@ EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
         "q01": (1.65, "after the filter, warps straddle sectors, and each is counted for both"),
     },
     "Kernels compiled for new literals": {
-        "q11": (7, "at this scale the first literal gives no rows, so nothing was sorted"),
+        "q11": (2, "at this scale the first literal gives no rows, so nothing was sorted"),
     },
-    "Bytes spilled, sm_70, NVRTC 12.0": {"visit": (4, SPILLS), "aggregate_all": (32, SPILLS)},
-    "Bytes spilled, sm_90, NVRTC 13.0": {"visit": (16, SPILLS), "collect": (8, SPILLS)},
-    "Registers as a rule, sm_70, NVRTC 12.0": {
-        "scatter_digits": (104, "a thread ranks 12 items in unrolled loops"),
-    },
+    "Registers as a rule, sm_70, NVRTC 12.0": WIDE_KERNELS,
+    "Registers as a rule, sm_90, NVRTC 13.0": WIDE_KERNELS,
 }
 
 
