@@ -176,5 +176,6 @@ WORKLOADS: dict[str, Workload] = {
     # Stock compares every event with every interval.
     "intervals": Workload(intervals, runs=1, skips=("stock",)),
     "operators": Workload(operators),
-    "tiny": Workload(tiny, runs=200, settings=("gpu.strict=false",)),
+    # Fewer runs could all fall in a moment when a shared machine is slow.
+    "tiny": Workload(tiny, runs=2000, settings=("gpu.strict=false",)),
 }

@@ -25,7 +25,7 @@ use crate::{GpuOptions, Reason, ReasonKind};
 /// let ctx = SessionContext::new().with_gpu()?;
 /// let plan = ctx.sql("SELECT value + 1 FROM range(10)").await?.create_physical_plan().await?;
 /// let report = PlacementReport::of(&plan, ctx.copied_config().options());
-/// assert_eq!(report.cpu_nodes()[0].reasons()[0].code(), "small-input");
+/// assert_eq!(report.cpu_nodes()[0].reasons()[0].code(), "cheap-island");
 /// # Ok(())
 /// # }
 /// ```
