@@ -129,7 +129,10 @@ async fn compare(
         return Ok(None);
     }
     let actual = actual.on_device()?;
-    if actual.schema() != expected.schema() {
+    // A value from a cached table's statistics is a literal, which is known not to be null.
+    let is_narrowed =
+        plan.contains("PlaceholderRowExec") && expected.schema().contains(&actual.schema());
+    if actual.schema() != expected.schema() && !is_narrowed {
         return Err(format!("stock: {}\ndevice: {}", expected.schema(), actual.schema()).into());
     }
 
