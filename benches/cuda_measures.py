@@ -37,6 +37,9 @@ SKEWED = {
 AS_WRITTEN = {"hot build key": ["SET datafusion.optimizer.join_reordering = false"]}
 
 BATCH_ROWS, BATCHES = 16_384, 8
+# The pools are warm once uploads have been as far ahead as they may go. That is certain only if
+# the device is much slower than the reader.
+SLOW_WAIT_MS = 100
 STREAMING = {
     "filter and project": "SELECT v + k, x FROM {} WHERE v > 500",
     "filter and group": "SELECT k % 4, sum(x) FROM {} WHERE v > 500 GROUP BY 1",
@@ -119,11 +122,11 @@ class Bench:
     tpch: Path
     runs: list[Run] = field(default_factory=list)
 
-    def run(self, workload: Path, scripts: dict[str, list[str]]) -> dict[str, Run]:
+    def run(self, workload: Path, scripts: dict[str, list[str]], wait_ms: int = 0) -> dict[str, Run]:
         """Each script in a process of its own."""
 
         def one(statements: list[str]) -> Run:
-            return simulate(self.sqllogic, self.scratch, tables(workload) + statements)
+            return simulate(self.sqllogic, self.scratch, tables(workload) + statements, wait_ms)
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             runs = dict(zip(scripts, pool.map(one, scripts.values())))
@@ -179,7 +182,7 @@ class Bench:
         def run(table: str, times: int) -> dict[str, Run]:
             setting = f"SET gpu.batch_rows = {BATCH_ROWS}"
             scripts = {q: [setting, *[sql.format(table)] * times] for q, sql in STREAMING.items()}
-            return self.run(own, scripts)
+            return self.run(own, scripts, SLOW_WAIT_MS)
 
         short, long, repeated = run("short", 2), run("long", 2), run("long", 3)
 

@@ -45,7 +45,7 @@ def tables(workload: Path) -> list[str]:
     return statements
 
 
-def simulate(sqllogic: Path, scratch: Path, statements: list[str]) -> Run:
+def simulate(sqllogic: Path, scratch: Path, statements: list[str], wait_ms: int = 0) -> Run:
     """One process, in strict mode. Runs with the same `scratch` share a kernel cache."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     report = folder / "counters.tsv"
@@ -53,6 +53,7 @@ def simulate(sqllogic: Path, scratch: Path, statements: list[str]) -> Run:
         "CUDA_SIM_REPORT": str(report),
         # With fewer, the first blocks would take every tile that is handed out by ticket.
         "CUDA_SIM_RESIDENT_BLOCKS": str(MULTIPROCESSORS),
+        "CUDA_SIM_WAIT_MS": str(wait_ms),
         "DATAFUSION_CUDA_CACHE": str(scratch / "kernels"),
         "DATAFUSION_CUDA_DUMP": str(folder),
     }

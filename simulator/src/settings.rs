@@ -18,6 +18,8 @@ pub struct Settings {
     pub resident_blocks: usize,
     /// Instructions that one warp may execute in one launch.
     pub step_limit: u64,
+    /// Milliseconds added to each wait for a stream.
+    pub wait_ms: u64,
     pub driver_version: i32,
     /// Ten times the compute capability.
     pub capability: u32,
@@ -36,6 +38,7 @@ impl Default for Settings {
             check_races: false,
             resident_blocks: 4,
             step_limit: 50_000_000,
+            wait_ms: 0,
             driver_version: 13000,
             capability: 90,
             devices: 1,
@@ -56,6 +59,7 @@ impl Settings {
         read("CUDA_SIM_MEMORY", &mut settings.memory)?;
         read("CUDA_SIM_RESIDENT_BLOCKS", &mut settings.resident_blocks)?;
         read("CUDA_SIM_STEP_LIMIT", &mut settings.step_limit)?;
+        read("CUDA_SIM_WAIT_MS", &mut settings.wait_ms)?;
         read("CUDA_SIM_DRIVER_VERSION", &mut settings.driver_version)?;
         read("CUDA_SIM_CAPABILITY", &mut settings.capability)?;
         read("CUDA_SIM_DEVICES", &mut settings.devices)?;

@@ -1,6 +1,8 @@
 //! Initialisation, devices, contexts, streams and events.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::thread::sleep;
+use std::time::Duration;
 
 use super::*;
 use crate::device::{MAX_THREADS, REGISTERS_PER_BLOCK, SHARED_BYTES, SHARED_BYTES_OPT_IN};
@@ -195,6 +197,9 @@ pub extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamSynchronize(stream: Handle) -> Code {
+    let wait_ms = lock().as_ref().map_or(0, |driver| driver.settings.wait_ms);
+    // Without the lock, so that other threads can queue work meanwhile, as they can on a GPU.
+    sleep(Duration::from_millis(wait_ms));
     with_device("cuStreamSynchronize", |device| device.synchronize_stream(stream))
 }
 
