@@ -122,7 +122,9 @@ class Bench:
     tpch: Path
     runs: list[Run] = field(default_factory=list)
 
-    def run(self, workload: Path, scripts: dict[str, list[str]], wait_ms: int = 0) -> dict[str, Run]:
+    def run(
+        self, workload: Path, scripts: dict[str, list[str]], wait_ms: int = 0
+    ) -> dict[str, Run]:
         """Each script in a process of its own."""
 
         def one(statements: list[str]) -> Run:
