@@ -23,10 +23,8 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) enum Layout {
     /// The writer hashes the rows, wherever they come from.
     Any(Plan),
-    /// It writes each partition as it comes, so each is a plan of its own.
-    ByPartition(Vec<Plan>),
-    /// The stage deals its rows out evenly, so the first partition may as well have them all.
-    Merged { plan: Plan, empty_partitions: usize },
+    /// It writes each partition as it comes, so each that has rows is a plan of its own.
+    ByPartition { plans: Vec<Plan>, empty_partitions: usize },
 }
 
 fn partitions(plan: &Plan) -> usize {
@@ -75,19 +73,20 @@ impl Layout {
         if writer.is::<SortShuffleWriterExec>() {
             return Ok(Ok(Self::Any(input)));
         } else if partitions(&input) == 1 {
-            return Ok(Ok(Self::ByPartition(vec![input])));
+            return Ok(Ok(Self::ByPartition { plans: vec![input], empty_partitions: 0 }));
         }
         // Each copy reads a join's whole build side, and a scan hands out its files only once.
         let each = (0..partitions(&input))
             .map(|i| reset_plan_states(pruned(restrict_plan_to_partitions(input.clone(), &[i])?)?));
         let each: Vec<Plan> = each.collect::<Result<_>>()?;
         if !each.is_empty() && each.iter().all(|plan| partitions(plan) == 1) {
-            return Ok(Ok(Self::ByPartition(each)));
+            return Ok(Ok(Self::ByPartition { plans: each, empty_partitions: 0 }));
         }
         Ok(match input.output_partitioning() {
+            // Any row may be in any partition, so the first may as well have them all.
             Partitioning::RoundRobinBatch(count @ 1..)
             | Partitioning::UnknownPartitioning(count @ 1..) => {
-                Ok(Self::Merged { empty_partitions: count - 1, plan: merged(input) })
+                Ok(Self::ByPartition { plans: vec![merged(input)], empty_partitions: count - 1 })
             }
             _ => Err("its partitions cannot be computed one by one"),
         })
@@ -95,16 +94,15 @@ impl Layout {
 
     /// `rewrite` must keep the order of a plan that has one partition.
     pub fn rewritten(self, rewrite: impl Fn(Plan) -> Result<Plan>) -> Result<Plan> {
-        let (each, spare) = match self {
+        let (plans, empty_partitions) = match self {
             Self::Any(plan) => return rewrite(plan),
-            Self::ByPartition(each) => (each, 0),
-            Self::Merged { plan, empty_partitions } => (vec![plan], empty_partitions),
+            Self::ByPartition { plans, empty_partitions } => (plans, empty_partitions),
         };
         // The writer numbers its files by the first exchange that it finds below a line of single
         // inputs. At a union it takes the numbers that the scheduler gave, so there always is one.
-        let nothing = empty(&each[0], spare);
+        let nothing = empty(&plans[0], empty_partitions);
         UnionExec::try_new(
-            each.into_iter().map(rewrite).chain([Ok(nothing)]).collect::<Result<_>>()?,
+            plans.into_iter().map(rewrite).chain([Ok(nothing)]).collect::<Result<_>>()?,
         )
     }
 }
