@@ -4,8 +4,8 @@
 DEVICE u32 moved_within(u32 at, i64 by, u32 low, u32 high) { return (u32)least(greatest(at + by, (i64)low), (i64)high); }
 
 // Which of `tiles` a row is in, from 1. The first tiles take a row more if they cannot be equal.
-DEVICE u64 tile_of(u32 row, u32 rows, u32 tiles) {
-    u32 small = rows / tiles, large_tiles = rows % tiles, in_large = large_tiles * (small + 1);
+template <class T> DEVICE u64 tile_of(T row, T rows, T tiles) {
+    T small = rows / tiles, large_tiles = rows % tiles, in_large = large_tiles * (small + 1);
     return 1 + (row < in_large ? row / (small + 1) : large_tiles + (row - in_large) / small);
 }
 

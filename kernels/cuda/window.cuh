@@ -69,7 +69,8 @@ template <class P> DEVICE void raise_level(const P& p) {
     });
 }
 
-// No frame has more whole spans than a run of the top level, `p.level`.
+// No frame has more whole spans than a run of the top level, `p.level`. A running frame's
+// total goes from one batch to the next, through `p.next` and then `p.earlier`.
 template <class P> DEVICE void total_frames(const P& p) {
     typedef decltype(p.state({})) T;
     const T *heads = (const T*)p.heads, *tails = (const T*)p.tails, *table = (const T*)p.table;
@@ -89,6 +90,8 @@ template <class P> DEVICE void total_frames(const P& p) {
                 }
             }
         }
+        if (row < p.continued) total.merge(*(const T*)p.earlier);
+        if (row == p.last) *(T*)p.next = total;
         store_result(p.results, row, total);
     });
 }

@@ -35,4 +35,4 @@ pub use expr::{Arithmetic, Comparison, Expr, Zeros, function_names};
 pub use join::{Band, BandEnd, Join, JoinKind, JoinPlan, KeyRange, Nulls, Sieve};
 pub use pipeline::{MAX_BATCH_ROWS, Observer, Rows};
 pub use sort::{Haystack, SortKey, Sorter};
-pub use window::{Edge, Frame, WindowFunction, WindowPlan, Windower};
+pub use window::{Edge, Frame, Passes, WindowFunction, WindowPlan, Windower};

@@ -7,15 +7,14 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
-use datafusion_cuda_kernels::{Claim, Expr, Held, JoinKind, JoinPlan, Nulls, SortKey};
+use datafusion_cuda_kernels::{Claim, Expr, Held, JoinKind, JoinPlan, Nulls};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::join::{build, hold, probed};
 use super::output::{generate, preceded};
-use super::sort::sorted;
+use super::sort::{by_number, numbered};
 use super::spool::{MOST_PARTS, Parts, Spool};
 use super::{Execution, RowStream};
 
@@ -33,18 +32,10 @@ pub(super) fn joined_in_parts(
         return in_parts(execution, plan.clone(), left, right, 0);
     }
     // The probe rows carry their numbers through the join, as one more column.
-    let mut next = 0;
-    let numbered = right.map_ok(move |rows| {
-        let first = next;
-        next += rows.max_len() as u64;
-        rows.numbered(first)
-    });
     let gives_pairs = matches!(plan.kind, JoinKind::Inner | JoinKind::Right);
     let column = plan.right_types.len() + if gives_pairs { plan.left_types.len() } else { 0 };
-    let number = Expr::input(column, &DataType::UInt64).expect("integers are supported");
-    let joined = in_parts(execution.clone(), plan.clone(), left, numbered.boxed(), 0);
-    let keys = vec![SortKey { value: number, options: SortOptions::default() }];
-    sorted(execution, keys, None, joined).map_ok(move |rows| rows.without_column(column)).boxed()
+    let joined = in_parts(execution.clone(), plan.clone(), left, numbered(right), 0);
+    by_number(execution, joined, column, SortOptions::default())
 }
 
 fn in_parts(

@@ -1,8 +1,10 @@
 use std::sync::Arc;
 
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::physical_expr::LexOrdering;
-use datafusion_cuda_kernels::{SortKey, Sorter};
-use futures::TryStreamExt;
+use datafusion_cuda_kernels::{Expr, Rows, SortKey, Sorter};
+use futures::{StreamExt, TryStreamExt};
 
 use super::limit::limited;
 use super::output::{generate, preceded};
@@ -64,6 +66,28 @@ pub(super) fn sorted(
             .await;
         Ok(())
     })
+}
+
+/// With one more column, which [`by_number`] takes away again.
+pub(super) fn numbered(input: RowStream) -> RowStream {
+    let mut next = 0;
+    let number = move |rows: Rows| {
+        let first = next;
+        next += rows.max_len() as u64;
+        rows.numbered(first)
+    };
+    input.map_ok(number).boxed()
+}
+
+pub(super) fn by_number(
+    execution: Execution,
+    input: RowStream,
+    column: usize,
+    options: SortOptions,
+) -> RowStream {
+    let value = Expr::input(column, &DataType::UInt64).expect("integers are supported");
+    let rows = sorted(execution, vec![SortKey { value, options }], None, input);
+    rows.map_ok(move |rows| rows.without_column(column)).boxed()
 }
 
 /// A sample gives keys that split the rows. Those that tie with one of these keys need no sorting,

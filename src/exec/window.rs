@@ -1,9 +1,11 @@
 use std::sync::Arc;
 
-use datafusion_cuda_kernels::{Expr, Rows, WindowPlan, Windower};
+use datafusion::arrow::compute::SortOptions;
+use datafusion_cuda_kernels::{Expr, Passes, Rows, WindowPlan, Windower};
 use futures::{StreamExt, TryStreamExt};
 
-use super::output::generate;
+use super::output::{generate, preceded};
+use super::sort::{by_number, numbered};
 use super::{Details, Execution, Operator, RowStream, Sort};
 
 pub(crate) struct Window {
@@ -49,15 +51,36 @@ pub(super) fn windowed(
     mut input: RowStream,
 ) -> RowStream {
     generate(move |mut output| async move {
-        let mut windower = Windower::new(plan, execution.batch_rows());
+        let mut windower = Windower::new(plan.clone(), execution.batch_rows());
+        let mut claim = execution.budget.claim();
         while let Some(rows) = input.try_next().await? {
             let complete;
             (windower, complete) = execution
                 .advance(windower, move |windower, stream| windower.push(stream, &rows))
                 .await?;
             output.all(complete).await;
+            if !claim.try_resize(windower.bytes_to_advance())
+                && let Some(passes) = plan.passes()
+            {
+                drop(claim);
+                let rest = preceded(windower.into_rows(), input);
+                return output.stream(in_passes(execution, passes, rest)).await;
+            }
         }
         output.all(execution.on_device(move |stream| windower.finish(stream)).await?).await;
         Ok(())
     })
+}
+
+/// For a partition that is too large to hold. The sorts that turn the rows round spill them.
+fn in_passes(execution: Execution, passes: Passes, input: RowStream) -> RowStream {
+    let Passes { forwards, backwards, columns } = passes;
+    let (width, results) = (backwards.input_width(), columns.len());
+    let rows = reversed(&execution, windowed(execution.clone(), forwards, input), width);
+    let rows = windowed(execution.clone(), backwards, rows);
+    reversed(&execution, rows.map_ok(move |rows| rows.project(&columns)).boxed(), results)
+}
+
+fn reversed(execution: &Execution, input: RowStream, width: usize) -> RowStream {
+    by_number(execution.clone(), numbered(input), width, SortOptions::default().desc())
 }

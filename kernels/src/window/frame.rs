@@ -1,23 +1,28 @@
-//! Where each row's partition, peers and frames start and end.
+//! Where each row's partition and peers start and end, and where a frame's edge lies.
 
 use std::cell::OnceCell;
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNanoType, IntervalUnit};
 use itertools::Itertools;
 
 use super::marks::Marks;
-use super::plan::{Edge, Frame, WindowPlan};
+use super::plan::{Edge, WindowPlan};
 use crate::aggregate::extremes;
 use crate::column::{Batch, Column, Repr, scalar_bits};
 use crate::expr::build::refuse;
 use crate::expr::{Failure, Function, time};
-use crate::{Arithmetic, Expr, Result, Rows, Stream, Unsupported};
+use crate::{Arithmetic, Comparison, Expr, Result, Rows, Stream, Unsupported};
+
+/// An `Int64` that a row's number can be added to.
+pub(super) fn distance(rows: i64) -> Expr {
+    const PAST_ANY_ROW: i64 = 1 << 62;
+    Expr::number::<Int64Type>(rows.clamp(-PAST_ANY_ROW, PAST_ANY_ROW))
+}
 
 /// `at + by`, kept from `low` to `high`.
-pub(super) fn moved(at: Expr, by: i64, low: Expr, high: Expr) -> Expr {
-    const PAST_ANY_BATCH: i64 = 1 << 40;
-    let by = Expr::number::<Int64Type>(by.clamp(-PAST_ANY_BATCH, PAST_ANY_BATCH));
+pub(super) fn moved(at: Expr, by: Expr, low: Expr, high: Expr) -> Expr {
     Expr::call("moved_within", vec![at, by, low, high], DataType::UInt32)
 }
 
@@ -40,34 +45,12 @@ pub(super) fn offset_key(key: Expr, offset: &ArrayRef, adds: bool) -> Result<Exp
     }
 }
 
-/// A frame for each row, as `UInt32` columns. It is empty unless it starts before it ends.
-pub(super) struct Bounds {
-    pub starts: Column,
-    pub ends: Column,
-    sizes: OnceCell<[usize; 2]>,
-}
-
-impl Bounds {
-    pub fn exprs(&self) -> [Expr; 2] {
-        let [start, end] = [&self.starts, &self.ends].map(|column| Expr::stored(column.clone()));
-        [start.clone(), end.greatest(start)]
-    }
-
-    /// The fewest and the most rows in a frame.
-    pub fn sizes(&self, layout: &Layout) -> Result<[usize; 2]> {
-        if let Some(sizes) = self.sizes.get() {
-            return Ok(*sizes);
-        }
-        let [start, end] = self.exprs();
-        let sizes = extremes(layout.stream, layout.rows, end.minus(start))?;
-        Ok(*self.sizes.get_or_init(|| sizes.map(|size| scalar_bits(&size) as usize)))
-    }
-}
-
 /// The partitions and peers of a sorted batch.
 pub(super) struct Layout<'a> {
     pub stream: &'a Stream,
     pub rows: usize,
+    /// How many have gone out already. All of them are in the first partition.
+    pub done: usize,
     /// The current row's partition.
     pub start: Expr,
     pub end: Expr,
@@ -75,10 +58,16 @@ pub(super) struct Layout<'a> {
     /// The partition's keys, then the order's.
     keys: Vec<Column>,
     peers: OnceCell<Marks>,
+    continued_rows: OnceCell<usize>,
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(stream: &'a Stream, plan: &'a WindowPlan, batch: &Batch) -> Result<Self> {
+    pub fn new(
+        stream: &'a Stream,
+        plan: &'a WindowPlan,
+        batch: &Batch,
+        done: usize,
+    ) -> Result<Self> {
         let keys = plan.partition_by.iter().chain(plan.order_by.iter().map(|key| &key.value));
         let keys = Rows::from(batch).project(&keys.cloned().collect_vec()).collect(stream)?.columns;
         let (mut start, mut end) = (Expr::index(0), Expr::index(batch.rows));
@@ -87,7 +76,8 @@ impl<'a> Layout<'a> {
             let own = partitions.current();
             (start, end) = (partitions.place(&own), partitions.place(&own.plus(Expr::index(1))));
         }
-        Ok(Self { stream, rows: batch.rows, start, end, plan, keys, peers: OnceCell::new() })
+        let (peers, continued_rows) = (OnceCell::new(), OnceCell::new());
+        Ok(Self { stream, rows: batch.rows, done, start, end, plan, keys, peers, continued_rows })
     }
 
     /// The first row of each group of peers.
@@ -99,11 +89,35 @@ impl<'a> Layout<'a> {
         Ok(self.peers.get_or_init(|| peers))
     }
 
-    pub fn bounds(&self, frame: &Frame) -> Result<Bounds> {
-        let edges = [self.edge(&frame.start, false)?, self.edge(&frame.end, true)?];
-        let edges = edges.map(|edge| edge.converted(DataType::UInt32)).to_vec();
-        let mut columns = Rows::new(0..self.rows, edges).collect(self.stream)?.columns;
-        Ok(Bounds { ends: columns.remove(1), starts: columns.remove(0), sizes: OnceCell::new() })
+    /// Whether the current row's partition has rows that have gone out, given that some have.
+    pub fn is_continued(&self) -> Expr {
+        self.start.clone().is(Comparison::Equal, Expr::index(0))
+    }
+
+    /// The rows of the first partition.
+    pub fn continued_rows(&self) -> Result<usize> {
+        if let Some(rows) = self.continued_rows.get() {
+            return Ok(*rows);
+        }
+        let [first_end, _] = extremes(self.stream, self.rows, self.end.clone())?;
+        Ok(*self.continued_rows.get_or_init(|| scalar_bits(&first_end) as usize))
+    }
+
+    /// Whether [`Self::edge`] may give a row an earlier edge than the row before. In DataFusion it
+    /// then stays where it was. Months and days differ in length, so that both 30 and 31 March are a
+    /// month after 28 February. And a start that overflows passes the nulls that come last.
+    pub fn may_move_back(&self, edge: &Edge, is_end: bool) -> bool {
+        let Edge::Range { offset, following } = edge else { return false };
+        let key = &self.keys[self.plan.partition_by.len()];
+        let span = cast(offset, &DataType::Interval(IntervalUnit::MonthDayNano)).ok();
+        let span = span.map(|span| span.as_primitive::<IntervalMonthDayNanoType>().value(0));
+        let is_fixed = |zone: &str| zone == "UTC" || zone.starts_with(['+', '-']);
+        let is_uneven = span.is_some_and(|span| match &key.data_type {
+            DataType::Timestamp(_, Some(zone)) if !is_fixed(zone) && span.days != 0 => true,
+            DataType::Timestamp(..) | DataType::Date64 => span.months != 0,
+            _ => false,
+        });
+        is_uneven || (*following && !is_end && key.validity.is_some())
     }
 
     /// The frame's first row, or with `is_end` the row after its last.
@@ -113,13 +127,13 @@ impl<'a> Layout<'a> {
             Edge::Unbounded if is_end => end,
             Edge::Unbounded => start,
             Edge::Rows(offset) => {
-                moved(Expr::position(), offset.saturating_add(is_end.into()), start, end)
+                moved(Expr::position(), distance(offset.saturating_add(is_end.into())), start, end)
             }
             Edge::Groups(offset) => {
                 let peers = self.peers()?;
                 peers.place(&moved(
                     peers.current(),
-                    offset.saturating_add(is_end.into()),
+                    distance(offset.saturating_add(is_end.into())),
                     peers.before(&start),
                     peers.before(&end),
                 ))

@@ -4,14 +4,35 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use arrow::datatypes::DataType::{Float64, Int64, UInt64};
+use arrow::datatypes::UInt64Type;
 
-use super::fold::fold_frames;
-use super::frame::{Bounds, Layout, moved};
+use super::bounds::Bounds;
+use super::carry::Carry;
+use super::fold::FrameFold;
+use super::frame::{Layout, distance, moved};
 use super::marks::Marks;
 use super::plan::{Call, Edge, WindowFunction};
 use crate::aggregate::{Fold, decimal_mean, halves, needs_halves, spread};
-use crate::column::Column;
+use crate::column::{Column, Repr};
 use crate::{Arithmetic, Comparison, Expr, Result, Rows};
+
+pub(super) fn share(part: Expr, whole: Expr) -> Expr {
+    part.converted(Float64).combine(Arithmetic::Divide, whole.converted(Float64))
+}
+
+pub(super) fn percent_rank(rank: Expr, size: Expr) -> Expr {
+    let one = Expr::number::<UInt64Type>(1);
+    let [before, others] = [rank, size].map(|count| count.converted(UInt64).minus(one.clone()));
+    share(
+        before,
+        one.when(others.clone().is(Comparison::Equal, Expr::number::<UInt64Type>(0)), others),
+    )
+}
+
+/// For a row counted from 0. All three have one type.
+pub(super) fn tile(row: Expr, size: Expr, tiles: Expr) -> Expr {
+    Expr::call(format!("tile_of<{}>", Repr::of(row.data_type())), vec![row, size, tiles], UInt64)
+}
 
 pub(super) struct Evaluator<'a> {
     layout: &'a Layout<'a>,
@@ -20,15 +41,17 @@ pub(super) struct Evaluator<'a> {
     edges: Vec<[Expr; 2]>,
     /// By the address of a column's validity.
     values: HashMap<Option<u64>, Rc<Marks>>,
+    pub carry: Carry<'a>,
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(layout: &'a Layout<'a>, frames: &'a [Bounds]) -> Self {
+    pub fn new(layout: &'a Layout<'a>, frames: &'a [Bounds], carry: Carry<'a>) -> Self {
         Self {
             layout,
             frames,
             edges: frames.iter().map(Bounds::exprs).collect(),
             values: HashMap::new(),
+            carry,
         }
     }
 
@@ -38,32 +61,45 @@ impl<'a> Evaluator<'a> {
             Some(column) => self.of_values(call, column)?,
             None => self.ranking(&call.function)?,
         };
-        Ok(value.retyped(&call.result))
+        let is_last =
+            Expr::position().plus(Expr::index(1)).is(Comparison::Equal, self.layout.end.clone());
+        Ok(if call.is_for_last_row { value.only_when(is_last) } else { value }
+            .retyped(&call.result))
     }
 
-    fn ranking(&self, function: &WindowFunction) -> Result<Expr> {
-        let (layout, one) = (self.layout, Expr::index(1));
+    fn ranking(&mut self, function: &WindowFunction) -> Result<Expr> {
+        let (layout, here, one) = (self.layout, Expr::position(), Expr::index(1));
         let in_partition = |row: Expr| row.minus(layout.start.clone());
-        let size = in_partition(layout.end.clone());
-        let peers_edge = |is_end: bool| layout.edge(&Edge::Groups(0), is_end).map(in_partition);
-        let share = |part: Expr, whole: Expr| {
-            part.converted(Float64).combine(Arithmetic::Divide, whole.converted(Float64))
+        let (size, next) = (in_partition(layout.end.clone()), here.clone().plus(one.clone()));
+        let peers_edge = |is_end: bool| layout.edge(&Edge::Groups(0), is_end);
+        let (uncounted, none) = (
+            layout.start.clone().greatest(Expr::index(layout.done)),
+            Expr::number::<UInt64Type>(0),
+        );
+        let mut count_on = |more: Expr| {
+            self.carry.value(none.clone(), |earlier| earlier.plus(more.converted(UInt64)))
         };
         Ok(match function {
-            WindowFunction::Rank => peers_edge(false)?.plus(one).converted(UInt64),
+            WindowFunction::Rank => {
+                let (number, first_peer) =
+                    (count_on(next.minus(uncounted.clone())), peers_edge(false)?);
+                let rank = number.minus(here.minus(first_peer.clone()).converted(UInt64));
+                self.carry.value(none, |earlier| {
+                    earlier.when(first_peer.is(Comparison::Less, uncounted), rank)
+                })
+            }
             WindowFunction::DenseRank => {
                 let peers = layout.peers()?;
-                peers.current().minus(peers.before(&layout.start)).plus(one).converted(UInt64)
+                count_on(peers.before(&next).minus(peers.before(&uncounted)))
             }
             WindowFunction::PercentRank => {
-                share(peers_edge(false)?, size.minus(one.clone()).greatest(one))
+                percent_rank(in_partition(peers_edge(false)?).plus(one), size)
             }
-            WindowFunction::CumeDist => share(peers_edge(true)?, size),
+            WindowFunction::CumeDist => share(in_partition(peers_edge(true)?), size),
             WindowFunction::Ntile(tiles) => {
-                let tiles = Expr::index((*tiles).min(u32::MAX.into()) as usize);
-                Expr::call("tile_of", vec![in_partition(Expr::position()), size, tiles], UInt64)
+                tile(in_partition(here), size, Expr::index((*tiles).min(u32::MAX.into()) as usize))
             }
-            _ => in_partition(Expr::position()).plus(one).converted(UInt64),
+            _ => count_on(next.minus(uncounted)),
         })
     }
 
@@ -85,52 +121,71 @@ impl<'a> Evaluator<'a> {
         Ok(self.values.entry(key).or_insert(Rc::new(marks)).clone())
     }
 
-    /// The row of the `n`th of `marks` in a range, counting from -1 at its end, or null.
-    fn nth(marks: &Marks, [start, end]: [Expr; 2], n: i64) -> Expr {
-        let (first, last) = (marks.before(&start), marks.before(&end));
-        let needed = Expr::index(n.unsigned_abs().min(u32::MAX.into()) as usize);
-        let exists = last.clone().minus(first.clone()).is(Comparison::GreaterOrEqual, needed);
-        let number = moved(
-            if n > 0 { first.clone() } else { last.clone() },
-            if n > 0 { n - 1 } else { n },
-            first,
-            last,
-        );
-        marks.place(&number).only_when(exists)
+    /// How many of `marks` are in a call's frame, as an `Int64`.
+    fn count(&mut self, call: &Call, marks: &Marks) -> Expr {
+        let [start, end] = &self.edges[call.frame];
+        let count = marks.before(end).minus(marks.before(start)).converted(Int64);
+        match self.frames[call.frame].is_running {
+            true => self.carry.value(distance(0), |earlier| earlier.plus(count)),
+            false => count,
+        }
+    }
+
+    /// The `n`th value in a call's frame, counting from -1 at its end, and whether there is one.
+    fn nth(
+        &mut self,
+        call: &Call,
+        column: &Column,
+        n: i64,
+        skips_nulls: bool,
+    ) -> Result<[Expr; 2]> {
+        let marks = self.counted(column, skips_nulls)?;
+        let count = self.count(call, &marks);
+        let from_end = if n > 0 { distance(n - 1).minus(count.clone()) } else { distance(n) };
+        let exists = count.is(Comparison::GreaterOrEqual, distance(n.saturating_abs()));
+
+        let [first, end] = self.edges[call.frame].each_ref().map(|edge| marks.before(edge));
+        let in_batch = end.clone().minus(first.clone()).converted(Int64).plus(from_end.clone());
+        let is_here = exists.clone().and(in_batch.is(Comparison::GreaterOrEqual, distance(0)));
+        let row = marks.place(&moved(end.clone(), from_end, first, end)).only_when(is_here.clone());
+        let mut value = Expr::load(column.clone(), &row);
+        if self.frames[call.frame].is_running {
+            value = self
+                .carry
+                .value(Expr::null(&column.data_type), |earlier| value.when(is_here, earlier));
+        }
+        Ok([value, exists])
     }
 
     fn of_values(&mut self, call: &Call, column: &Column) -> Result<Expr> {
-        let (layout, frame) = (self.layout, self.edges[call.frame].clone());
-        let here = Expr::position();
+        let (layout, bounds) = (self.layout, &self.frames[call.frame]);
         match call.function {
             WindowFunction::Shift { offset: 0, .. } => return Ok(Expr::stored(column.clone())),
             WindowFunction::Shift { offset, ref default, skips_nulls, .. } => {
-                let range = if offset > 0 {
-                    [here.plus(Expr::index(1)), layout.end.clone()]
-                } else {
-                    [layout.start.clone(), here]
-                };
-                let row = Self::nth(&*self.counted(column, skips_nulls)?, range, offset);
-                return Ok(Expr::load(column.clone(), &row).when(!row.is_null(), default.clone()));
+                // The frame holds the current row too, unless nulls are skipped.
+                let n = if skips_nulls { offset } else { offset.saturating_add(offset.signum()) };
+                let [value, exists] = self.nth(call, column, n, skips_nulls)?;
+                return Ok(value.when(exists, default.clone()));
             }
             WindowFunction::Nth { n: 0, .. } => return Ok(Expr::null(&call.result)),
             WindowFunction::Nth { n, skips_nulls, .. } => {
-                return Ok(Expr::load(
-                    column.clone(),
-                    &Self::nth(&*self.counted(column, skips_nulls)?, frame, n),
-                ));
+                return self.nth(call, column, n, skips_nulls).map(|[value, _]| value);
             }
             _ => {}
         }
 
         let marks = self.counted(column, true)?;
-        let count = marks.before(&frame[1]).minus(marks.before(&frame[0]));
-        let has_values = count.clone().is(Comparison::Greater, Expr::index(0));
-        let fold = |fold: Fold, column: &Column| {
-            fold_frames(fold, layout, &self.frames[call.frame], column)
+        let count = self.count(call, &marks);
+        let has_values = count.clone().is(Comparison::Greater, distance(0));
+        let mut fold = |fold: Fold, column: &Column| {
+            let (fold, last) = (FrameFold { fold, layout, bounds }, self.carry.last);
+            match bounds.is_running {
+                true => self.carry.state(|earlier| fold.after(earlier, column, last)),
+                false => fold.of(column),
+            }
         };
         let total = match call.function {
-            WindowFunction::Count(_) => return Ok(count.converted(Int64)),
+            WindowFunction::Count(_) => return Ok(count),
             WindowFunction::Spread { of_sample, root, .. } => {
                 return Ok(spread(fold(Fold::Moments, column)?, count, of_sample, root));
             }
@@ -138,7 +193,7 @@ impl<'a> Evaluator<'a> {
                 fold(Fold::Sum, column)?.combine(Arithmetic::Divide, count.converted(Float64))
             }
             WindowFunction::Average(_) => {
-                let sum = |addend: Expr| {
+                let mut sum = |addend: Expr| {
                     fold(Fold::Sum, &Rows::compute(layout.stream, layout.rows, addend)?)
                 };
                 let value = Expr::stored(column.clone());
@@ -146,14 +201,14 @@ impl<'a> Evaluator<'a> {
                     Some([high, low]) => (Some(sum(high)?), sum(low)?),
                     None => (None, sum(value)?),
                 };
-                decimal_mean(high, low, count.converted(Int64), &call.result)
+                decimal_mean(high, low, count, &call.result)
             }
             WindowFunction::Min(_) => fold(Fold::Least, column)?,
             WindowFunction::Max(_) => fold(Fold::Greatest, column)?,
             _ => fold(Fold::Sum, column)?,
         };
         let may_be_empty =
-            column.validity.is_some() || self.frames[call.frame].sizes(layout)?[0] == 0;
+            column.validity.is_some() || bounds.is_running || bounds.sizes(layout)?[0] == 0;
         Ok(if may_be_empty { total.only_when(has_values) } else { total })
     }
 }

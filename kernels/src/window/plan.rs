@@ -22,6 +22,8 @@ pub(super) struct Call {
     pub function: WindowFunction,
     pub frame: usize,
     pub result: DataType,
+    /// Whether only a partition's last row needs a result, so that no other may fail.
+    pub is_for_last_row: bool,
 }
 
 /// The rows around each row that a function sees.
@@ -31,6 +33,13 @@ pub struct Frame {
     pub start: Edge,
     /// The last of them.
     pub end: Edge,
+}
+
+impl Frame {
+    /// Whether each row's frame is that of the row before, and some more.
+    pub(super) fn is_running(&self) -> bool {
+        self.start == Edge::Unbounded && self.end != Edge::Unbounded
+    }
 }
 
 /// One end of a frame. Offsets are negative for `PRECEDING`.
@@ -102,19 +111,30 @@ impl WindowFunction {
         }
     }
 
-    /// For a function that ignores its frame, the rows that it does depend on.
-    fn reach(&self) -> Option<Frame> {
+    /// The rows that it depends on. Some functions ignore their frame, or the start of it.
+    fn reach(&self, frame: Frame) -> Frame {
+        // The partition's start, for a function that needs more of the rows there than a total.
+        const HELD: Edge = Edge::Rows(-i64::MAX);
         let (start, end) = match *self {
             Self::RowNumber | Self::Rank | Self::DenseRank => (Edge::Unbounded, Edge::Rows(0)),
-            Self::Shift { offset, skips_nulls: false, .. } => {
-                (Edge::Rows(offset.min(0)), Edge::Rows(offset.max(0)))
-            }
-            Self::PercentRank | Self::CumeDist | Self::Ntile(_) | Self::Shift { .. } => {
+            Self::PercentRank | Self::CumeDist | Self::Ntile(_) => {
                 (Edge::Unbounded, Edge::Unbounded)
             }
-            _ => return None,
+            Self::Shift { offset, skips_nulls, .. } => match offset {
+                1.. if skips_nulls => (Edge::Rows(1), Edge::Unbounded),
+                -1 if skips_nulls => (Edge::Unbounded, Edge::Rows(-1)),
+                ..-1 if skips_nulls => (HELD, Edge::Rows(-1)),
+                _ => (Edge::Rows(offset.min(0)), Edge::Rows(offset.max(0))),
+            },
+            Self::Nth { n: n @ ..-1, skips_nulls, .. } if frame.is_running() => match frame.end {
+                Edge::Rows(end) if !skips_nulls => {
+                    (Edge::Rows(end.min(0).saturating_add(n + 1)), frame.end)
+                }
+                _ => (HELD, frame.end),
+            },
+            _ => return frame,
         };
-        Some(Frame { start, end })
+        Frame { start, end }
     }
 }
 
@@ -122,6 +142,11 @@ impl WindowPlan {
     /// For an input of `types`, with no calls yet.
     pub fn new(partition_by: Vec<Expr>, order_by: Vec<SortKey>, types: Vec<DataType>) -> Self {
         Self { partition_by, order_by, types, frames: Vec::new(), calls: Vec::new() }
+    }
+
+    /// How many columns its input has.
+    pub fn input_width(&self) -> usize {
+        self.types.len()
     }
 
     /// `result` is the type that DataFusion gives the call.
@@ -151,7 +176,7 @@ impl WindowPlan {
             )));
         }
 
-        let frame = function.reach().unwrap_or(frame);
+        let frame = function.reach(frame);
         for edge in [&frame.start, &frame.end] {
             match (edge, self.order_by.as_slice()) {
                 (Edge::Range { offset, following }, [key]) => {
@@ -165,12 +190,25 @@ impl WindowPlan {
                 _ => {}
             }
         }
+        self.push(function, frame, result);
+        Ok(())
+    }
+
+    /// Adds a call that is known to be supported, and gives its column.
+    pub(super) fn push(
+        &mut self,
+        function: WindowFunction,
+        frame: Frame,
+        result: DataType,
+    ) -> Expr {
+        let column = Expr::column(self.types.len() + self.calls.len(), &result);
+        let frame = function.reach(frame);
         let known = self.frames.iter().position(|known| *known == frame);
         let frame = known.unwrap_or_else(|| {
             self.frames.push(frame);
             self.frames.len() - 1
         });
-        self.calls.push(Call { function, frame, result });
-        Ok(())
+        self.calls.push(Call { function, frame, result, is_for_last_row: false });
+        column
     }
 }

@@ -76,8 +76,11 @@ pub async fn check(
     set(&ours, "datafusion.execution.target_partitions", pick(rng, &[1, 2, 16]))?;
     set(&ours, "datafusion.optimizer.prefer_hash_join", rng.u8(..4) > 0)?;
     set(&ours, "datafusion.optimizer.join_reordering", rng.bool())?;
-    set(&ours, "gpu.batch_rows", pick(rng, &[500, 4000, 1 << 20]))?;
-    match rng.u8(..5) {
+    // Windows have small tables, and keep more than any other operator from one batch to the next.
+    let (batch_rows, odds) =
+        if family == Family::Window { ([90, 500, 1 << 20], 3) } else { ([500, 4000, 1 << 20], 5) };
+    set(&ours, "gpu.batch_rows", pick(rng, &batch_rows))?;
+    match rng.u8(..odds) {
         0 => set(&ours, "gpu.memory_limit", "128K")?,
         1 => ours.cache_table("l").await?,
         _ => {}

@@ -84,12 +84,36 @@ async fn a_join_keeps_the_order_of_its_probe_side() {
 #[tokio::test]
 async fn one_partition_of_a_window() {
     let ctx = with_little_memory().await;
-    let outcome = assert_spills(
-        &ctx,
-        "GpuSortExec",
-        "SELECT i, sum(i) OVER (ORDER BY s), ntile(9) OVER (ORDER BY s) FROM t",
-    )
-    .await;
+    let window = "PARTITION BY i BETWEEN 50 AND 3000 ORDER BY i ROWS BETWEEN";
+    let [all, rest] = ["UNBOUNDED PRECEDING", "2 FOLLOWING"]
+        .map(|start| format!("({window} {start} AND UNBOUNDED FOLLOWING)"));
+    for calls in [
+        "sum(i) OVER (ORDER BY s), ntile(9) OVER (ORDER BY s)",
+        "percent_rank() OVER (ORDER BY k), cume_dist() OVER (ORDER BY k)",
+        "max(s) OVER whole, avg(i) OVER whole, sum(k) OVER rest, nth_value(s, 3) OVER rest",
+    ] {
+        let sql = format!("SELECT i, {calls} FROM t WINDOW whole AS {all}, rest AS {rest}");
+        assert_spills(&ctx, "GpuWindowExec", &sql).await;
+    }
+}
+
+#[tokio::test]
+async fn a_window_partition_goes_on_to_disk() {
+    let ctx = with_little_memory().await;
+    ctx.sql("SET datafusion.runtime.memory_limit = '1M'").await.unwrap();
+    let calls = "value, sum(value) OVER () AS total, row_number() OVER (ORDER BY value) AS n";
+    let sql = format!(
+        "SELECT count(*), min(total), max(total), max(n - value) FROM (SELECT {calls} FROM range(60000))"
+    );
+    let outcome = run(&ctx, &sql).await.unwrap().on_device().unwrap();
+    assert_eq!(outcome.rows().unwrap(), [["60000", "1799970000", "1799970000", "1"]]);
+    assert!(metric(&outcome, "GpuWindowExec", "spilled_bytes") > 0);
+}
+
+#[tokio::test]
+async fn a_wide_frame_overflows_to_host_memory() {
+    let sql = "SELECT i, sum(i) OVER (ORDER BY s ROWS 9000 PRECEDING) FROM t";
+    let outcome = assert_spills(&with_little_memory().await, "GpuSortExec", sql).await;
     assert!(metric(&outcome, "", "overflow_bytes") > 0);
 }
 

@@ -95,6 +95,72 @@ async fn bounded_frames_stream() {
 }
 
 #[tokio::test]
+async fn running_frames_stream() {
+    let ctx = session(&test_device()).unwrap();
+    set(&ctx, "gpu.batch_rows", 4000).unwrap();
+    let calls =
+        "row_number() OVER w, sum(value) OVER w, var_pop(value) OVER w, nth_value(value, 3) OVER w";
+    let sql = format!(
+        "SELECT {calls} FROM range(1000000000000) WINDOW w AS (ORDER BY value) LIMIT 1 OFFSET 20000"
+    );
+    let row = run(&ctx, &sql).await.unwrap().on_device().unwrap().rows().unwrap().remove(0);
+    assert_eq!([&row[0], &row[1], &row[3]], ["20001", "200010000", "2"]);
+    let variance = (20001f64.powi(2) - 1.0) / 12.0;
+    assert!((row[2].parse::<f64>().unwrap() - variance).abs() < 1e-3, "{row:?}");
+}
+
+#[tokio::test]
+async fn running_totals_go_from_batch_to_batch() {
+    let ctx = with_table().await;
+    let columns = "i, i / 1100 AS p, i / 130 AS key, CASE WHEN i % 900 < 300 THEN k END AS n, CASE WHEN i % 700 > 450 THEN i * 7919 % 1009 || repeat(s, 200) END AS long";
+    on_stock(&ctx, &format!("CREATE TABLE v AS SELECT {columns} FROM t WHERE i < 2500")).await;
+    set(&ctx, "gpu.batch_rows", 256).unwrap();
+    let totals = ["count(n)", "sum(n)", "avg(CAST(n AS DECIMAL(30, 2)))", "max(long)"];
+    let places = [
+        "nth_value(i, 400)",
+        "nth_value(i, -300)",
+        "last_value(long) IGNORE NULLS",
+        "lag(n) IGNORE NULLS",
+    ];
+    for (calls, window) in [
+        (["rank()", "dense_rank()", "min(long)", "sum(n)"], "ORDER BY key"),
+        (totals, "ORDER BY key GROUPS BETWEEN UNBOUNDED PRECEDING AND 2 PRECEDING"),
+        (totals, "ORDER BY key RANGE BETWEEN UNBOUNDED PRECEDING AND 1 FOLLOWING"),
+        (places, "ORDER BY i ROWS BETWEEN UNBOUNDED PRECEDING AND 3 PRECEDING"),
+    ] {
+        let calls = calls.map(|call| format!("{call} OVER w")).join(", ");
+        same_as_stock(
+            &ctx,
+            &format!("SELECT i, {calls} FROM v WINDOW w AS (PARTITION BY p {window})"),
+        )
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn an_edge_never_moves_back() {
+    let ctx = session(&test_device()).unwrap();
+    let hours = "to_timestamp_seconds(1706000000 + value * 5000)";
+    let columns = format!(
+        "value AS i, {hours} AS plain, arrow_cast(value * 1000 + 1729800000, 'Timestamp(s, \"Europe/Berlin\")') AS zoned, CAST(nullif(value % 129, 128) AS TINYINT) AS tiny"
+    );
+    on_stock(&ctx, &format!("CREATE TABLE v AS SELECT {columns} FROM range(1500)")).await;
+    for window in [
+        "plain RANGE INTERVAL '1 month' PRECEDING",
+        "plain RANGE BETWEEN UNBOUNDED PRECEDING AND INTERVAL '1 month' PRECEDING",
+        "plain RANGE BETWEEN INTERVAL '1 month' FOLLOWING AND INTERVAL '2 months' FOLLOWING",
+        "zoned RANGE INTERVAL '1 day' PRECEDING",
+        "tiny RANGE BETWEEN 3 FOLLOWING AND UNBOUNDED FOLLOWING",
+    ] {
+        for batch_rows in [60, 2000] {
+            set(&ctx, "gpu.batch_rows", batch_rows).unwrap();
+            same_as_stock(&ctx, &format!("SELECT i, count(*) OVER (ORDER BY {window}) FROM v"))
+                .await;
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_sorted_table_is_not_split_and_sorted_again() {
     let ctx = session(&test_device()).unwrap();
     let batches =
