@@ -82,7 +82,7 @@ impl Layout {
         if !each.is_empty() && each.iter().all(|plan| partitions(plan) == 1) {
             return Ok(Ok(Self::ByPartition { plans: each, empty_partitions: 0 }));
         }
-        Ok(match input.output_partitioning() {
+        Ok(match *input.output_partitioning() {
             // Any row may be in any partition, so the first may as well have them all.
             Partitioning::RoundRobinBatch(count @ 1..)
             | Partitioning::UnknownPartitioning(count @ 1..) => {
