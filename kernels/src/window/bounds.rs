@@ -37,7 +37,8 @@ impl Bounds {
         }
         if frame.is_running() && layout.done > 0 {
             let counted = Expr::load(edges[1].clone(), &Expr::index(layout.done - 1));
-            edges[0] = computed(layout, vec![counted.greatest(layout.start.clone())])?.remove(0);
+            let start = counted.greatest(layout.start.clone()).converted(DataType::UInt32);
+            edges[0] = Rows::compute(layout.stream, layout.rows, start)?;
         }
         Ok(Self { is_running: frame.is_running(), settled, ..Self::between(edges) })
     }
@@ -90,5 +91,5 @@ fn computed(layout: &Layout, edges: Vec<Expr>) -> Result<Vec<Column>> {
 fn greatest_so_far(layout: &Layout, edge: &Column) -> Result<Column> {
     let so_far = computed(layout, vec![Expr::index(0), Expr::position().plus(Expr::index(1))])?;
     let fold = FrameFold { fold: Fold::Greatest, layout, bounds: &Bounds::between(so_far) };
-    Ok(computed(layout, vec![fold.of(edge)?])?.remove(0))
+    Rows::compute(layout.stream, layout.rows, fold.of(edge)?.converted(DataType::UInt32))
 }

@@ -111,9 +111,8 @@ impl<'a> Layout<'a> {
         let key = &self.keys[self.plan.partition_by.len()];
         let span = cast(offset, &DataType::Interval(IntervalUnit::MonthDayNano)).ok();
         let span = span.map(|span| span.as_primitive::<IntervalMonthDayNanoType>().value(0));
-        let is_fixed = |zone: &str| zone == "UTC" || zone.starts_with(['+', '-']);
         let is_uneven = span.is_some_and(|span| match &key.data_type {
-            DataType::Timestamp(_, Some(zone)) if !is_fixed(zone) && span.days != 0 => true,
+            zoned if span.days != 0 && !time::has_fixed_offset(zoned) => true,
             DataType::Timestamp(..) | DataType::Date64 => span.months != 0,
             _ => false,
         });

@@ -110,8 +110,8 @@ impl Windower {
     }
 }
 
-/// The first row that has not gone out and whose frame may go on in rows to come, and the first row that it
-/// or any later one needs.
+/// The first row that has not gone out and whose frame may go on in rows to come, and the first
+/// row that it or any later one needs.
 fn cut(layout: &Layout, frames: &[Bounds]) -> Result<(usize, usize)> {
     let (row, rows) = (Expr::position(), Expr::index(layout.rows));
     let first = |value: Expr, from: usize| {

@@ -15,6 +15,7 @@ use crate::expr::Expr;
 use crate::expr::build::{Built, refuse};
 pub(crate) use arithmetic::{arithmetic, negate};
 pub(crate) use cast::cast;
+pub(crate) use zone::has_fixed_offset;
 
 pub(super) const FUNCTIONS: &[(&str, Builder)] = &[
     ("date_bin", bin::date_bin),

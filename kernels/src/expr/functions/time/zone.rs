@@ -39,6 +39,11 @@ pub(super) fn zone_of(data_type: &DataType) -> Option<Expr> {
     Some(if spans[0] == 1 { fixed() } else { Expr::table(spans) })
 }
 
+/// Whether a type's zone never changes its offset, so that all its days are equally long.
+pub(crate) fn has_fixed_offset(data_type: &DataType) -> bool {
+    zone_of(data_type).is_some_and(|zone| zone.as_constant().is_some())
+}
+
 /// Every named zone, since a string that is read as a timestamp may end in any of them.
 ///
 /// It holds their number, then their entries in order, then their spans. An entry is the length
