@@ -18,7 +18,7 @@ from pathlib import Path
 import chart
 import report
 from measure import FAILED, SKIPPED, Measurement, measure, proc_bytes
-from results import ENGINES, REGIMES, Result, Setup, load, nearest, save
+from results import ENGINES, REGIMES, Result, Setup, by_default, load, nearest, save
 from workloads import WORKLOADS
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -127,6 +127,11 @@ def run(name: str, options: argparse.Namespace, setup: Setup) -> Result:
         print(
             f"{name}: {engine}/{regime}: {report.milliseconds(result, engine, regime)}", flush=True
         )
+        if engine == "device":
+            # Warm figures are strict, to prove that the device ran. People's first runs are not.
+            defaults = [*command[:-1], "--runs=0", "--set=gpu.strict=false"]
+            measured = measure(defaults, setup.threads, options.time_limit)
+            result.measurements[f"device/{by_default(regime)}"] = measured
     result.mismatches = mismatches(result, workload.rounding)
     return result
 

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import statistics
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -13,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ptxas import assemble_all
-from simulator import MULTIPROCESSORS, Run, simulate, tables
+from simulator import MULTIPROCESSORS, Run, build_library, simulate, tables
 
 ROWS = 1_000_000
 SECTOR_BYTES = 32
@@ -45,6 +47,9 @@ STREAMING = {
     "filter and group": "SELECT k % 4, sum(x) FROM {} WHERE v > 500 GROUP BY 1",
     "probe": "SELECT s.x, few.v FROM few JOIN {} s ON s.v = few.k",
 }
+
+FILTER_JOIN_GROUP = "SELECT few.v % 7, sum(s.v) FROM few JOIN s USING (k) WHERE s.v > 9 GROUP BY 1"
+WIDE_COLUMNS = 1000
 
 Q6_COLUMNS = ["l_shipdate", "l_quantity", "l_extendedprice", "l_discount"]
 COLUMNS = {"q01": [*Q6_COLUMNS, "l_tax", "l_returnflag", "l_linestatus"], "q06": Q6_COLUMNS}
@@ -140,10 +145,13 @@ class Bench:
         write_tables(own)
         yield from self.million_rows(own)
         yield from self.streaming(own)
+        yield from self.cached_growth(own)
+        yield from self.wide_window()
         tpch = self.run(self.tpch, {name: [sql] for name, sql in queries(self.tpch).items()})
         yield from self.cached_workloads()
         yield from self.scans(tpch)
         yield from self.new_literals(tpch)
+        yield from self.first_runs()
         pinned = sum(run.process["upload_pinned_bytes"] for run in self.runs)
         share = {"all runs": 100 * pinned / sum(run.uploaded() for run in self.runs)}
         yield Measure("Uploads that are pinned, %", 99, share, at_least=True)
@@ -197,8 +205,40 @@ class Bench:
         for counter, limit in [("launches", 3), ("synchronisations", 1)]:
             each = {q: count / (2 * BATCHES) for q, count in added(short, long, counter).items()}
             yield Measure(f"Streaming: {counter} a batch", limit, each)
+            if counter == "synchronisations":
+                grouped = {"filter and group": each["filter and group"]}
+                yield Measure("Streaming aggregate: synchronisations a batch", 0.25, grouped)
         allocations = added(long, repeated, "device_allocations", "pinned_allocations")
         yield Measure("Streaming: driver allocations once warm", 0, allocations)
+
+    def warm(self, workload: Path, setup: list[str], sql: str) -> Counter[str]:
+        """Returns the counts that a query adds when it is run for the second time."""
+        runs = self.run(workload, {"once": [*setup, sql], "twice": [*setup, sql, sql]})
+        return runs["twice"].process - runs["once"].process
+
+    def cached_growth(self, own: Path) -> Iterator[Measure]:
+        def warm(rows: int) -> Counter[str]:
+            view = f"CREATE VIEW s AS SELECT value % 1000 AS k, value % 97 AS v FROM range({rows})"
+            return self.warm(own, [view, "CACHE TABLE s", "CACHE TABLE few"], FILTER_JOIN_GROUP)
+
+        small, large = warm(500_000), warm(8_000_000)
+        names = ["launches", "synchronisations"]
+        growth: dict[str, float] = {name: large[name] - small[name] for name in names}
+        yield Measure("Cached filter, join and group: growth from 0.5M to 8M rows", 0, growth)
+        waits: dict[str, float] = {f"with {large['launches']} launches": large["synchronisations"]}
+        yield Measure("Cached filter, join and group: synchronisations", 4, waits)
+
+    def wide_window(self) -> Iterator[Measure]:
+        columns = {f"c{n}": np.arange(300) / (n + 1) for n in range(WIDE_COLUMNS)}
+        workload = self.scratch / "wide"
+        (workload / "tables/t").mkdir(parents=True)
+        pq.write_table(pa.table({"i": np.arange(300)} | columns), workload / "tables/t/0.parquet")
+        (workload / "tables/t/order").write_text("i")
+        means = ", ".join(f"avg({name}) OVER w AS {name}" for name in columns)
+        sql = f"SELECT {means} FROM t WINDOW w AS (ORDER BY i ROWS 29 PRECEDING)"
+        launches = self.run(workload, {"mean": [sql]})["mean"].process["launches"]
+        share = {f"{WIDE_COLUMNS} columns": 16 * launches / WIDE_COLUMNS}
+        yield Measure("Launches for 16 columns of a rolling mean", 1, share)
 
     def cached_workloads(self) -> Iterator[Measure]:
         """Also runs each workload from its files, for the kernels that this needs."""
@@ -237,6 +277,26 @@ class Bench:
             for name, run in self.run(self.tpch, scripts).items()
         }
         yield Measure("Kernels compiled for new literals", 0, new)
+
+    def first_runs(self) -> Iterator[Measure]:
+        """Each query starts from a kernel cache that holds only the library."""
+        library = self.scratch / "library"
+        build_library(self.sqllogic, library)
+
+        def compiled(query: tuple[str, str]) -> tuple[int, int]:
+            own = self.scratch / f"first-{query[0]}"
+            shutil.copytree(library, own)
+            run = simulate(self.sqllogic, own, [*tables(self.tpch), f"EXPLAIN ANALYZE {query[1]}"])
+            late = sum(map(int, re.findall(r"late_kernels=(\d+)", run.output)))
+            kernels = [len(list(folder.glob("kernels/*_kernel-*"))) for folder in (own, library)]
+            # Those that were foreseen compile together, and each of the others on its own.
+            return kernels[0] - kernels[1], 1 + late
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            kernels, rounds = zip(*pool.map(compiled, queries(self.tpch).items()))
+        for name, limit, counts in [("Kernels", 6, kernels), ("Rounds", 2, rounds)]:
+            median = {"median TPC-H query": statistics.median(counts)}
+            yield Measure(f"{name} compiled by a first run", limit, median)
 
     def assembly(self, tpch: dict[str, Run]) -> Iterator[Measure]:
         sources = list({s.name: s for run in self.runs for s in run.sources}.values())

@@ -1,9 +1,10 @@
 """Lays the results out as Markdown."""
 
+import statistics
 from collections.abc import Iterable, Iterator
 from itertools import product
 
-from results import ENGINES, REGIMES, Result, Setup, ratio
+from results import ENGINES, REGIMES, Result, Setup, by_default, ratio
 
 Results = dict[str, Result]
 Row = list[str]
@@ -99,11 +100,13 @@ def first_runs(results: Results) -> str:
         "Summed over queries. The device's process starts with an empty kernel cache, and a kernel"
         " that queries share is compiled once. Stock and the device also total their answers here."
     )
-    rows = (
-        [name, regime, *(milliseconds(result, e, regime, name="first_seconds") for e in ENGINES)]
-        for name, result, regime in cases(results)
-    )
-    return section("First run", note, ["Workload", "Regime", *ENGINES.values()], rows, labels=2)
+
+    def row(name: str, result: Result, regime: str) -> Row:
+        runs = [*((engine, regime) for engine in ENGINES), ("device", by_default(regime))]
+        return [name, regime, *(milliseconds(result, *run, name="first_seconds") for run in runs)]
+
+    header = ["Workload", "Regime", *ENGINES.values(), "Device, not strict"]
+    return section("First run", note, header, (row(*case) for case in cases(results)), labels=2)
 
 
 def memory(results: Results) -> str:
@@ -147,6 +150,18 @@ def target(work: str, value: float | None, least: float = 0, most: float | None 
     return [work, bound, f"{value:.2f}", "met" if is_met else "**missed**"]
 
 
+def host_time(result: Result) -> float | None:
+    """The time that is neither the device's nor DataFusion's planning, over the latter."""
+    shares = []
+    for query in result.queries:
+        idle = result.figure("device", "cached", query, "idle")
+        share = ratio(idle, result.figure("stock", "memory", query, "planning"))
+        if share is None:
+            return None
+        shares.append(share - 1)
+    return statistics.median(shares)
+
+
 def target_rows(results: Results) -> Iterator[Row]:
     def speed_up(name: str, regime: str, over: str, least: float) -> Row:
         value = results[name].speed_up(regime, over=over) if name in results else None
@@ -156,7 +171,7 @@ def target_rows(results: Results) -> Iterator[Row]:
         return results[name].figure(engine, regime) if name in results else None
 
     yield speed_up("tpch-1", "cached", "stock", 2.5)
-    yield speed_up("tpch-1", "cached", "duckdb", 1)
+    yield speed_up("tpch-1", "cached", "duckdb", 2)
     work, worst = "tpch-1, cached: least speed-up of a query over Stock", None
     if (tpch := results.get("tpch-1")) and tpch.speed_up("cached"):
         worst, query = min((tpch.speed_up("cached", query) or 0, query) for query in tpch.queries)
@@ -175,6 +190,18 @@ def target_rows(results: Results) -> Iterator[Row]:
     for regime in ["parquet", "memory"]:
         cost = ratio(seconds("tiny", "device", regime), seconds("tiny", "stock", regime))
         yield target(f"tiny, {regime}: time against Stock", cost, most=1.1)
+    for name in [name for name in results if name.startswith("tpch")]:
+        work = f"{name}, cached: host time of the median query against planning"
+        yield target(work, host_time(results[name]), most=0.5)
+    for name, result in results.items():
+        stock = result.figure("stock", "parquet", name="first_seconds")
+        bounds = {by_default("parquet"): 1.25} | ({"parquet": 2.5} if name == "tpch-1" else {})
+        for regime, most in bounds.items():
+            cost = ratio(result.figure("device", regime, name="first_seconds"), stock)
+            yield target(f"{name}, {regime}: first runs against Stock's", cost, most=most)
+    if arms := results.get("long-case"):
+        plain, case = (arms.figure("device", "parquet", q, "first_seconds") for q in arms.queries)
+        yield target("long-case: first run against a plain query's", ratio(case, plain), most=5)
 
 
 def markdown(results: Results) -> str:

@@ -15,6 +15,11 @@ def nearest(engine: str, regime: str) -> str:
     return "memory" if regime == "cached" and engine != "device" else regime
 
 
+def by_default(regime: str) -> str:
+    """Names the device's first runs in `regime` with default settings."""
+    return f"{regime} by default"
+
+
 @dataclass(frozen=True)
 class Setup:
     hardware: str

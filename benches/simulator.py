@@ -45,6 +45,13 @@ def tables(workload: Path) -> list[str]:
     return statements
 
 
+def build_library(sqllogic: Path, scratch: Path) -> None:
+    """Builds the kernels that do not depend on the query, for runs with this `scratch`."""
+    command = [str(SIMULATE), str(sqllogic), "cli", "--device=cuda", "doctor"]
+    environment = os.environ | {"DATAFUSION_CUDA_CACHE": str(scratch / "kernels")}
+    subprocess.run(command, env=environment, capture_output=True, check=True)
+
+
 def simulate(sqllogic: Path, scratch: Path, statements: list[str], wait_ms: int = 0) -> Run:
     """One process, in strict mode. Runs with the same `scratch` share a kernel cache."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -58,7 +65,7 @@ def simulate(sqllogic: Path, scratch: Path, statements: list[str], wait_ms: int 
         "DATAFUSION_CUDA_DUMP": str(folder),
     }
     shell = [str(sqllogic), "cli", "--device=cuda", "--strict", "--quiet", "--format=table"]
-    command = [str(SIMULATE), *shell, "--maxrows=1", "--command", *SETTINGS, *statements]
+    command = [str(SIMULATE), *shell, "--maxrows=2", "--command", *SETTINGS, *statements]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"{statements[-1]}\n{done.stderr}")

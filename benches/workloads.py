@@ -157,6 +157,18 @@ def operators(folder: Path, _sqllogic: str, size: float) -> None:
     write_queries(folder, queries)
 
 
+def long_case(folder: Path, _sqllogic: str, size: float) -> None:
+    def columns(rng: np.random.Generator, ids: Any) -> dict[str, Any]:
+        codes = np.char.add("product code ", rng.integers(400, size=len(ids)).astype(str))
+        return {"code": codes, "x": floats(rng, ids)}
+
+    write_table(folder, "t", scaled(500_000, size), columns)
+    arms = " ".join(f"WHEN 'product code {n}' THEN 'family {n % 37}'" for n in range(300))
+    keys = {"by-column": "code", "by-long-case": f"CASE code {arms} ELSE 'other' END"}
+    totals = "SELECT {} AS k, sum(x) FROM t GROUP BY 1"
+    write_queries(folder, {name: totals.format(key) for name, key in keys.items()})
+
+
 def tiny(folder: Path, _sqllogic: str, size: float) -> None:
     def columns(rng: np.random.Generator, ids: Any) -> dict[str, Any]:
         return {"k": rng.integers(10, size=len(ids)), "x": floats(rng, ids), "y": floats(rng, ids)}
@@ -176,6 +188,7 @@ WORKLOADS: dict[str, Workload] = {
     # Stock compares every event with every interval.
     "intervals": Workload(intervals, runs=1, skips=("stock",)),
     "operators": Workload(operators),
+    "long-case": Workload(long_case, skips=("polars",)),
     # Fewer runs could all fall in a moment when a shared machine is slow.
     "tiny": Workload(tiny, runs=2000, settings=("gpu.strict=false",)),
 }

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use datafusion::common::internal_datafusion_err;
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -16,16 +17,17 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
 use super::tag::{Place, Tagged, has_partition_constants};
-use super::transfers;
-use crate::exec::{GpuExec, Limit, Operator, Settings, Sort, Union};
+use super::{cold_start, transfers};
+use crate::GpuOptions;
+use crate::exec::{ColdStartExec, GpuExec, Limit, Operator, Settings, Sort, Union, compile_ahead};
 use crate::lower::{Role, lower_ordering};
 
 pub(super) fn convert(
     root: &Tagged,
     settings: Settings,
-    may_fall_back: bool,
+    config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    Converter { settings, may_fall_back }.on_host(root, is_single(&root.node))
+    Converter { settings, config }.on_host(root, is_single(&root.node))
 }
 
 pub(super) fn is_single(node: &Arc<dyn ExecutionPlan>) -> bool {
@@ -48,12 +50,12 @@ pub(super) fn stream_properties(
 }
 
 /// In both methods, `ordered` says that something relies on the order of the node's rows.
-struct Converter {
+struct Converter<'a> {
     settings: Settings,
-    may_fall_back: bool,
+    config: &'a ConfigOptions,
 }
 
-impl Converter {
+impl Converter<'_> {
     fn on_host(&self, tagged: &Tagged, ordered: bool) -> Result<Arc<dyn ExecutionPlan>> {
         let node = &tagged.node;
         if tagged.is_on_device() {
@@ -61,7 +63,19 @@ impl Converter {
             if ordered && !is_single(node) {
                 island = in_order_of(node, island)?;
             }
-            return transfers::download(island, tagged, ordered, self.settings, self.may_fall_back);
+            let missing = compile_ahead(&island, self.settings)?;
+            if !cold_start::waits(&missing, node, self.settings.device.id(), self.config) {
+                return Ok(Arc::new(ColdStartExec { input: node.clone(), kernels: missing.len() }));
+            }
+            let may_fall_back = !GpuOptions::of(self.config).strict;
+            return transfers::download(
+                island,
+                tagged,
+                ordered,
+                self.settings,
+                may_fall_back,
+                missing.urge(),
+            );
         }
         if !tagged.uses_device() {
             return Ok(node.clone());

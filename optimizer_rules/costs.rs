@@ -53,14 +53,17 @@ pub(super) fn too_few_rows(node: &Arc<dyn ExecutionPlan>, options: &GpuOptions) 
     Some(Reason::new(Code::SmallInput, format!("it reads {rows} rows, fewer than gpu.min_rows")))
 }
 
+pub(super) fn tries_all_pairs(node: &Arc<dyn ExecutionPlan>) -> bool {
+    node.is::<CrossJoinExec>() || node.is::<NestedLoopJoinExec>()
+}
+
 /// What the sources below hold. Estimates further up are too rough to keep work off the device.
 /// A cached table is on the device however small it is.
 fn rows_read(node: &Arc<dyn ExecutionPlan>) -> Option<usize> {
     if node.is::<CachedTableExec>() {
         return None;
     }
-    let tries_all_pairs = node.is::<CrossJoinExec>() || node.is::<NestedLoopJoinExec>();
-    let combine = if tries_all_pairs { usize::saturating_mul } else { usize::saturating_add };
+    let combine = if tries_all_pairs(node) { usize::saturating_mul } else { usize::saturating_add };
     match node
         .children()
         .into_iter()

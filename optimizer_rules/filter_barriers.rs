@@ -6,27 +6,22 @@
 //! above each such node lets through only the filters that the node will pass on rightly.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{JoinType, internal_err};
+use datafusion::common::JoinType;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::filter_pushdown::{
-    ChildFilterDescription, FilterDescription, FilterPushdownPhase,
-};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use itertools::Itertools;
 
 use super::Rule;
+use super::barrier::behind_barriers;
 
 /// Runs DataFusion's `FilterPushdown`.
 pub(super) fn around(
@@ -38,26 +33,6 @@ pub(super) fn around(
         Some(traceable_columns(node)).filter(|columns| columns.len() < node.schema().fields().len())
     };
     behind_barriers(plan, passing, |plan| stock.optimize(plan, config))
-}
-
-/// Runs `rule` with a barrier above each node for which `passing` gives the columns whose filters
-/// may pass. No sort is pushed through a barrier.
-pub(super) fn behind_barriers(
-    plan: Arc<dyn ExecutionPlan>,
-    passing: impl Fn(&Arc<dyn ExecutionPlan>) -> Option<HashSet<usize>>,
-    rule: impl FnOnce(Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>>,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let guarded = plan.transform_up(|node| {
-        Ok(match passing(&node) {
-            Some(columns) => Transformed::yes(Arc::new(Barrier { input: node, columns })),
-            None => Transformed::no(node),
-        })
-    });
-    let unguarded = rule(guarded.data()?)?.transform_up(|node| {
-        let input = node.downcast_ref::<Barrier>().map(|barrier| barrier.input.clone());
-        Ok(input.map_or(Transformed::no(node), Transformed::yes))
-    });
-    unguarded.data()
 }
 
 /// The output columns whose filters may go below `node`.
@@ -101,68 +76,5 @@ fn has_namesake(node: &Arc<dyn ExecutionPlan>, column: usize, name: &str) -> boo
             && !join.on().iter().any(|(left, right)| is_named(left) && is_named(right))
     } else {
         false
-    }
-}
-
-#[derive(Debug)]
-struct Barrier {
-    input: Arc<dyn ExecutionPlan>,
-    /// Filters on these pass.
-    columns: HashSet<usize>,
-}
-
-impl DisplayAs for Barrier {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for Barrier {
-    fn gather_filters_for_pushdown(
-        &self,
-        _: FilterPushdownPhase,
-        filters: Vec<Arc<dyn PhysicalExpr>>,
-        _: &ConfigOptions,
-    ) -> Result<FilterDescription> {
-        let passing = ChildFilterDescription::from_child_with_allowed_indices(
-            &filters,
-            self.columns.clone(),
-            &self.input,
-        )?;
-        Ok(FilterDescription::new().with_child(passing))
-    }
-
-    fn name(&self) -> &str {
-        "Barrier"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        vec![false]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(
-        self: Arc<Self>,
-        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self { input: inputs.remove(0), columns: self.columns.clone() }))
-    }
-
-    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        internal_err!("a barrier outlived the rule that it was for")
     }
 }

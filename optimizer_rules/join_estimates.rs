@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
@@ -18,6 +19,10 @@ pub(super) fn around(
     plan: Arc<dyn ExecutionPlan>,
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
+    let has_sides = |node: &Arc<dyn ExecutionPlan>| Ok(node.children().len() == 2);
+    if !plan.exists(has_sides)? {
+        return stock.optimize(plan, config);
+    }
     let with_ranges = map_cached_tables(plan.clone(), CachedTableExec::showing_ranges)?;
     match stock.optimize(with_ranges, config) {
         Ok(chosen) => map_cached_tables(chosen, CachedTableExec::hiding_ranges),

@@ -1,7 +1,8 @@
 //! The optimizer rules. After DataFusion's own rules, a plan goes through four passes:
 //!
 //! 1. [`tag`] decides where each node runs, and asks [`costs`] whether a move is worth it.
-//! 2. [`convert`] replaces the chosen nodes with islands of device nodes.
+//! 2. [`convert`] replaces the chosen nodes with islands of device nodes, unless [`cold_start`]
+//!    finds that their kernels are not worth waiting for.
 //! 3. [`transfers`] joins each island to the CPU nodes around it.
 //! 4. [`strict`] reports what is left on the CPU.
 //!
@@ -11,7 +12,9 @@
 //! DataFusion's rules from giving wrong answers. For cached tables, [`join_estimates`] shows their
 //! ranges to one rule, and [`original_tables`] bypasses a copy that cannot serve a query.
 
+mod barrier;
 mod cast_statistics;
+mod cold_start;
 mod convert;
 mod costs;
 mod fence_scans;
@@ -49,16 +52,17 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     if rules.iter().any(|rule| rule.name() == GpuPlacement.name()) {
         return builder;
     }
-    let wrappers: [(Rule, Around); 6] = [
+    let wrappers: [(Rule, Around); 7] = [
         (Arc::new(AggregateStatistics::new()), cast_statistics::around),
+        (Arc::new(EnsureRequirements::new()), whole_scans::around),
         (Arc::new(EnsureRequirements::new()), offsets::around),
         (Arc::new(FilterPushdown::new()), filter_barriers::around),
         (Arc::new(FilterPushdown::new_post_optimization()), filter_barriers::around),
         (Arc::new(JoinSelection::new()), join_estimates::around),
         (Arc::new(ProjectionPushdown::new()), fence_scans::around),
     ];
-    for rule in rules.iter_mut() {
-        if let Some(&(_, around)) = wrappers.iter().find(|(stock, _)| stock.name() == rule.name()) {
+    for (stock, around) in wrappers {
+        for rule in rules.iter_mut().filter(|rule| rule.name() == stock.name()) {
             *rule = Arc::new(Wrapped { stock: rule.clone(), around });
         }
     }
@@ -121,7 +125,7 @@ impl PhysicalOptimizerRule for GpuPlacement {
         // Opening a GPU takes a while, which a session of small queries is spared.
         let device = if tagged.uses_device() { options.device()? } else { None };
         let Some(device) = device else { return Ok(plan) };
-        convert::convert(&tagged, options.settings(device), !options.strict)
+        convert::convert(&tagged, options.settings(device), config)
     }
 
     fn name(&self) -> &str {

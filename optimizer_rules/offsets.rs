@@ -11,10 +11,10 @@ use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 
-use super::filter_barriers::behind_barriers;
-use super::{Rule, whole_scans};
+use super::Rule;
+use super::barrier::behind_barriers;
 
-/// Runs DataFusion's `EnsureRequirements`, by way of [`whole_scans`].
+/// Runs DataFusion's `EnsureRequirements`.
 pub(super) fn around(
     stock: &Rule,
     plan: Arc<dyn ExecutionPlan>,
@@ -24,5 +24,5 @@ pub(super) fn around(
         let limit = node.downcast_ref::<GlobalLimitExec>()?;
         (limit.skip() > 0 && limit.fetch().is_none()).then(HashSet::new)
     };
-    behind_barriers(plan, passing, |plan| whole_scans::around(stock, plan, config))
+    behind_barriers(plan, passing, |plan| stock.optimize(plan, config))
 }

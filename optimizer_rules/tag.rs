@@ -8,7 +8,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 
 use super::costs::{quicker_on_cpu, too_few_rows, too_little_work};
-use crate::exec::has_narrow_keys;
+use crate::exec::{ColdStartExec, has_narrow_keys};
 use crate::lower::{Lowered, Role, is_neutral, lower, work_inside_scan};
 use crate::reason::Code;
 use crate::{GpuOptions, Reason};
@@ -79,6 +79,9 @@ impl Tagger<'_> {
         let strict = self.options.strict;
         if let Some(reason) = quicker_on_cpu(node).filter(|_| !strict) {
             return all_on_cpu(node, consumer, &reason);
+        }
+        if let Some(cold) = node.downcast_ref::<ColdStartExec>() {
+            return all_on_cpu(node, consumer, &cold.reason());
         }
         let tagged = |place: Place, inputs: Vec<Tagged>| Tagged {
             node: node.clone(),

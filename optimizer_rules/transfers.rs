@@ -15,6 +15,7 @@ use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+use datafusion_cuda_kernels::Urgency;
 
 use super::convert::{is_single, stream_properties};
 use super::tag::{Consumer, Tagged};
@@ -33,7 +34,7 @@ pub(super) fn upload(input: Arc<dyn ExecutionPlan>, settings: Settings) -> GpuEx
         return island;
     }
     let eq_properties = stream_properties(&input, is_single(&input));
-    GpuExec::new(Arc::new(Upload { device: settings.device.id() }), vec![input], eq_properties)
+    GpuExec::new(Arc::new(Upload::new(&input, settings)), vec![input], eq_properties)
 }
 
 /// `ordered` says that the island has been given the order of the node that it replaced.
@@ -43,6 +44,7 @@ pub(super) fn download(
     ordered: bool,
     settings: Settings,
     may_fall_back: bool,
+    urgency: Urgency,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let stock = &replaced.node;
     let eq_properties = stream_properties(stock, ordered);
@@ -54,8 +56,11 @@ pub(super) fn download(
 
     let island: Arc<dyn ExecutionPlan> = Arc::new(island);
     let fallback = (may_fall_back && can_replay(&island)).then(|| as_one_stream(stock, ordered));
-    let mut delivered: Arc<dyn ExecutionPlan> =
-        Arc::new(DeviceToHostExec::new(island, settings, eq_properties).with_fallback(fallback));
+    let mut delivered: Arc<dyn ExecutionPlan> = Arc::new(
+        DeviceToHostExec::new(island, settings, eq_properties)
+            .with_fallback(fallback)
+            .with_urgency(Some(Arc::new(urgency))),
+    );
     if replaced.consumer == Consumer::Cpu && !is_single(stock) {
         // Splitting one stream keeps its order in every partition.
         delivered = Arc::new(RestorePartitionsExec::try_new(delivered, partitioning_like(stock)?)?);

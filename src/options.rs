@@ -37,7 +37,19 @@ pub struct GpuOptions {
     pub(crate) min_rows: usize,
     pub(crate) memory_limit: Option<usize>,
     pub(crate) batch_rows: usize,
+    pub(crate) cold_start: ColdStart,
 }
+
+/// What an island does while its kernels are compiled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ColdStart {
+    Auto,
+    Wait,
+    Cpu,
+}
+
+const COLD_STARTS: [(&str, ColdStart); 3] =
+    [("auto", ColdStart::Auto), ("wait", ColdStart::Wait), ("cpu", ColdStart::Cpu)];
 
 impl Default for GpuOptions {
     fn default() -> Self {
@@ -54,6 +66,7 @@ impl Default for GpuOptions {
             memory_limit: None,
             // Enough to fill a large GPU, and few enough to overlap uploads with kernels.
             batch_rows: 1 << 20,
+            cold_start: ColdStart::Auto,
         }
     }
 }
@@ -162,6 +175,10 @@ impl GpuOptions {
                 let rows = rows.parse().ok().filter(|rows| (1..=MAX_BATCH_ROWS).contains(rows));
                 self.batch_rows = rows.ok_or(format!("must be from 1 to {MAX_BATCH_ROWS}"))?;
             }
+            ("cold_start", name) => {
+                let known = COLD_STARTS.iter().find(|(known, _)| *known == name);
+                self.cold_start = known.ok_or("must be auto, wait or cpu")?.1;
+            }
             ("memory_limit", "none") => self.memory_limit = None,
             ("memory_limit", size) => {
                 let short = size.strip_suffix('b').unwrap_or(size).to_uppercase();
@@ -234,6 +251,11 @@ impl ExtensionOptions for GpuOptions {
                 "The most device memory to hold, such as '2G', or none",
             ),
             entry("batch_rows", self.batch_rows.to_string(), "Rows per device batch"),
+            entry(
+                "cold_start",
+                COLD_STARTS[self.cold_start as usize].0.into(),
+                "What work does while its kernels compile: auto, wait or cpu",
+            ),
         ]
     }
 }

@@ -1,13 +1,16 @@
 //! What our rules cannot do, because DataFusion plans it without them: adding to `EXPLAIN`, telling
 //! cached tables of writes, and giving an Arrow file one dictionary for each column.
 
-use std::fmt;
+use std::any::Any;
+use std::cell::Cell;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::sink::DataSinkExec;
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
@@ -19,7 +22,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::GpuOptions;
-use crate::cache::Writes;
+use crate::cache::{CachedTable, Writes};
 use crate::exec::{EpilogueExec, with_one_dictionary};
 use crate::optimizer_rules::strict::{EXPLAINING, Explaining};
 
@@ -27,23 +30,32 @@ use crate::optimizer_rules::strict::{EXPLAINING, Explaining};
 /// to show that a future which holds a logical plan is `Send`, so such methods are written without it.
 pub(crate) type Planning<'a> = BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>>;
 
+tokio::task_local! {
+    /// Present while [`GpuPlanner::is_in`] probes a session.
+    static WAS_CALLED: Cell<bool>;
+}
+
 /// Wraps the session's planner, if it has one of its own.
+#[derive(Debug)]
 pub(crate) struct GpuPlanner(Option<Arc<dyn QueryPlanner + Send + Sync>>);
 
 impl GpuPlanner {
-    const NAME: &str = "GpuPlanner";
-
     pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
         let planner = builder.query_planner();
-        if !planner.as_deref().is_some_and(Self::is_in) {
+        if !planner.as_deref().is_some_and(|planner| (planner as &dyn Any).is::<Self>()) {
             *planner = Some(Arc::new(Self(planner.take())));
         }
         builder
     }
 
-    /// A planner cannot be downcast, but shows what it wraps.
-    pub fn is_in(planner: &(dyn QueryPlanner + Send + Sync)) -> bool {
-        format!("{planner:?}").contains(Self::NAME)
+    /// Returns whether the session's statements pass through one of these. A user's planner may wrap
+    /// it, so this plans an empty relation and sees who is called.
+    pub fn is_in(session: &dyn Session) -> BoxFuture<'_, bool> {
+        Box::pin(WAS_CALLED.scope(Cell::new(false), async move {
+            let nothing = LogicalPlan::default();
+            session.query_planner().create_physical_plan(&nothing, session).await.ok();
+            WAS_CALLED.with(Cell::get)
+        }))
     }
 
     fn plan_statement<'a>(
@@ -52,6 +64,7 @@ impl GpuPlanner {
         session: &'a dyn Session,
     ) -> Planning<'a> {
         Box::pin(async move {
+            WAS_CALLED.try_with(|was_called| was_called.set(true)).ok();
             // Some tables are changed while the statement is planned, and others when it runs.
             let writes = Writes::of(plan)?;
             let _planning = writes.clone().map(Writes::in_progress);
@@ -62,7 +75,7 @@ impl GpuPlanner {
                 _ => self.plan(plan, session).await?,
             };
             let Some(writes) = writes else { return Ok(planned) };
-            if writes.is_to_arrow_files && GpuOptions::of(session.config_options()).rewrites() {
+            if writes_arrow_files(plan) && GpuOptions::of(session.config_options()).rewrites() {
                 planned = planned.transform_up(sharing_dictionaries).data()?;
             }
             Ok(EpilogueExec::wrap(planned, move |counts, _| {
@@ -103,6 +116,24 @@ impl GpuPlanner {
     }
 }
 
+fn writes_arrow_files(plan: &LogicalPlan) -> bool {
+    let extension = match plan {
+        LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => {
+            return writes_arrow_files(plan.inputs()[0]);
+        }
+        LogicalPlan::Copy(copy) => Some(copy.file_type.get_ext()),
+        LogicalPlan::Dml(statement) => {
+            let table = CachedTable::original_if(&statement.target, |_| true)
+                .or_else(|| source_as_provider(&statement.target).ok());
+            table.and_then(|table| {
+                Some(table.downcast_ref::<ListingTable>()?.options().format.get_ext())
+            })
+        }
+        _ => None,
+    };
+    extension.is_some_and(|extension| extension == "arrow")
+}
+
 /// Gives a sink's input one dictionary for each column. The rows of a stock plan often have that,
 /// where those that have been on the device, in this query or an earlier one, may not.
 fn sharing_dictionaries(
@@ -116,12 +147,6 @@ fn sharing_dictionaries(
         with_one_dictionary(batches, schema.clone(), task)
     });
     replace_children_if_necessary(node, vec![input]).map(Transformed::yes)
-}
-
-impl fmt::Debug for GpuPlanner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple(Self::NAME).field(&self.0).finish()
-    }
 }
 
 impl QueryPlanner for GpuPlanner {

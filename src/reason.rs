@@ -50,6 +50,7 @@ codes! {
     StopsEarly, "stops-early", NotWorthIt, Some("SET gpu.strict = true to move it anyway");
     Recursive, "recursive-query", NotWorthIt, None;
     ServesCpu, "serves-cpu", NotWorthIt, None;
+    ColdStart, "cold-start", NotWorthIt, Some("Run it again, or SET gpu.cold_start = 'wait'");
     NoDevice, "no-device", Unavailable, Some("Run `datafusion-cuda-cli doctor`");
     DeviceLost, "device-lost", Unavailable, None;
     Disabled, "disabled", Unavailable, Some("SET gpu.enabled = true");

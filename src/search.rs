@@ -145,7 +145,7 @@ impl Haystack {
                     &stream,
                     &[needles.slice(start, step.min(needles.num_rows() - start))],
                 )?;
-                let (found, _) =
+                let found =
                     download(&stream, &find(&self.sorted, rows).collect(&stream)?, &schema, step)?;
                 for batch in found {
                     parts.push(batch?.column(0).clone());

@@ -1,8 +1,10 @@
 //! The `doctor` command.
 
+use std::time::Instant;
+
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
-use datafusion_cuda_kernels::{DeviceId, examine};
+use datafusion_cuda_kernels::{self as kernels, Device, DeviceId, examine, library};
 
 /// `auto` is the first GPU, and the host device is looked at only if that is unfit.
 pub fn run(device: &str) -> Result<()> {
@@ -23,7 +25,10 @@ pub fn run(device: &str) -> Result<()> {
 /// Whether all is well.
 fn report(id: DeviceId) -> bool {
     println!("{id}");
-    let findings = examine(id);
+    let mut findings = examine(id);
+    if findings.iter().all(|(_, outcome)| outcome.is_ok()) {
+        findings.push(("library", build_library(id)));
+    }
     for (subject, outcome) in &findings {
         match outcome {
             Ok(found) => println!("  ok      {subject:<9} {found}"),
@@ -31,4 +36,11 @@ fn report(id: DeviceId) -> bool {
         }
     }
     findings.iter().all(|(_, outcome)| outcome.is_ok())
+}
+
+/// Builds the kernels that all queries share, so that none has to wait for them.
+fn build_library(id: DeviceId) -> kernels::Result<String> {
+    let (kernels, started) = (library(Device::open(id)?), Instant::now());
+    kernels.build()?;
+    Ok(format!("its {} kernels were ready in {:.1?}", kernels.len(), started.elapsed()))
 }

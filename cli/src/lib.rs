@@ -7,16 +7,18 @@ mod shell;
 mod tpch;
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use datafusion::common::exec_err;
 use datafusion::config::ConfigOptions;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion_cuda::GpuOptions;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const INTERRUPTED: &str = "interrupted";
 
 /// The DataFusion command line, with queries on the GPU.
 #[derive(Parser)]
@@ -61,6 +63,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("Error: {}", error.strip_backtrace());
+            if matches!(&error, DataFusionError::Execution(why) if why == INTERRUPTED) {
+                io::stdout().flush().ok();
+                datafusion_cuda_kernels::exit_at_once(1);
+            }
             ExitCode::FAILURE
         }
     }
@@ -92,7 +98,7 @@ async fn run(arguments: Arguments) -> Result<()> {
 async fn until_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::select! {
         biased;
-        _ = tokio::signal::ctrl_c() => exec_err!("interrupted"),
+        _ = tokio::signal::ctrl_c() => Err(DataFusionError::Execution(INTERRUPTED.into())),
         outcome = work => outcome,
     }
 }

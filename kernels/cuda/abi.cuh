@@ -8,6 +8,28 @@
 constexpr unsigned GPU_BLOCK = 256;
 // The items that a block takes at a time in `for_each`, by default.
 constexpr unsigned FOR_EACH_TILE = 1024;
+// The rows that a block takes at a time in a scan or a fused kernel, and the pairs in an expansion.
+constexpr unsigned TILE = 2048;
+// The most tiles that one block takes in a launch, which bounds what its accumulators add up.
+constexpr unsigned MAX_BLOCK_TILES = 2048;
+// The items that a `List` holds within a kernel's argument.
+constexpr unsigned INLINE_ITEMS = 8;
+
+// The flags that the form of an `AnyVector` has besides its width.
+constexpr unsigned FORM_SIGNED = 32;
+constexpr unsigned FORM_SHORT = 64;
+constexpr unsigned FORM_BITS = 128;
+// The kinds of value in an `AnyColumn`.
+constexpr unsigned KIND_UNSIGNED = 0;
+constexpr unsigned KIND_SIGNED = 1;
+constexpr unsigned KIND_WIDE = 2;
+constexpr unsigned KIND_F32 = 3;
+constexpr unsigned KIND_F64 = 4;
+constexpr unsigned KIND_STRING = 5;
+// The rows that a block takes at a time in `gather`.
+constexpr unsigned GATHER_TILE = 4096;
+// The words of a `Zone`.
+constexpr unsigned ZONE_WORDS = 5;
 
 // The size of a `String`, and the longest string that it holds without a heap.
 constexpr unsigned STRING_BYTES = 16;
@@ -27,8 +49,15 @@ constexpr unsigned WIDE_EXTREME_WORDS = 4;
 constexpr unsigned MOMENTS_FIELDS = 3;
 constexpr unsigned PAIR_MOMENTS_FIELDS = 6;
 
+// As many (word, row) pairs as fit in a block's 48 KiB of shared memory beside a radix pass's counters.
+constexpr unsigned RADIX_TILE = 3072;
+
 // The rows in one span of a window's sparse table.
 constexpr unsigned SPAN = 16;
+// Frames are narrow if a tile's reach no further than this past it, before and after together.
+constexpr unsigned NARROW_REACH = 128;
+// The rows of one column that a block takes at a time, for narrow frames.
+constexpr unsigned NARROW_TILE = 4096;
 // The bytes of a string that one round of ranking compares. They fill a word with their count.
 constexpr unsigned WINDOW = 7;
 // The 16-bit cells of an `Automaton` that come before its transitions.

@@ -3,7 +3,7 @@
 // structs and in a record.
 #include "key.cuh"
 
-// A wrapping sum in one word. `T` is as narrow as the total of one launch allows.
+// A wrapping sum in one word. `T` is as narrow as the total of one block allows.
 template <u32 AT, class T> struct Sum {
     T total;
     DEVICE void merge(Sum other) { total += other.total; }
@@ -28,7 +28,7 @@ template <u32 AT> DEVICE void publish_wide(u64* record, i128 total) {
     if (high) atomic_add(record + AT + 1, high);
 }
 
-// A 128-bit sum, for a launch whose own total fits in 64 bits.
+// A 128-bit sum, for a block whose own total fits in 64 bits.
 template <u32 AT> struct SmallWideSum {
     i64 total;
     DEVICE void merge(SmallWideSum other) { total += other.total; }

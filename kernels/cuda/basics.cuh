@@ -9,8 +9,8 @@ DEVICE u32 lane() { return thread() % WARP; }
 DEVICE u32 warp() { return thread() / WARP; }
 DEVICE u32 lanes_below() { return (1u << lane()) - 1; }
 
-template <class T> DEVICE T least(T a, T b) { return b < a ? b : a; }
-template <class T> DEVICE T greatest(T a, T b) { return a < b ? b : a; }
+template <class T> DEVICE constexpr T least(T a, T b) { return b < a ? b : a; }
+template <class T> DEVICE constexpr T greatest(T a, T b) { return a < b ? b : a; }
 
 template <class To, class From> DEVICE To bit_cast(From from) {
     To to;
@@ -21,12 +21,40 @@ template <class To, class From> DEVICE To bit_cast(From from) {
 DEVICE u64 swap_bytes(u64 x) { return (u64)swap_bytes((u32)x) << 32 | swap_bytes((u32)(x >> 32)); }
 DEVICE i128 join_words(u64 low, u64 high) { return (i128)((u128)high << 64 | low); }
 
+// The forms of a kernel's argument other than one `P` by value. `device/source.rs` chooses.
+template <class P> using Pointer = const P*;
+template <class P> struct Parts { const P* parts; u32 count; };
+
+// Any number of structs in an argument. A long list is a table in device memory.
+template <class T> struct List {
+    alignas(8) u32 count;
+    const T* table;
+    T own[INLINE_ITEMS];
+    DEVICE T operator[](u32 index) const {
+        if (table) return table[index];
+        return own[index];
+    }
+};
+
 // A grid-stride loop that calls `visit` for each index below `count`. A block takes `TILE`
 // consecutive indices at a time.
 template <u32 TILE = FOR_EACH_TILE, class Visit> DEVICE void for_each(u64 count, Visit visit) {
     for (u64 first = (u64)block() * TILE; first < count; first += (u64)blocks() * TILE) {
         u64 end = least(first + TILE, count);
         for (u64 i = first + thread(); i < end; i += BLOCK) visit(i);
+    }
+}
+
+// Calls `use(i, read(i))` for this thread's share of `first..end`, among `THREADS` threads of which it
+// is number `own`. It reads `ROWS` values before it uses any, so that their loads are in flight
+// together. Past the end it reads the last one again, which is cheaper than a branch.
+template <u32 ROWS, u32 THREADS, class Read, class Use> DEVICE void in_batches(u32 own, u32 first, u32 end, Read read, Use use) {
+    NO_UNROLL for (u32 i = first + own; i < end; i += ROWS * THREADS) {
+        decltype(read(i)) values[ROWS];
+        UNROLL for (u32 r = 0; r < ROWS; r++) values[r] = read(r ? least(i + r * THREADS, end - 1) : i);
+        UNROLL for (u32 r = 0; r < ROWS; r++) {
+            if (r == 0 || i + r * THREADS < end) use(i + r * THREADS, values[r]);
+        }
     }
 }
 

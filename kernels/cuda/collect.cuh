@@ -9,7 +9,7 @@ template <class P> DEVICE void collect(const P& p) {
     for (u32 tile; (tile = take_tile(&p.status->tickets)) < rows.tiles();) {
         rows.choose(tile);
         u32 before = (u32)warp_prefix(p.look_back, tile, rows.count);
-        for (u32 i = lane(); i < rows.count; i += WARP) p.write(rows[i], before + i);
+        rows.for_rows([&](auto at) { return p.read(at); }, [&](u32 slot, const auto& row) { p.write(before + slot, row); });
         if (tile == rows.tiles() - 1 && thread() == BLOCK - 1) p.status->produced = before + rows.count;
     }
     rows.report();

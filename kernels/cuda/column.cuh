@@ -17,11 +17,17 @@ template <class Word> DEVICE String load(const Short<Word>* column, u32 row) {
     return {word % sizeof(Word) | word >> 8 << 32, word >> 40};
 }
 
-template <class T, class Value> DEVICE void store(T* column, u32 row, Value value) { column[row] = (T)value; }
-
 DEVICE u64 packed(String string) { return string.size() | string.head >> 32 << 8 | string.tail << 40; }
-template <class T> DEVICE u64 packed(T x) { return (u64)x; }
-template <class Word> DEVICE void store(Short<Word>* column, u32 row, String string) { column[row].word = (Word)packed(string); }
+DEVICE String unpacked(u64 word) { return {word % 8 | word >> 8 << 32, word >> 40}; }
+
+// Converts a value to the form `T` that it is stored in.
+template <class T> struct Stored {
+    template <class Value> static DEVICE T of(Value value) { return (T)value; }
+};
+
+template <class Word> struct Stored<Short<Word>> {
+    static DEVICE Short<Word> of(String string) { return {(Word)packed(string)}; }
+};
 
 // Loads a field of a record, which is aligned to only 8 bytes.
 template <class T> DEVICE T load_field(const T* field) { return *field; }
@@ -36,6 +42,12 @@ template <class T> DEVICE T load(const T* fields, u32 stride, u32 row) {
 template <class T> DEVICE T comparable(T x) { return x; }
 DEVICE u64 comparable(f32 x) { return ordinal(x); }
 DEVICE u64 comparable(f64 x) { return ordinal(x); }
+
+// Returns the row of a sorted column that holds `value`, or NONE. It must have a row.
+template <class T, class Value> DEVICE u32 index_in(const T* sorted, u32 count, Value value) {
+    u32 at = binary_search(0, count - 1, [&](u32 i) { return !(load(sorted, i) < value); });
+    return load(sorted, at) == value ? at : NONE;
+}
 
 // Returns whether a sorted column holds `value`.
 template <class T, class Value> DEVICE bool contains(const T* sorted, u32 count, Value value) {

@@ -1,15 +1,11 @@
-// The hash table from keys to groups: open addressing with linear probing.
+// The sink that aggregates by keys of any width, which `p.key` returns. A hash table with open
+// addressing and linear probing leads from keys to groups.
 //
-// Groups are numbered as they appear. Group `g` has the record of `p.stride` words at
-// `p.records + g * p.stride`: its key, then its accumulators from word `p.first_state` on. The
-// first `p.old_groups` come from earlier launches. The host leaves room for every row to start a
-// group, so probing always ends.
-#include "pipeline.cuh"
+// Groups are numbered as they appear, and a group's record starts with its key.
+#include "aggregate.cuh"
 
 // A slot's low half is CLAIMED while its record is being written, then FIRST_GROUP + the group.
 constexpr u32 CLAIMED = 1, FIRST_GROUP = 2;
-
-template <class P> DEVICE u64* record_of(const P& p, u32 group) { return p.records + (u64)group * p.stride; }
 
 // Advances `slot` to the first one that has `tag` and returns its entry, or claims an empty slot
 // and returns zero.
@@ -31,19 +27,19 @@ template <class P, class K> DEVICE void start_group(const P& p, const K& key, u3
 // Returns the group of a slot that had `entry`, with its record ready to read, or NONE if the slot
 // is still only claimed. Groups from earlier launches need no acquire, so their reads can hit the
 // L1 cache.
-template <class P> DEVICE u32 group_in(const P& p, u32 slot, u64 entry) {
-    return (u32)((u32)entry - FIRST_GROUP < p.old_groups ? entry : load_acquire(p.slots + slot)) - FIRST_GROUP;
+template <class P> DEVICE u32 group_in(const P& p, u32 old_groups, u32 slot, u64 entry) {
+    return (u32)((u32)entry - FIRST_GROUP < old_groups ? entry : load_acquire(p.slots + slot)) - FIRST_GROUP;
 }
 
-template <class P, class K> DEVICE u32 find_or_add_group(const P& p, const K& key) {
+template <class P, class K> DEVICE u32 find_or_add_group(const P& p, u32 old_groups, const K& key) {
     u32 tag = tag_of(key), group;
     for (u32 slot = home_slot(tag, p.slot_bits);; slot = next_slot(slot, p.slot_bits)) {
         u64 entry = find_or_claim(p, tag, slot);
         if (entry == 0) {
-            start_group(p, key, slot, group = p.old_groups + aggregated_increment(&p.status->produced));
+            start_group(p, key, slot, group = aggregated_increment(&p.counts->all));
             return group;
         }
-        while ((group = group_in(p, slot, entry)) == NONE) backoff();
+        while ((group = group_in(p, old_groups, slot, entry)) == NONE) backoff();
         if (key.is_in(record_of(p, group))) return group;
     }
 }
@@ -53,16 +49,11 @@ template <class P, class K> DEVICE u32 find_or_add_group(const P& p, const K& ke
 constexpr u32 MANY_GROUPS = 1 << 14;
 constexpr u32 ROUND = 64;
 
-// The whole warp calls this.
-template <class P> DEVICE bool has_many_groups(const P& p) {
-    return ballot(p.old_groups + load_relaxed(&p.status->produced) > MANY_GROUPS);
-}
-
-// Batched probing, which overlaps cache misses. It gives each of `count` rows, at most ROUND, its
+// Batched probing, with which a device that prefetches overlaps its cache misses. It gives each of `count` rows, at most ROUND, its
 // likely group or NONE, judging by tags alone. All their slots are read before any of their
 // records, and the groups that they start take neighbouring records with one atomic addition. The
 // whole warp calls this, and it never waits.
-template <class P, class KeyAt> DEVICE void guess_groups(const P& p, u32 count, KeyAt key_at, u32* guesses) {
+template <class P, class KeyAt> DEVICE void guess_groups(const P& p, u32 old_groups, u32 count, KeyAt key_at, u32* guesses) {
     NO_UNROLL for (u32 i = lane(); i < count; i += WARP) {
         guesses[i] = tag_of(key_at(i));
         prefetch(p.slots + home_slot(guesses[i], p.slot_bits));
@@ -72,18 +63,56 @@ template <class P, class KeyAt> DEVICE void guess_groups(const P& p, u32 count, 
     NO_UNROLL for (u32 i = lane(); i < count; i += WARP) {
         u32 slot = home_slot(guesses[i], p.slot_bits);
         u64 entry = find_or_claim(p, guesses[i], slot);
-        guesses[i] = entry ? group_in(p, slot, entry) : slot;
+        guesses[i] = entry ? group_in(p, old_groups, slot, entry) : slot;
         if (entry) prefetch(record_of(p, guesses[i]));
         else claimers |= 1ull << i, claims++;
     }
 
     u32 running = warp_inclusive_sum(claims), first = 0;
-    if (lane() == WARP - 1 && running) first = atomic_add(&p.status->produced, (u64)running);
-    u32 group = p.old_groups + shuffle(first, WARP - 1) + running - claims;
+    if (lane() == WARP - 1 && running) first = atomic_add(&p.counts->all, (u64)running);
+    u32 group = shuffle(first, WARP - 1) + running - claims;
     NO_UNROLL for (; claimers; claimers &= claimers - 1) {
         u32 i = lowest_one(claimers);
         start_group(p, key_at(i), guesses[i], group);
         guesses[i] = group++;
     }
     sync_warp();
+}
+
+template <class P> DEVICE void aggregate_groups(const P& p) {
+    typedef decltype(p.states({})) T;
+    SHARED SharedStates<T> shared;
+    SHARED u32 guesses[WARPS][PREFETCHES ? ROUND : 1];
+    SHARED typename Selection<P>::List lists[WARPS];
+    shared.clear();
+
+    Selection<P> rows(p, lists);
+    u32 old_groups = p.counts->old;
+    for (u32 taken = 0, tile; (tile = next_tile(p, rows.tiles(), taken)) != NONE; taken++) {
+        rows.choose(tile);
+        bool is_guessing = PREFETCHES && load_relaxed(&p.counts->all) > MANY_GROUPS;
+        for (u32 step = 0; step < rows.count; step += WARP) {
+            if (is_guessing && step % ROUND == 0) {
+                guess_groups(p, old_groups, least(ROUND, rows.count - step), [&](u32 i) { return p.key(rows[step + i]); }, guesses[warp()]);
+            }
+            u32 group = NONE;
+            T states = {};
+            if (step + lane() < rows.count) {
+                auto at = rows[step + lane()];
+                auto key = p.key(at);
+                if (is_guessing) group = guesses[warp()][step % ROUND + lane()];
+                if (group == NONE || !key.is_in(record_of(p, group))) group = find_or_add_group(p, old_groups, key);
+                states = p.states(at);
+            }
+            if (merge_peers(group, group != NONE, states)) {
+                if (group < SHARED_GROUPS<T>) shared.of_warp[warp()][group].merge(states);
+                else states.publish(record_of(p, group) + p.first_state);
+            }
+            sync_warp();
+        }
+    }
+
+    for (u32 group = thread(); group < SHARED_GROUPS<T>; group += BLOCK) shared.total(group).publish(record_of(p, group) + p.first_state);
+    report_groups(p);
+    rows.report();
 }

@@ -24,6 +24,29 @@ DEVICE u64 key_part(f64 x) { return bit_cast<u64>(plain_zero(x)); }
 DEVICE i128 key_part(i128 x) { return x; }
 DEVICE String key_part(String x) { return x; }
 
+// Returns one key's part of a *code*, which is a word that identifies a group. The key has been
+// checked to fit: see `aggregate/coding.rs`.
+template <class T> DEVICE u64 to_digit(T x, u64 lowest, u32 shift) { return ((u64)key_part(x) - lowest) << shift; }
+DEVICE u64 to_digit(String x, u64 lowest, u32 shift) { return to_digit(packed(x), lowest, shift); }
+DEVICE u64 digit_in(u64 code, u32 shift, u64 mask) { return code >> shift & mask; }
+
+template <class T> DEVICE T from_key_part(u64 x) { return (T)(i64)x; }
+template <> DEVICE f32 from_key_part(u64 x) { return bit_cast<f32>((u32)x); }
+template <> DEVICE f64 from_key_part(u64 x) { return bit_cast<f64>(x); }
+template <> DEVICE String from_key_part(u64 x) { return unpacked(x); }
+
+// Returns the code of a record of `codes.cuh`, given its first word.
+DEVICE u64 code_of_record(u32 record, u64 word, bool is_direct, u32 last) { return is_direct ? record : record == last ? ~0ull : word - 1; }
+
+template <class T> DEVICE u64 word_of(T x) { return (u64)key_part(x); }
+DEVICE u64 word_of(String x) { return mix(0, x); }
+
+// Returns a value's bit in a join's runtime filter. With a factor of one, each value from `lowest` on
+// has its own. Any other factor hashes the values, which makes a Bloom filter with one hash function.
+template <class T> DEVICE u32 bit_of(T x, u64 lowest, u64 factor, u32 shift, u32 last) {
+    return (u32)least((word_of(x) - lowest) * factor >> shift, (u64)last);
+}
+
 DEVICE void store_field(u64* field, u64 x) { field[0] = x; }
 DEVICE void store_field(u64* field, i128 x) { field[0] = (u64)x, field[1] = (u64)(x >> 64); }
 DEVICE void store_field(u64* field, String x) { field[0] = x.head, field[1] = x.tail; }
@@ -76,7 +99,7 @@ template <class K, class KeyAt> DEVICE u32 find_hashed(const u64* slots, u32 slo
 }
 
 // Like `find_hashed`, for a direct-addressed table with one slot for each integer from `lowest` on.
-DEVICE u32 find_direct(const u32* slots, i64 lowest, u32 span, i64 key) {
+DEVICE u32 find_direct(const u32* slots, i64 lowest, u64 span, i64 key) {
     u64 slot = (u64)key - (u64)lowest;
     bool inside = slot < span;
     return (slots[inside ? slot : 0] & -(u32)inside) - 1;

@@ -26,8 +26,8 @@ template <class P> DEVICE void list_members(const P& p) {
 // `p.pair_starts[r]`, with the listed rows from `p.firsts[r]` up to `p.ends[r]`, then with NONE.
 // A warp takes neighbouring pairs, so after one search each lane only steps a few rows on.
 template <class P> DEVICE void expand_pairs(const P& p) {
-    constexpr u32 WARP_PAIRS = P::TILE / WARPS;
-    for (u32 start = block() * P::TILE + warp() * WARP_PAIRS; start < p.count; start += blocks() * P::TILE) {
+    constexpr u32 WARP_PAIRS = TILE / WARPS;
+    for (u32 start = block() * TILE + warp() * WARP_PAIRS; start < p.count; start += blocks() * TILE) {
         u64 pair = p.first + start;
         auto has_pair = [&](u32 row) { return p.pair_starts[row + 1] > pair; };
         u32 probe = binary_search(0, p.probe_rows - 1, has_pair);

@@ -1,13 +1,13 @@
 // What every fused kernel shares: selecting a tile's rows, counting them and reporting failures.
 //
-// The generated `P` has the range of rows (`start`, `rows`), `status`, and `select`, which runs one
-// stage of the filters and join probes for one row. The sink adds the methods that it calls for
-// each selected row.
+// The generated `P` has the fields of `SourceFields` in `codegen/program.rs`, and `select`, which runs
+// one stage of the filters and join probes for one row. The sink adds the methods that it calls for
+// each selected row, `P::SINK_ROWS` rows a lane at once.
 #include "column.cuh"
 #include "frame.cuh"
 #include "key.cuh"
 
-// What a kernel reports to the host. `pipeline/program.rs` has the same struct.
+// What a kernel reports to the host. `pipeline/status.rs` has the same struct.
 struct Status {
     u64 failure;       // 1 + the number of the expression that failed first
     u64 operands[8];   // its operands, 128 bits each
@@ -42,6 +42,9 @@ template <u32 WIDTH> struct Cursor { u32 index[WIDTH]; };
 
 template <u32 NUMBER> struct Stage {};
 
+// The indices that a cursor has after a stage, and the rows that a lane takes through it at once.
+struct StageShape { u32 width, rows; };
+
 // A selection vector: the rows of one warp's share of a tile that are still alive. It is compacted
 // in order after each stage, so that the next stage and the sink run with full warps however few
 // rows pass.
@@ -62,8 +65,14 @@ template <class P> struct Selection {
         u32 skipped = least(tile * P::TILE + warp() * WARP_ROWS, p.rows);
         first = p.start + skipped;
         count = least(WARP_ROWS, p.rows - skipped);
-        if constexpr (P::STAGES != 0) sync_warp(), run_from<0, 0>();
+        if constexpr (P::STAGES != 0) {
+            if (p.skipped_zones && count && is_skipped(first) && is_skipped(first + count - 1)) count = 0;
+            sync_warp();
+            run_from<0, 0>();
+        }
     }
+
+    DEVICE bool is_skipped(u32 row) const { return load(p.skipped_zones, row >> p.zone_bits); }
 
     DEVICE typename P::At operator[](u32 slot) const { return cursor<P::STAGES ? P::WIDTH : 0>(slot); }
 
@@ -75,21 +84,35 @@ template <class P> struct Selection {
     }
 
     template <u32 STAGE, u32 LISTED> DEVICE void run_from() {
-        constexpr u32 KNOWN = P::width_after(STAGE);
+        constexpr u32 KNOWN = P::shape(STAGE).width, ROWS = lane_rows(P::shape(STAGE).rows);
         u32 rows = count;
         count = 0;
-        NO_UNROLL for (u32 step = 0; step < rows; step += WARP) {
-            typename P::At at = {};
-            bool chosen = step + lane() < rows && p.select(Stage<STAGE>{}, at = cursor<LISTED>(step + lane()), counters);
-            u32 votes = ballot(chosen), slot = count + count_ones(votes & lanes_below());
-            if (LISTED != 0) sync_warp();
-            if (BRANCHLESS_STORES || chosen) {
-                UNROLL for (u32 i = 0; i < KNOWN; i++) list[i][slot] = at.index[i];
+        NO_UNROLL for (u32 step = 0; step < rows; step += ROWS * WARP) {
+            typename P::At at[ROWS] = {};
+            bool chosen[ROWS];
+            // A stage that takes several rows has no branch, so that all their loads are in flight
+            // together. It is run on the last row again in place of those past the end.
+            UNROLL for (u32 r = 0; r < ROWS; r++) {
+                u32 slot = step + r * WARP + lane();
+                if (ROWS == 1) chosen[r] = slot < rows && p.select(Stage<STAGE>{}, at[r] = cursor<LISTED>(slot), true, counters);
+                else chosen[r] = p.select(Stage<STAGE>{}, at[r] = cursor<LISTED>(least(slot, rows - 1)), slot < rows, counters);
             }
-            count += count_ones(votes);
+            if (LISTED != 0) sync_warp();
+            UNROLL for (u32 r = 0; r < ROWS; r++) {
+                u32 votes = ballot(chosen[r]), slot = count + count_ones(votes & lanes_below());
+                if (BRANCHLESS_STORES || chosen[r]) {
+                    UNROLL for (u32 i = 0; i < KNOWN; i++) list[i][slot] = at[r].index[i];
+                }
+                count += count_ones(votes);
+            }
         }
         sync_warp();
         if constexpr (STAGE + 1 < P::STAGES) run_from<STAGE + 1, KNOWN>();
+    }
+
+    // Calls `use(slot, read(cursor))` for each of this lane's selected rows.
+    template <class Read, class Use> DEVICE void for_rows(Read read, Use use) const {
+        in_batches<lane_rows(P::SINK_ROWS), WARP>(lane(), 0, count, [&](u32 slot) { return read((*this)[slot]); }, use);
     }
 
     // Adds the block's row counts to `Status`. The whole block calls this once, at its end.
@@ -109,13 +132,10 @@ template <class P> struct Selection {
     }
 };
 
-// A sink that calls `p.visit` for each selected row, in any order.
-template <class P> DEVICE void visit(const P& p) {
+// The sink that does nothing, for steps that are run for their effects.
+template <class P> DEVICE void discard(const P& p) {
     SHARED typename Selection<P>::List lists[WARPS];
     Selection<P> rows(p, lists);
-    for (u32 tile = block(); tile < rows.tiles(); tile += blocks()) {
-        rows.choose(tile);
-        for (u32 i = lane(); i < rows.count; i += WARP) p.visit(rows[i]);
-    }
+    for (u32 tile = block(); tile < rows.tiles(); tile += blocks()) rows.choose(tile);
     rows.report();
 }

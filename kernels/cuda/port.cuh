@@ -42,12 +42,16 @@ DEVICE void sync_block() { __syncthreads(); }
 DEVICE void sync_warp() { __syncwarp(); }
 DEVICE void backoff() { __nanosleep(32); }
 
-// This does nothing on a GPU, where other warps run while one waits for memory.
+// A GPU does not prefetch, as other warps run while one waits for memory.
+constexpr bool PREFETCHES = false;
 DEVICE void prefetch(const void*) {}
+
+// The rows that a lane loads before it uses the first, given how many would fill the memory pipeline.
+DEVICE constexpr u32 lane_rows(u32 wanted) { return wanted; }
 
 // Every lane of the warp must reach these together.
 DEVICE u32 ballot(bool vote) { return __ballot_sync(~0u, vote); }
-DEVICE u32 match_any(u32 value) { return __match_any_sync(~0u, value); }
+template <class T> DEVICE u32 match_any(T value) { return __match_any_sync(~0u, value); }
 
 template <class T> DEVICE T shuffle(T value, u32 from) {
     constexpr u32 WORDS = (sizeof(T) + 3) / 4;
@@ -82,6 +86,7 @@ DEVICE u64 load_unaligned(const u8* at) {
 }
 
 DEVICE u32 shared_add(u32* at, u32 x) { return atomicAdd(at, x); }
+DEVICE u64 shared_cas(u64* at, u64 expected, u64 x) { return atomicCAS(at, expected, x); }
 template <class T> DEVICE T atomic_add(T* at, T x) { return atomicAdd(at, x); }
 template <class T> DEVICE void atomic_max(T* at, T x) { atomicMax(at, x); }
 template <class T> DEVICE void atomic_or(T* at, T x) { atomicOr(at, x); }
@@ -147,10 +152,14 @@ DEVICE u32 blocks() { return grid.count; }
 DEVICE void sync_block() {}
 DEVICE void sync_warp() {}
 DEVICE void backoff() { sched_yield(); }
+constexpr bool PREFETCHES = true;
 DEVICE void prefetch(const void* at) { __builtin_prefetch(at); }
 
+// A core runs ahead to later rows' loads by itself.
+DEVICE constexpr u32 lane_rows(u32) { return 1; }
+
 DEVICE u32 ballot(bool vote) { return vote; }
-DEVICE u32 match_any(u32) { return 1; }
+template <class T> DEVICE u32 match_any(T) { return 1; }
 template <class T> DEVICE T shuffle(T value, u32) { return value; }
 
 // A warp's only lane may store a row first and count it afterwards, which saves an unpredictable
@@ -177,6 +186,7 @@ DEVICE u64 load_unaligned(const u8* at) {
 }
 
 DEVICE u32 shared_add(u32* at, u32 x) { return (*at += x) - x; }
+DEVICE u64 shared_cas(u64* at, u64 expected, u64 x) { return *at == expected ? (*at = x, expected) : *at; }
 template <class T> DEVICE T atomic_add(T* at, T x) { return __atomic_fetch_add(at, x, __ATOMIC_RELAXED); }
 template <class T> DEVICE void atomic_or(T* at, T x) { __atomic_fetch_or(at, x, __ATOMIC_RELAXED); }
 template <class T> DEVICE void atomic_xor(T* at, T x) { __atomic_fetch_xor(at, x, __ATOMIC_RELAXED); }

@@ -31,9 +31,9 @@ template <class P> DEVICE void count_digits(const P& p) {
 // A tile is sorted in shared memory first, so that the writes to global memory are coalesced.
 template <class P> DEVICE void scatter_digits(const P& p) {
     typedef typename P::Word K;
-    constexpr u32 ITEMS = P::TILE / BLOCK;
-    SHARED K sorted_keys[P::TILE];
-    SHARED u32 sorted_rows[P::TILE];
+    constexpr u32 ITEMS = RADIX_TILE / BLOCK;
+    SHARED K sorted_keys[RADIX_TILE];
+    SHARED u32 sorted_rows[RADIX_TILE];
     SHARED u16 of_warp[WARPS][DIGITS];  // a warp's count of a digit, then its first slot for it
     SHARED u32 next_place[DIGITS];      // where the chunk's next pair with a digit goes
     SHARED u32 slot_to_place[DIGITS];
@@ -41,8 +41,8 @@ template <class P> DEVICE void scatter_digits(const P& p) {
     for (u32 chunk = block(); chunk < p.chunks; chunk += blocks()) {
         for (u32 digit = thread(); digit < DIGITS; digit += BLOCK) next_place[digit] = p.places[digit * p.chunks + chunk];
         u32 end = chunk * p.span + least(p.span, p.count - chunk * p.span);
-        for (u32 first = chunk * p.span; first < end; first += P::TILE) {
-            u32 size = least(P::TILE, end - first), own = warp() * ITEMS * WARP + lane();
+        for (u32 first = chunk * p.span; first < end; first += RADIX_TILE) {
+            u32 size = least(RADIX_TILE, end - first), own = warp() * ITEMS * WARP + lane();
             u16* counts = of_warp[warp()];
             for (u32 digit = lane(); digit < DIGITS; digit += WARP) counts[digit] = 0;
             sync_warp();

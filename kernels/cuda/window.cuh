@@ -11,14 +11,32 @@
 //
 // Level k of the table holds each span's head and tail within its aligned run of 2^k spans. So any
 // range of whole spans is one tail and one head of some level, and a frame merges at most four
-// states.
+// states. Narrow frames have few whole spans, so they need no table, and one kernel does all of
+// their work in shared memory.
 //
-// `p.state(row)` is one row's state, which can `merge` another and is empty when zero.
+// A launch takes any number of columns, `p.jobs`, that have the same frames. `P::State` is the state
+// of some rows, which can `merge` another and is empty when zero.
+#include "any_column.cuh"
 #include "moments.cuh"
-#include "pipeline.cuh"
 
-// Returns the moments of one value. `x - x` is zero, or NaN if `x` is not finite.
-DEVICE Moments<0> moments(f64 x, bool present) { return {(f64)present, x, x - x}; }
+// These make the state of one value. `x - x` is zero, or NaN if `x` is not finite.
+template <class Job> DEVICE void start(Sum<0, u64>& state, const Job&, i128 x) { state = {(u64)x}; }
+template <class Job> DEVICE void start(WideSum<0>& state, const Job&, i128 x) { state = wide_sum<0>(x); }
+template <class Job> DEVICE void start(FloatSum<0>& state, const Job&, i128 x) { state = {bit_cast<f64>((u64)x)}; }
+template <class Job> DEVICE void start(Max<0>& state, const Job& job, i128 x) { state = {job.column.ordinal_of(x) ^ -(u64)job.is_min}; }
+template <class Job> DEVICE void start(Moments<0>& state, const Job&, i128 bits) {
+    f64 x = bit_cast<f64>((u64)bits);
+    state = {1, x, x - x};
+}
+template <class T, bool IS_MIN, class Job> DEVICE void start(WideExtreme<0, T, IS_MIN>& state, const Job&, i128 x) {
+    state = {{(u64)x, (u64)(x >> 64)}, true};
+}
+
+template <class T, class Job> DEVICE T state_of(const Job& job, u32 row) {
+    T state = {};
+    if (job.column.is_valid(row)) start(state, job, job.column.values[row]);
+    return state;
+}
 
 template <class T> DEVICE void store_result(void* to, u32 row, T state) { ((u64*)to)[row] = bit_cast<u64>(state); }
 DEVICE void store_result(void* to, u32 row, Moments<0> state) { ((f64*)to)[row] = state.squares; }
@@ -31,76 +49,146 @@ template <class T, bool IS_MIN> DEVICE void store_result(void* to, u32 row, Wide
 
 template <class T> DEVICE T merged(T first, T second) { return first.merge(second), first; }
 
-// Computes each row's head and tail within its span, and writes each span's state to level 0 of the
-// table. On a GPU, a span has one lane for each row. If a warp is narrower than a span, one lane
-// scans it all.
-template <class P> DEVICE void scan_spans(const P& p) {
-    typedef decltype(p.state({})) T;
-    static_assert(sizeof(T) == P::STATE_BYTES);
+// Finds the least and the greatest number of rows in a frame, and how far any reaches before and
+// after its own row. The least is complemented, so that each is a maximum over zeroed memory.
+template <class P> DEVICE void measure_frames(const P& p) {
+    u32 most[4] = {};
+    for_each(p.rows, [&](u32 row) {
+        u32 first = p.starts[row], end = greatest(p.ends[row], first), size = end - first;
+        u32 own[] = {~size, size, size && first < row ? row - first : 0, size && end > row ? end - row - 1 : 0};
+        UNROLL for (u32 i = 0; i < 4; i++) most[i] = greatest(most[i], own[i]);
+    });
+    UNROLL for (u32 i = 0; i < 4; i++) {
+        u32 all = warp_reduce(most[i], [](u32 a, u32 b) { return greatest(a, b); });
+        if (lane() == 0 && all > load_relaxed(p.measures + i)) atomic_max(p.measures + i, all);
+    }
+}
+
+// Calls `visit(job, tile)` for this block's share of `tiles` tiles of each job.
+template <class P, class Visit> DEVICE void for_each_tile(const P& p, u32 tiles, Visit visit) {
+    for (u64 item = block(); item < (u64)tiles * p.jobs.count; item += blocks()) {
+        const auto job = p.jobs[item / tiles];
+        visit(job, item % tiles);
+    }
+}
+
+// Computes the head and the tail within its span of each row of `spans` spans, from row `first` on.
+// On a GPU, a span has one lane for each row. If a warp is narrower than a span, one lane scans it all.
+template <class T, class Job> DEVICE void scan_rows(const Job& job, u32 rows, u32 first, u32 spans, T* heads, T* tails) {
     constexpr u32 LANES = WARP < SPAN ? 1 : SPAN, OWN = SPAN / LANES;
-    T *heads = (T*)p.heads, *tails = (T*)p.tails, *table = (T*)p.table;
-    auto state = [&](u32 row) { return row < p.rows ? p.state({{row}}) : T{}; };
-    for_each<1024 / OWN>((p.spans * LANES + WARP - 1) / WARP * WARP, [&](u32 i) {
-        u32 first = i * OWN, last = first + OWN - 1, place = i % LANES;
-        T head = state(first), tail = state(last);
+    for (u32 i = thread(); i < (spans * LANES + WARP - 1) / WARP * WARP; i += BLOCK) {
+        u32 own = i * OWN, last = own + OWN - 1, place = i % LANES;
+        T states[OWN];
+        for (u32 k = 0; k < OWN; k++) states[k] = first + own + k < rows ? state_of<T>(job, first + own + k) : T{};
+        T head = states[0], tail = states[OWN - 1];
         for (u32 k = 1; k < OWN; k++) {
-            heads[first + k - 1] = head, tails[last - k + 1] = tail;
-            head.merge(state(first + k)), tail.merge(state(last - k));
+            heads[own + k - 1] = head, tails[last - k + 1] = tail;
+            head.merge(states[k]), tail.merge(states[OWN - 1 - k]);
         }
         UNROLL for (u32 distance = 1; distance < LANES; distance *= 2) {
             T before = shuffle(head, lane() - distance), after = shuffle(tail, lane() + distance);
             if (place >= distance) head.merge(before);
             if (place + distance < LANES) tail.merge(after);
         }
-        if (i / LANES >= p.spans) return;
-        heads[last] = head, tails[first] = tail;
-        if (place == 0) table[i / LANES] = tail;
-    });
+        if (i / LANES < spans) heads[last] = head, tails[own] = tail;
+    }
 }
 
-// A level stores its heads and then its tails. Level 0 has one array for both.
-template <class T> DEVICE T* heads_of(T* table, u32 spans, u32 level) { return table + (u64)spans * (level ? 2 * level - 1 : 0); }
-template <class T> DEVICE T* tails_of(T* table, u32 spans, u32 level) { return table + (u64)spans * 2 * level; }
-
-template <class P> DEVICE void build_level(const P& p) {
-    typedef decltype(p.state({})) T;
-    T* table = (T*)p.table;
-    const T *heads = heads_of(table, p.spans, p.level - 1), *tails = tails_of(table, p.spans, p.level - 1);
-    u32 half = 1u << (p.level - 1);
-    for_each(p.spans, [&](u32 span) {
-        u32 middle = (span | half) & ~(half - 1);
-        T head = heads[span], tail = tails[span];
-        if (span >= middle) head.merge(heads[middle - 1]);
-        else if (middle < p.spans) tail.merge(tails[middle]);
-        heads_of(table, p.spans, p.level)[span] = head;
-        tails_of(table, p.spans, p.level)[span] = tail;
-    });
-}
-
-// Aggregates each row's frame. No frame has more whole spans than a run of the top level,
-// `p.level`. A running frame's state is written to `p.next`, and the next batch reads it as
-// `p.earlier`.
-template <class P> DEVICE void aggregate_frames(const P& p) {
-    typedef decltype(p.state({})) T;
-    const T *heads = (const T*)p.heads, *tails = (const T*)p.tails, *table = (const T*)p.table;
-    for_each(p.rows, [&](u32 row) {
-        u32 first = p.starts[row], end = p.ends[row];
+// Aggregates the frames of the rows `first..end`. `heads` and `tails` start at row `base`, and
+// `add_spans(total, from, to)` merges whole spans. A running frame's state is written to `job.next`,
+// and the next batch reads it as `job.earlier`.
+template <class P, class Job, class T, class AddSpans>
+DEVICE void aggregate_rows(const P& p, const Job& job, u32 first, u32 end, u32 base, const T* heads, const T* tails, AddSpans add_spans) {
+    for (u32 row = first + thread(); row < end; row += BLOCK) {
+        u32 start = p.starts[row], stop = p.ends[row];
         T total = {};
-        if (first < end) {
-            u32 last = end - 1, from = first / SPAN + 1, to = last / SPAN;
+        if (start < stop) {
+            u32 last = stop - 1, from = start / SPAN + 1, to = last / SPAN;
             if (from > to) {
-                NO_UNROLL for (u32 i = first; i <= last; i++) total.merge(p.state({{i}}));
+                NO_UNROLL for (u32 i = start; i <= last; i++) total.merge(state_of<T>(job, i));
             } else {
-                total = merged(tails[first], heads[last]);
-                if (from + 1 == to) total.merge(table[from]);
-                if (from + 1 < to) {
-                    u32 level = least(highest_one(from ^ (to - 1)), p.level);
-                    total.merge(merged(tails_of(table, p.spans, level)[from], heads_of(table, p.spans, level)[to - 1]));
-                }
+                total = merged(tails[start - base], heads[last - base]);
+                add_spans(total, from, to);
             }
         }
-        if (row < p.continued) total.merge(*(const T*)p.earlier);
-        if (row == p.last) *(T*)p.next = total;
-        store_result(p.results, row, total);
+        if (job.earlier && row < p.continued) total.merge(*(const T*)job.earlier);
+        if (job.next && row == p.last) *(T*)job.next = total;
+        store_result(job.results, row, total);
+    }
+}
+
+// Frames reach at most `p.before` rows before their own and `p.after` after it, NARROW_REACH in all.
+template <class P> DEVICE void aggregate_narrow_frames(const P& p) {
+    typedef typename P::State T;
+    constexpr u32 ROOM = CACHE_BYTES / 2 / sizeof(T) / SPAN * SPAN;
+    SHARED T heads[ROOM], tails[ROOM];
+    // As many rows as leave room for their frames, which are widened to whole spans.
+    u32 step = (ROOM - p.before - p.after - 2 * SPAN) / WARP * WARP;
+    for_each_tile(p, (p.rows + NARROW_TILE - 1) / NARROW_TILE, [&](const auto& job, u32 tile) {
+        u32 tile_end = least(tile * NARROW_TILE + NARROW_TILE, p.rows);
+        for (u32 first = tile * NARROW_TILE; first < tile_end; first += step) {
+            u32 end = least(first + step, tile_end), base = (first - least(first, p.before)) / SPAN * SPAN;
+            sync_block();
+            scan_rows(job, p.rows, base, (end + p.after - base + SPAN - 1) / SPAN, heads, tails);
+            sync_block();
+            aggregate_rows(p, job, first, end, base, heads, tails, [&](T& total, u32 from, u32 to) {
+                NO_UNROLL for (u32 span = from; span < to; span++) total.merge(tails[span * SPAN - base]);
+            });
+        }
+    });
+}
+
+// For wider frames, `job.scratch` holds each row's head, then each row's tail, and then the table. A
+// level of that stores its heads and then its tails, but level 0 has one array for both.
+template <class T> struct SparseTable {
+    T* scratch;
+    u32 spans;
+    DEVICE T* row_heads() const { return scratch; }
+    DEVICE T* row_tails() const { return scratch + (u64)spans * SPAN; }
+    DEVICE T* heads(u32 level) const { return scratch + (u64)spans * (2 * SPAN + (level ? 2 * level - 1 : 0)); }
+    DEVICE T* tails(u32 level) const { return scratch + (u64)spans * (2 * SPAN + 2 * level); }
+};
+
+template <class P, class Visit> DEVICE void for_each_table(const P& p, u32 items, Visit visit) {
+    for_each_tile(p, (items + FOR_EACH_TILE - 1) / FOR_EACH_TILE, [&](const auto& job, u32 tile) {
+        SparseTable<typename P::State> table = {(typename P::State*)job.scratch, (p.rows + SPAN - 1) / SPAN};
+        visit(job, table, tile * FOR_EACH_TILE, least(tile * FOR_EACH_TILE + FOR_EACH_TILE, items));
+    });
+}
+
+template <class P> DEVICE void scan_spans(const P& p) {
+    static_assert(sizeof(typename P::State) == P::STATE_BYTES);
+    for_each_table(p, p.rows, [&](const auto& job, auto table, u32 first, u32 end) {
+        u32 spans = (end - first + SPAN - 1) / SPAN;
+        scan_rows(job, p.rows, first, spans, table.row_heads() + first, table.row_tails() + first);
+        sync_block();
+        for (u32 i = thread(); i < spans; i += BLOCK) table.heads(0)[first / SPAN + i] = table.row_tails()[first + i * SPAN];
+    });
+}
+
+template <class P> DEVICE void build_level(const P& p) {
+    u32 half = 1u << (p.level - 1);
+    for_each_table(p, (p.rows + SPAN - 1) / SPAN, [&](const auto&, auto table, u32 first, u32 end) {
+        const auto *heads = table.heads(p.level - 1), *tails = table.tails(p.level - 1);
+        for (u32 span = first + thread(); span < end; span += BLOCK) {
+            u32 middle = (span | half) & ~(half - 1);
+            auto head = heads[span], tail = tails[span];
+            if (span >= middle) head.merge(heads[middle - 1]);
+            else if (middle < table.spans) tail.merge(tails[middle]);
+            table.heads(p.level)[span] = head, table.tails(p.level)[span] = tail;
+        }
+    });
+}
+
+// No frame has more whole spans than a run of the top level, `p.level`.
+template <class P> DEVICE void aggregate_frames(const P& p) {
+    for_each_table(p, p.rows, [&](const auto& job, auto table, u32 first, u32 end) {
+        aggregate_rows(p, job, first, end, 0, table.row_heads(), table.row_tails(), [&](auto& total, u32 from, u32 to) {
+            if (from + 1 == to) total.merge(table.heads(0)[from]);
+            if (from + 1 < to) {
+                u32 level = least(highest_one(from ^ (to - 1)), p.level);
+                total.merge(merged(table.tails(level)[from], table.heads(level)[to - 1]));
+            }
+        });
     });
 }

@@ -14,28 +14,32 @@
 //! | `device` | The driver, memory, streams, the compiler and its cache |
 //! | `column` | Column layouts, and transfers to and from Arrow |
 //! | `expr` | Expression trees and the function registry |
-//! | `codegen` | The translation of expressions to C++ |
-//! | `pipeline` | Sources, fused steps and the sinks that run them |
+//! | `codegen` | Descriptions of fused kernels, and their translation to C++ |
+//! | `pipeline` | Sources and fused steps, and how they are described, bound and launched |
 //! | `operators` | Sort, partition, join, window and aggregate |
+//! | `library` | The list of the kernels that every query shares |
 
 mod codegen;
 mod column;
 mod device;
 mod error;
 mod expr;
+mod library;
 mod operators;
 mod pipeline;
 
 pub use column::{
-    Batch, Download, check_key, check_type, download, max_values, value_type, values_of,
-    with_layout,
+    Batch, Download, PendingDownload, check_key, check_type, download, max_values, value_type,
+    values_of, with_layout,
 };
 pub use device::{
     Bandwidth, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Finding, HostAccount,
-    KernelProfile, Operation, Profile, Stream, Usage, examine, override_headers, write_headers,
+    KernelProfile, KernelSet, Operation, Profile, Stream, Urgency, Usage, Victims, examine,
+    exit_at_once, override_headers, write_headers,
 };
 pub use error::{Error, Result, Unsupported, bytes};
 pub use expr::{Arithmetic, Comparison, Expr, Zeros, function_names};
+pub use library::library;
 pub use operators::aggregate::{
     Aggregate, AggregateFunction, Aggregation, AggregationPlan, GroupingSet, Marking, Phase,
     Preparation,
@@ -47,5 +51,6 @@ pub use operators::partition::partition;
 pub use operators::sort::{Haystack, SortKey, Sorter};
 pub use operators::window::{Edge, Frame, Passes, WindowFunction, WindowPlan, Windower};
 pub use pipeline::{
-    BufferedBatches, CacheEntry, DeviceTable, MAX_BATCH_ROWS, Observer, Pipeline, Uploader,
+    BufferedBatches, CacheEntry, CachedColumn, ColumnLoader, Forecast, MAX_BATCH_ROWS, Observer,
+    Pipeline, Place, Uploader,
 };

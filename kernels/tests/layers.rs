@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom up. Each module may use those before it.
-const LAYERS: [&str; 12] = [
+const LAYERS: [&str; 13] = [
     "error",
     "device",
     "column",
@@ -18,6 +18,7 @@ const LAYERS: [&str; 12] = [
     "operators::window",
     "operators::aggregate",
     "operators",
+    "library",
 ];
 
 /// Returns the position in [`LAYERS`] of a path from the crate's root.

@@ -41,7 +41,7 @@ fn filter_collect(stream: &Arc<Stream>) -> Result<()> {
 /// `SELECT category, sum(amount) FROM items JOIN sales ON id = item GROUP BY category`
 fn probe_aggregate(stream: &Arc<Stream>) -> Result<()> {
     let mut items = BufferedBatches::default();
-    items.push(upload(stream, [[1, 2, 3], [7, 7, 8]])?.collect(stream)?);
+    items.append(stream, &upload(stream, [[1, 2, 3], [7, 7, 8]])?)?;
     let plan = JoinPlan {
         kind: JoinKind::Inner,
         keys: vec![(column(0), column(0))],
@@ -59,9 +59,9 @@ fn probe_aggregate(stream: &Arc<Stream>) -> Result<()> {
     let plan = AggregationPlan::new(vec![column(1)], vec![], vec![sum], [Phase::Values; 2]);
     let mut aggregation = Aggregation::new(stream, Arc::new(plan.unwrap()))?;
     for pipeline in join.probe(stream, sales(stream)?, 1000)? {
-        aggregation.update(stream, pipeline?)?;
+        aggregation.add(stream, pipeline?)?;
     }
-    Ok(())
+    aggregation.advance(stream, true).map(drop)
 }
 
 /// Finds the only dumped kernel with this entry, and compares what follows its headers.
@@ -92,6 +92,6 @@ fn generated_kernels_match_their_snapshots() -> Result<()> {
     filter_collect(&stream)?;
     check(dumps.path(), "collect_kernel", "filter_collect.cu");
     probe_aggregate(&stream)?;
-    check(dumps.path(), "aggregate_groups_kernel", "probe_aggregate.cu");
+    check(dumps.path(), "aggregate_codes_kernel", "probe_aggregate.cu");
     Ok(())
 }

@@ -56,11 +56,12 @@ impl Device {
     }
 
     /// Whether the event has happened. Asking sometimes makes it so, or polling would never end.
+    /// A slow device gets nowhere until it is waited for.
     pub fn query_event(&mut self, event: Handle) -> Result<bool> {
         let Some(mark) = self.events.get_mut(event)?.mark else {
             return Ok(true);
         };
-        let happened = self.rng.bool() || self.reached(mark);
+        let happened = (self.settings.wait_ms == 0 && self.rng.bool()) || self.reached(mark);
         if happened {
             self.wait_for(mark)?;
         }

@@ -34,6 +34,7 @@ pub fn session(device: &str) -> Result<SessionContext> {
     let ctx = SessionContext::new_with_config(config).with_gpu()?;
     set(&ctx, "gpu.min_rows", 0)?;
     set(&ctx, "gpu.strict", true)?;
+    set(&ctx, "gpu.cold_start", "wait")?;
     match device {
         STOCK => set(&ctx, "gpu.enabled", false)?,
         device => set(&ctx, "gpu.device", device)?,

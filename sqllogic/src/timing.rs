@@ -5,7 +5,6 @@
 
 use std::error::Error;
 use std::fs;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -45,7 +44,7 @@ pub struct Arguments {
     regime: Regime,
     /// Timed runs of each query, after a first one that checks its answer
     #[arg(long, default_value = "3")]
-    runs: NonZeroUsize,
+    runs: usize,
     /// Time only this query. May be repeated
     #[arg(long)]
     query: Vec<String>,
@@ -129,6 +128,23 @@ impl Run {
     }
 }
 
+/// Returns the least time, in some profiled runs, for which the device had no work. That includes
+/// planning.
+async fn idle_seconds(
+    ctx: &SessionContext,
+    sql: &str,
+    device: &'static Device,
+    runs: usize,
+) -> Result<f64, Box<dyn Error>> {
+    let mut times = Vec::new();
+    for _ in 0..runs {
+        device.start_profile();
+        let seconds = Run::of(ctx, sql, false).await?.seconds;
+        times.push(seconds - device.finish_profile()?.busy.as_secs_f64());
+    }
+    Ok(times.into_iter().reduce(f64::min).unwrap_or(0.0))
+}
+
 /// Summed over the nodes whose names start so.
 fn metric(plan: &Arc<dyn ExecutionPlan>, nodes: &[&str], name: &str) -> f64 {
     let metrics = plan.metrics().filter(|_| nodes.iter().any(|node| plan.name().starts_with(node)));
@@ -162,11 +178,17 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
         let sql = fs::read_to_string(path)?;
         Device::all().into_iter().for_each(Device::reset_peaks);
         let first = Run::of(&ctx, &sql, true).await?;
-        let mut best = Run::of(&ctx, &sql, false).await?;
-        for _ in 1..arguments.runs.get() {
-            let again = Run::of(&ctx, &sql, false).await?;
-            best = if again.seconds < best.seconds { again } else { best };
+        let mut later = Vec::new();
+        for _ in 0..arguments.runs {
+            later.push(Run::of(&ctx, &sql, false).await?);
+            later.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+            later.truncate(1);
         }
+        let best = later.first().unwrap_or(&first);
+        let idle = match Device::all().pop().filter(|_| arguments.regime == Regime::Cached) {
+            Some(device) => idle_seconds(&ctx, &sql, device, arguments.runs).await?,
+            None => 0.0,
+        };
         if arguments.analyze {
             eprintln!(
                 "{}",
@@ -178,6 +200,7 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
             ("seconds", best.seconds),
             ("first_seconds", first.seconds),
             ("planning", best.planning),
+            ("idle", idle),
             ("scan", seconds(UPLOAD, "scan_time")),
             ("staging", seconds(UPLOAD, "elapsed_compute")),
             ("kernels", seconds(&["Gpu", "DeviceToHost"], "elapsed_compute")),

@@ -13,6 +13,7 @@ use datafusion_cuda_kernels::Device;
 use itertools::Itertools;
 
 use super::CachedTable;
+use super::replica::Replica;
 
 type Columns = Vec<(&'static str, ArrayRef)>;
 
@@ -45,30 +46,37 @@ fn sizes(values: impl Iterator<Item = usize>) -> ArrayRef {
 fn cached_tables(session: &dyn Session) -> Columns {
     let own =
         CachedTable::all().into_iter().filter(|table| table.session_id == session.session_id());
-    let own = own
-        .filter_map(|table| {
-            table.summary().map(|(summary, is_resident)| (table, summary, is_resident))
-        })
-        .collect_vec();
+    let own = own.filter_map(|table| Some((table.replica()?, table))).collect_vec();
+    let resident =
+        |replica: &Replica| replica.entries.iter().filter_map(|entry| entry.get()).collect_vec();
     vec![
         (
             "name",
-            Arc::new(StringArray::from_iter(own.iter().map(|(table, ..)| table.name.as_ref()))),
+            Arc::new(StringArray::from_iter(own.iter().map(|(_, table)| table.name.as_ref()))),
         ),
         (
             "device",
             Arc::new(StringArray::from_iter_values(
-                own.iter().map(|(table, ..)| table.device.to_string()),
+                own.iter().map(|(_, table)| table.device.to_string()),
             )),
         ),
         (
             "resident",
             Arc::new(BooleanArray::from_iter(
-                own.iter().map(|(.., is_resident)| Some(*is_resident)),
+                own.iter()
+                    .map(|(replica, _)| Some(resident(replica).len() == replica.entries.len())),
             )),
         ),
-        ("rows", sizes(own.iter().map(|(_, summary, _)| summary.rows))),
-        ("bytes", sizes(own.iter().map(|(_, summary, _)| summary.bytes))),
+        ("rows", sizes(own.iter().map(|(replica, _)| replica.rows))),
+        ("bytes", sizes(own.iter().map(|(replica, _)| replica.bytes_of(0..replica.entries.len())))),
+        (
+            "resident_bytes",
+            sizes(
+                own.iter().map(|(replica, _)| {
+                    resident(replica).iter().map(|column| column.bytes()).sum()
+                }),
+            ),
+        ),
     ]
 }
 

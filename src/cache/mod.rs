@@ -5,7 +5,9 @@
 
 mod listing;
 mod original;
+mod replica;
 mod sources;
+mod stable_scan;
 mod table;
 mod version;
 mod writes;
@@ -32,8 +34,9 @@ use crate::sealed::Sealed;
 pub trait GpuCacheExt: Sealed {
     /// Copies a table or view to the device, where queries then read it with no upload.
     ///
-    /// After its data has changed, or after its memory was needed for something else, the next
-    /// query that reads it copies it again if there is room. A view that calls a function such as
+    /// If it does not fit, as many of its columns as do are copied. After its data has changed, or
+    /// after a column's memory was needed for something else, the next query that reads that column
+    /// copies it again if there is room. A view that calls a function such as
     /// `now()` or `random()` is refused, since a copy would freeze its value.
     ///
     /// ```

@@ -5,33 +5,24 @@ use std::sync::{Arc, Weak};
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::stats::Precision;
-use datafusion::common::{
-    Constraints, DFSchemaRef, ScalarValue, Statistics, plan_datafusion_err, plan_err,
-};
-use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::error::Result;
+use datafusion::common::{Constraints, DFSchemaRef, plan_datafusion_err, plan_err};
+use datafusion::datasource::source_as_provider;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
-use datafusion::logical_expr::{
-    Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableSource, TableType, UNNAMED_TABLE,
-};
-use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableSource, TableType};
 use datafusion::physical_expr::projection::ProjectionMapping;
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use datafusion_cuda_kernels::{
-    self as kernels, CacheEntry, DeviceId, DeviceTable, Pipeline, check_type,
-};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_cuda_kernels::{CachedColumn, DeviceId, Victims, bytes, check_type};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::original::Original;
+use super::replica::{Columns, Replica};
 use super::sources::check_repeatable;
-use super::version::Version;
 use crate::GpuOptions;
 use crate::error::from_device;
-use crate::exec::{CachedScan, CachedTableExec, Settings, blocking, load};
+use crate::exec::{CachedScan, CachedTableExec, Loading, Settings, blocking};
 use crate::planner::{GpuPlanner, Planning};
 
 /// Of all sessions, since they may share tables.
@@ -53,19 +44,9 @@ struct State {
     /// Counts the writes, so that a copy that was made across one is not kept.
     generation: u64,
     is_uncached: bool,
-    entry: Arc<CacheEntry>,
-    /// Of the last copy.
-    summary: Option<Arc<Summary>>,
-}
-
-type Replica = (Arc<DeviceTable>, Arc<Summary>);
-
-pub(super) struct Summary {
-    pub rows: usize,
-    pub bytes: usize,
-    eq_properties: EquivalenceProperties,
-    statistics: Statistics,
-    version: Version,
+    /// The last copy, and whether its data has changed since.
+    replica: Option<Arc<Replica>>,
+    is_stale: bool,
 }
 
 impl CachedTable {
@@ -74,7 +55,7 @@ impl CachedTable {
         source: Arc<dyn TableProvider>,
         session: &dyn Session,
     ) -> Result<Arc<Self>> {
-        if !GpuPlanner::is_in(session.query_planner().as_ref()) {
+        if !GpuPlanner::is_in(session).await {
             return plan_err!(
                 "caching on the device needs with_gpu(), called after any with_query_planner()"
             );
@@ -104,8 +85,32 @@ impl CachedTable {
             loading,
         });
         ALL.lock().push(Arc::downgrade(&table));
-        table.copy_to(options.settings(device), session, true).await?;
-        Ok(table)
+        let (replica, columns) =
+            table.copy(options.settings(device), session, Victims::Any, &[]).await?;
+        table.check_fit(&replica, &columns).map(|()| table)
+    }
+
+    /// Fails if no column found room, and warns if only some did.
+    fn check_fit(&self, replica: &Replica, columns: &Columns) -> Result<()> {
+        let fields = self.schema.fields().iter().zip(columns);
+        let absent = fields
+            .filter(|(_, column)| column.is_none())
+            .map(|(field, _)| field.name())
+            .collect_vec();
+        let size = bytes(replica.bytes_of(0..columns.len()));
+        let advice = "raise gpu.memory_limit, or cache a view of fewer rows or columns";
+        if absent.is_empty() {
+            return Ok(());
+        } else if absent.len() == columns.len() {
+            return Err(DataFusionError::ResourcesExhausted(format!(
+                "the table takes at least {size} on the device, which has room for none of its columns: {advice}"
+            )));
+        }
+        log::warn!(
+            "the table takes at least {size} on the device, so {} will be cached only when read, if there is room: {advice}",
+            absent.iter().join(", ")
+        );
+        Ok(())
     }
 
     pub fn all() -> Vec<Arc<Self>> {
@@ -127,16 +132,17 @@ impl CachedTable {
         self.state.lock().is_uncached
     }
 
-    /// Of the last copy, and whether that is still on the device. `None` if it has been uncached.
-    pub(super) fn summary(&self) -> Option<(Arc<Summary>, bool)> {
+    /// The last copy, unless the table has been uncached.
+    pub(super) fn replica(&self) -> Option<Arc<Replica>> {
         let state = self.state.lock();
-        Some((state.summary.clone().filter(|_| !state.is_uncached)?, state.entry.bytes().is_some()))
+        state.replica.clone().filter(|_| !state.is_uncached)
     }
 
     pub fn invalidate(&self) {
         let mut state = self.state.lock();
         state.generation += 1;
-        state.entry.clear();
+        state.is_stale = true;
+        state.replica.iter().for_each(|replica| replica.clear());
     }
 
     /// Gives the original. Views that were made meanwhile go on reading it through this.
@@ -146,90 +152,77 @@ impl CachedTable {
         self.source.clone()
     }
 
-    async fn copy_to(
+    /// Makes a new copy in place of any other.
+    async fn copy(
         &self,
         settings: Settings,
         session: &dyn Session,
-        evicts: bool,
-    ) -> Result<Replica> {
-        let generation = self.state.lock().generation;
-        let version = Version::of(&self.source, session).await?;
-        let scan =
-            LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(self.source.clone()), None)?;
-        let mut plan = session.create_physical_plan(&scan.build()?).await?;
-        if plan.boundedness().is_unbounded() {
-            return plan_err!("an unbounded stream cannot be cached");
+        victims: Victims,
+        wanted: &[usize],
+    ) -> Result<(Arc<Replica>, Columns)> {
+        self.invalidate();
+        let (generation, loading) = (
+            self.state.lock().generation,
+            Loading { settings, segment_rows: settings.segment_rows(), victims },
+        );
+        let (replica, columns) =
+            Replica::load(&self.source, self.schema(), session, loading, wanted).await?;
+        let (replica, mut state) = (Arc::new(replica), self.state.lock());
+        (state.replica, state.is_stale) = (Some(replica.clone()), state.generation != generation);
+        if state.is_stale {
+            replica.clear();
         }
-        let mut eq_properties = EquivalenceProperties::new(self.schema());
-        if let Some(ordering) = plan.output_ordering().cloned() {
-            eq_properties.add_ordering(ordering.clone());
-            plan = Arc::new(SortPreservingMergeExec::new(ordering, plan));
-        }
-        let table = load(settings, session.task_ctx(), plan, evicts).await?;
-        let summary = Arc::new(Summary {
-            rows: table.batches.iter().map(Pipeline::max_len).sum(),
-            bytes: table.bytes,
-            eq_properties: eq_properties
-                .with_constraints(self.constraints().cloned().unwrap_or_default()),
-            statistics: statistics_of(&table, &self.schema()),
-            version,
-        });
-        let (table, mut state) = (Arc::new(table), self.state.lock());
-        state.summary = Some(summary.clone());
-        if state.generation == generation {
-            state.entry = CacheEntry::new(settings.device, table.clone());
-        }
-        Ok((table, summary))
+        Ok((replica, columns))
     }
 
-    /// Makes a new copy if there is no current one and there is room for it. It evicts nothing, so
-    /// that tables that do not fit together do not chase each other off the device.
-    async fn copy(&self, settings: Settings, session: &dyn Session) -> Option<Replica> {
+    /// Returns the `wanted` columns of a current copy, and loads any that are missing if there is room.
+    ///
+    /// That evicts only columns which no query has read since these were last wanted. So columns
+    /// that do not fit together do not chase each other off the device.
+    async fn columns(
+        &self,
+        settings: Settings,
+        session: &dyn Session,
+        wanted: &[usize],
+    ) -> Result<Option<(Arc<Replica>, Vec<Arc<CachedColumn>>)>> {
         let _loading = self.loading.lock().await;
-        let (summary, is_resident) = self.summary()?;
-        if is_resident && !summary.version.is_current(session).await {
+        let Some(mut replica) = self.replica() else { return Ok(None) };
+        if !self.state.lock().is_stale && !replica.version.is_current(session).await {
             self.invalidate();
         }
-        let limit = settings.memory_limit_beside(session.runtime_env().memory_pool.as_ref());
-        let room = blocking(move || settings.device.unreserved_bytes(limit)).await.ok()?;
-        let resident = self.state.lock().entry.get();
-        if let Some(table) = resident {
-            return Some((table, summary));
-        } else if summary.bytes > room {
-            return None;
+        let (is_stale, mut columns) =
+            (self.state.lock().is_stale, vec![None; replica.entries.len()]);
+        let mut missing = Vec::new();
+        for &index in wanted.iter().unique() {
+            let wanted_before = replica.entries[index].touch();
+            columns[index] = replica.entries[index].get().filter(|_| !is_stale);
+            missing.extend(columns[index].is_none().then_some((index, wanted_before)));
         }
-        // The original answers then, and fails too if it is what is at fault.
-        let copy = self.copy_to(settings, session, false).await.inspect_err(|why| {
-            log::warn!("a table is no longer cached, because {}", why.message());
-            self.uncache();
-        });
-        copy.ok()
-    }
-}
-
-/// The number of rows and the range of each column. See [`CachedTableExec`] for who is shown the ranges.
-fn statistics_of(table: &DeviceTable, schema: &SchemaRef) -> Statistics {
-    let mut statistics = Statistics::new_unknown(schema);
-    statistics.num_rows = Precision::Exact(table.batches.iter().map(Pipeline::max_len).sum());
-    statistics.calculate_total_byte_size(schema);
-    for (index, (column, field)) in
-        statistics.column_statistics.iter_mut().zip(schema.fields()).enumerate()
-    {
-        let values = |rows: &Pipeline| {
-            Some(rows.extremes_of(index)?.map(|end| ScalarValue::try_from_array(&end, 0)))
-        };
-        let ends = table.batches.iter().map(values).collect::<Option<Vec<_>>>().unwrap_or_default();
-        let ends = ends
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|end| end.data_type() == *field.data_type());
-        if let Some((least, greatest)) = ends.minmax().into_option() {
-            (column.min_value, column.max_value) =
-                (Precision::Inexact(least), Precision::Inexact(greatest));
+        if is_stale || !missing.is_empty() {
+            let victims =
+                Victims::UnreadSince(missing.iter().map(|(_, time)| *time).min().flatten());
+            let missing = missing.into_iter().map(|(index, _)| index).collect_vec();
+            let limit = settings.memory_limit_beside(session.runtime_env().memory_pool.as_ref());
+            let room = blocking(move || settings.device.room_for_cache(limit, victims)).await;
+            if !room.is_ok_and(|room| replica.bytes_of(missing.iter().copied()) <= room) {
+                return Ok(None);
+            } else if replica.is_stable && !is_stale {
+                let loading = Loading { settings, segment_rows: replica.segment_rows, victims };
+                replica.reload(&self.source, session, loading, &missing, &mut columns).await?;
+            } else {
+                columns.clear();
+                (replica, columns) = self.copy(settings, session, victims, wanted).await?;
+                wanted.iter().for_each(|&index| _ = replica.entries[index].touch());
+            }
+            // Columns that were read at different times belong together only if nothing changed between.
+            if replica.is_stable && !replica.version.is_current(session).await {
+                self.invalidate();
+                return Ok(None);
+            }
         }
+        let columns: Option<Vec<_>> = wanted.iter().map(|&index| columns[index].clone()).collect();
+        Ok(columns.map(|columns| (replica, columns)))
     }
-    statistics
 }
 
 impl fmt::Debug for CachedTable {
@@ -258,26 +251,34 @@ impl CachedTable {
             else {
                 return self.source.scan(session, projection, filters, limit).await;
             };
-            let Some((table, summary)) = self.copy(settings, session).await else {
-                return self.source.scan(session, projection, filters, limit).await;
-            };
-
             let schema = self.schema();
             let chosen =
                 projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect());
-            let columns = chosen
-                .iter()
-                .flat_map(|&index| kernels::Expr::input(index, schema.field(index).data_type()));
+            // The original answers then, and fails too if it is what is at fault.
+            let cached = self.columns(settings, session, &chosen).await.inspect_err(|why| {
+                log::warn!("a table is no longer cached, because {}", why.message());
+                self.uncache();
+            });
+            let Ok(Some((replica, columns))) = cached else {
+                return self.source.scan(session, projection, filters, limit).await;
+            };
+
             let names = chosen.iter().map(|&index| schema.field(index).name()).join(", ");
             let details = vec![
                 ("table", self.name.clone().unwrap_or_default()),
                 ("projection", format!("[{names}]")),
             ];
-            let scan = CachedScan { table, columns: columns.collect(), details };
-            let eq_properties = summary.eq_properties.project(
-                &ProjectionMapping::from_indices(&chosen, &schema)?,
-                Arc::new(schema.project(&chosen)?),
-            );
+            let projected = Arc::new(schema.project(&chosen)?);
+            let statistics = replica.statistics(&projected, &columns);
+            let scan = CachedScan {
+                columns,
+                rows: replica.rows,
+                segment_rows: replica.segment_rows,
+                details,
+            };
+            let eq_properties = replica
+                .eq_properties
+                .project(&ProjectionMapping::from_indices(&chosen, &schema)?, projected);
             let may_fall_back = options.is_some_and(|options| !options.strict);
             let state = session.as_any().downcast_ref::<SessionState>().filter(|_| may_fall_back);
             let original = state.map(|state| Original {
@@ -289,7 +290,7 @@ impl CachedTable {
             Ok(Arc::new(CachedTableExec::new(
                 scan,
                 eq_properties,
-                summary.statistics.clone().project(projection),
+                statistics,
                 settings,
                 original.map(Original::into_reader),
             )))
@@ -317,7 +318,7 @@ impl TableProvider for CachedTable {
         self.read(session, projection, filters, limit)
     }
 
-    /// The original prunes by what it can, and the copy by nothing.
+    /// The original prunes by what it can, and the copy by the filter above it.
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],

@@ -17,8 +17,6 @@ use super::sources::tables_under;
 pub(crate) struct Writes {
     tables: Vec<Arc<dyn TableProvider>>,
     places: Vec<ListingTableUrl>,
-    /// Whether the target is made of Arrow files.
-    pub is_to_arrow_files: bool,
 }
 
 /// Invalidates when it is dropped, as a write that failed may have done part of its work.
@@ -27,20 +25,14 @@ pub(crate) struct WriteInProgress(Writes);
 impl Writes {
     /// `None` if the statement only reads.
     pub fn of(plan: &LogicalPlan) -> Result<Option<Self>> {
-        const ARROW: &str = "arrow";
         let mut written = Self::default();
         match plan {
             LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => return Self::of(plan.inputs()[0]),
             LogicalPlan::Dml(statement) => {
                 source_as_provider(&statement.target).iter().for_each(|table| written.add(table));
-                let files =
-                    written.tables.first().and_then(|table| table.downcast_ref::<ListingTable>());
-                written.is_to_arrow_files =
-                    files.is_some_and(|files| files.options().format.get_ext() == ARROW);
             }
             LogicalPlan::Copy(copy) => {
                 written.places.push(ListingTableUrl::parse(&copy.output_url)?);
-                written.is_to_arrow_files = copy.file_type.get_ext() == ARROW;
             }
             _ => return Ok(None),
         }

@@ -1,9 +1,11 @@
 use std::sync::Arc;
 
-use datafusion_cuda_kernels::{Aggregation, AggregationPlan, Expr, Marking};
+use datafusion_cuda_kernels::{
+    self as kernels, Aggregation, AggregationPlan, Expr, Marking, Pipeline, Stream,
+};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::output::{deferred, generate};
+use super::output::{deferred, generate, in_batches};
 use super::sort::sorted;
 use super::spill::{MAX_SPILL_PARTITIONS, SpillPartitions};
 use super::window::windowed;
@@ -50,7 +52,7 @@ fn prepared(
 ) -> PipelineStream {
     let Some(preparation) = plan.preparation() else { return input };
     let (expanding, shared) = (execution.clone(), preparation.clone());
-    let expanded = input.map_ok(move |rows| {
+    let expanded = in_batches(input, execution.settings.batch_rows).map_ok(move |rows| {
         let (execution, preparation) = (expanding.clone(), shared.clone());
         deferred(async move {
             execution.on_device(move |stream| preparation.expand(stream, rows)).await
@@ -74,49 +76,67 @@ fn aggregated(
     round: u64,
 ) -> PipelineStream {
     generate(move |mut output| async move {
-        let (merging, batch_rows) = (plan.merging(), execution.batch_rows());
-        let mut groups = execution.on_device(move |stream| Aggregation::new(stream, plan)).await?;
-        let mut parts = None;
+        let merging = plan.merging();
+        let groups = execution.on_device(move |stream| Aggregation::new(stream, plan)).await?;
+        let mut state = Aggregating {
+            groups,
+            parts: None,
+            execution: execution.clone(),
+            merging: merging.clone(),
+            round,
+        };
         while let Some(rows) = input.try_next().await? {
-            let mut pending = Some(rows);
-            while let Some(rows) = pending {
-                (groups, pending) =
-                    execution.advance(groups, |groups, stream| groups.update(stream, rows)).await?;
-                if pending.is_some() {
-                    let so_far = parts.unwrap_or_else(|| {
-                        SpillPartitions::by_hash(
-                            &execution,
-                            merging.keys(),
-                            round,
-                            MAX_SPILL_PARTITIONS,
-                        )
-                    });
-                    let spill =
-                        execution.advance((groups, so_far), move |(groups, parts), stream| {
-                            groups
-                                .drain(stream, batch_rows)?
-                                .into_iter()
-                                .try_for_each(|rows| parts.write(stream, rows))
-                        });
-                    (groups, parts) =
-                        spill.await.map(|((groups, parts), ())| (groups, Some(parts)))?;
-                }
-            }
+            (state, ()) =
+                execution.advance(state, |state, stream| state.add(stream, Some(rows))).await?;
         }
         drop(input);
+        (state, ()) = execution.advance(state, |state, stream| state.add(stream, None)).await?;
+        let Aggregating { groups, parts, .. } = state;
         let Some(parts) = parts else {
-            output.all(groups.finish(batch_rows)).await;
+            output.one(groups.finish()).await;
             return Ok(());
         };
-        let draining = execution.clone();
-        let last = deferred(async move {
-            draining.on_device(move |stream| groups.drain(stream, batch_rows)).await
-        });
-        for part in parts.fill(last).await?.into_iter().filter(|part| part.rows > 0) {
+        drop(groups);
+        for part in
+            parts.fill(stream::empty().boxed()).await?.into_iter().filter(|part| part.rows > 0)
+        {
             output
                 .stream(aggregated(execution.clone(), merging.clone(), part.read(), round + 1))
                 .await?;
         }
         Ok(())
     })
+}
+
+struct Aggregating {
+    groups: Aggregation,
+    /// Present once the groups have spilled.
+    parts: Option<SpillPartitions>,
+    execution: Execution,
+    merging: Arc<AggregationPlan>,
+    round: u64,
+}
+
+impl Aggregating {
+    /// Adds some rows, or with none ends the input. If any groups have spilled, the last ones do too.
+    fn add(&mut self, stream: &Stream, rows: Option<Pipeline>) -> kernels::Result<()> {
+        let is_last = rows.is_none();
+        rows.into_iter().try_for_each(|rows| self.groups.add(stream, rows))?;
+        while !self.groups.advance(stream, is_last)? {
+            self.spill(stream)?;
+        }
+        if is_last && self.parts.is_some() { self.spill(stream) } else { Ok(()) }
+    }
+
+    fn spill(&mut self, stream: &Stream) -> kernels::Result<()> {
+        let Self { groups, parts, execution, merging, round } = self;
+        let parts = parts.get_or_insert_with(|| {
+            SpillPartitions::by_hash(execution, merging.keys(), *round, MAX_SPILL_PARTITIONS)
+        });
+        groups
+            .drain(stream)?
+            .split(execution.batch_rows())
+            .into_iter()
+            .try_for_each(|rows| parts.write(stream, rows))
+    }
 }

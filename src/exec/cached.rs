@@ -12,7 +12,7 @@ use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use datafusion_cuda_kernels::{DeviceTable, Expr};
+use datafusion_cuda_kernels::CachedColumn;
 use futures::StreamExt;
 
 use super::output::generate;
@@ -22,10 +22,14 @@ use super::{
     show,
 };
 
+/// Under a limit, a scan starts with this many rows and doubles them with each batch.
+const FIRST_ROWS: usize = 1 << 16;
+
 /// The first node of an island that reads a cached table.
 pub(crate) struct CachedScan {
-    pub table: Arc<DeviceTable>,
-    pub columns: Vec<Expr>,
+    pub columns: Vec<Arc<CachedColumn>>,
+    pub rows: usize,
+    pub segment_rows: usize,
     pub details: Details,
 }
 
@@ -40,8 +44,17 @@ impl Operator for CachedScan {
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
         generate(move |mut output| async move {
-            for rows in &self.table.batches {
-                output.all(rows.clone().project(&self.columns).split(execution.batch_rows())).await;
+            execution.note_source_rows(self.rows);
+            let mut most = if execution.may_stop_early {
+                FIRST_ROWS.min(execution.batch_rows())
+            } else {
+                usize::MAX
+            };
+            for mut segment in CachedColumn::scan(&self.columns, self.rows, self.segment_rows) {
+                while segment.max_len() > 0 {
+                    output.one(segment.take_first(most.min(segment.max_len()))).await;
+                    most = most.saturating_mul(2);
+                }
             }
             Ok(())
         })

@@ -11,16 +11,16 @@ use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use datafusion_cuda_kernels::download;
+use datafusion_cuda_kernels::Urgency;
 use futures::{StreamExt, TryStreamExt};
 
 use super::dictionaries::DictionaryEncoder;
+use super::readback::downloaded;
 use super::rerun::{or_on_cpu, rewound};
 use super::{
     Batches, CachedTableExec, Execution, GpuExec, Settings, map_cached_tables, show,
     single_partition,
 };
-use crate::error::from_device;
 
 /// The top of an island. It runs the island and gives its rows as Arrow batches.
 #[derive(Debug)]
@@ -29,6 +29,8 @@ pub(crate) struct DeviceToHostExec {
     settings: Settings,
     /// The stock plan to run if the device fails before it has given a row.
     fallback: Option<Arc<dyn ExecutionPlan>>,
+    /// Keeps the kernels that are being compiled for it ahead of others.
+    urgency: Option<Arc<Urgency>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     has_run: AtomicBool,
@@ -44,6 +46,7 @@ impl DeviceToHostExec {
             input,
             settings,
             fallback: None,
+            urgency: None,
             properties: single_partition(eq_properties),
             metrics: ExecutionPlanMetricsSet::new(),
             has_run: AtomicBool::new(false),
@@ -55,6 +58,10 @@ impl DeviceToHostExec {
         Self { fallback, ..self }
     }
 
+    pub fn with_urgency(self, urgency: Option<Arc<Urgency>>) -> Self {
+        Self { urgency, ..self }
+    }
+
     /// The island, if it is on the device that `settings` name.
     pub fn island_on(&self, settings: Settings) -> Option<GpuExec> {
         let island = self.input.downcast_ref::<GpuExec>()?.clone();
@@ -63,28 +70,20 @@ impl DeviceToHostExec {
     }
 
     fn run_island(&self, input: Arc<dyn ExecutionPlan>, task: Arc<TaskContext>) -> Batches {
-        let (settings, metrics) = (self.settings, self.metrics.clone());
-        let (schema, piece_rows) = (self.schema(), task.session_config().batch_size());
+        let (settings, metrics, schema) = (self.settings, self.metrics.clone(), self.schema());
         let batches = async_try_stream(move |mut output| async move {
             let mut dictionaries = DictionaryEncoder::new(schema, task.clone(), false)?;
             let (execution, _cancel) = Execution::start(settings, task, input, &metrics).await?;
-            let (mut input, reservation) = (execution.input(0), execution.host_reservation());
-            while let Some(rows) = input.try_next().await? {
-                let schema = dictionaries.plain_schema();
-                let fetch = execution.on_device(move |stream| {
-                    let batch = rows.collect(stream)?;
-                    Ok((batch.len(), download(stream, &batch, &schema, piece_rows)?))
-                });
-                let (rows, (pieces, bytes)) = fetch.await?;
-                execution.metrics.rows.add(rows);
-                execution.metrics.bytes.add(bytes);
-                reservation.resize(bytes);
+            let mut chunks =
+                downloaded(execution.clone(), execution.input(0), dictionaries.plain_schema());
+            while let Some(pieces) = chunks.try_next().await? {
                 for piece in pieces {
-                    dictionaries.push(piece.map_err(from_device)?, &mut output).await?;
+                    dictionaries.push(piece, &mut output).await?;
                 }
-                reservation.free();
                 dictionaries.flush_if_safe(&mut output).await?;
             }
+            // A kernel may have failed though no row came after it.
+            execution.synchronize().await?;
             dictionaries.flush(&mut output).await
         });
         batches.boxed()
@@ -128,7 +127,8 @@ impl ExecutionPlan for DeviceToHostExec {
         let eq_properties = self.properties.eq_properties.clone();
         Ok(Arc::new(
             Self::new(inputs.remove(0), self.settings, eq_properties)
-                .with_fallback(self.fallback.clone()),
+                .with_fallback(self.fallback.clone())
+                .with_urgency(self.urgency.clone()),
         ))
     }
 

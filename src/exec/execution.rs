@@ -1,7 +1,7 @@
 //! One run of one node: its inputs, its way to the device, and its metrics.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::runtime::SpawnedTask;
@@ -13,7 +13,7 @@ use datafusion::execution::memory_pool::{
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_cuda_kernels::{
-    self as kernels, Device, DeviceId, DeviceMemoryPool, Pipeline, Stream,
+    self as kernels, Device, DeviceId, DeviceMemoryPool, MAX_BATCH_ROWS, Pipeline, Stream,
 };
 use futures::{StreamExt, TryStreamExt, future, stream};
 use itertools::{Either, Itertools};
@@ -33,6 +33,13 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// The rows in a segment of a cached table. They are on the device already, so nothing overlaps
+    /// with their upload, and a launch takes as many as keep a large GPU busy for a while.
+    pub fn segment_rows(&self) -> usize {
+        const BATCHES_PER_SEGMENT: usize = 32;
+        (self.batch_rows * BATCHES_PER_SEGMENT).min(MAX_BATCH_ROWS)
+    }
+
     /// The most that the device may hold. The host device's memory is the host's, so unless it has a
     /// limit of its own it keeps to a share of DataFusion's pool.
     pub fn memory_limit_beside(&self, pool: &dyn MemoryPool) -> Option<usize> {
@@ -70,6 +77,8 @@ pub(crate) struct Execution {
     row_bytes: usize,
     /// The filters of the joins above, each with the input that it is for. The most selective come first.
     runtime_filters: Vec<(usize, RuntimeFilter)>,
+    /// For each join whose build side this node is on, the rows of the largest source there so far.
+    largest_sources: Vec<Arc<AtomicUsize>>,
     /// All the island's kernels run here, in order. Only uploads have streams of their own.
     stream: Arc<Stream>,
 }
@@ -99,7 +108,6 @@ impl Execution {
         input: Arc<dyn ExecutionPlan>,
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<(Self, CancelOnDrop)> {
-        let metrics = Metrics::register(metrics);
         let host = Arc::new(MemoryConsumer::new("GpuIsland").register(task.memory_pool()));
         let overflow = host.clone();
         let account = Box::new(move |bytes: usize| {
@@ -107,25 +115,57 @@ impl Execution {
             reservation.try_grow(bytes).map(|()| Box::new(reservation) as _).map_err(to_device)
         });
         let limit = settings.memory_limit_beside(task.memory_pool().as_ref());
-        let (stream, device_pool) = blocking(move || {
-            let device_pool = DeviceMemoryPool::new(settings.device, limit, account)?;
-            Ok((Arc::new(Stream::new(&device_pool)?), device_pool))
-        })
-        .await?;
-        let execution = Self {
+        let device_pool =
+            blocking(move || DeviceMemoryPool::new(settings.device, limit, account)).await?;
+        let execution = Self::new(settings, task, input, metrics, device_pool.clone(), host)?;
+        Ok((execution, CancelOnDrop(device_pool)))
+    }
+
+    /// Like [`Self::start`], for a [rehearsal](super::rehearsal).
+    pub(super) fn rehearsing(
+        settings: Settings,
+        task: Arc<TaskContext>,
+        input: Arc<dyn ExecutionPlan>,
+    ) -> Result<Self> {
+        let host = Arc::new(MemoryConsumer::new("GpuRehearsal").register(task.memory_pool()));
+        let (settings, device_pool) = (
+            Settings { batch_rows: MAX_BATCH_ROWS, ..settings },
+            DeviceMemoryPool::for_rehearsal(settings.device),
+        );
+        Self::new(settings, task, input, &ExecutionPlanMetricsSet::new(), device_pool, host)
+    }
+
+    fn new(
+        settings: Settings,
+        task: Arc<TaskContext>,
+        input: Arc<dyn ExecutionPlan>,
+        metrics: &ExecutionPlanMetricsSet,
+        device_pool: Arc<DeviceMemoryPool>,
+        host: Arc<MemoryReservation>,
+    ) -> Result<Self> {
+        Ok(Self {
             settings,
             task,
             row_bytes: row_bytes(&input.schema()),
             inputs: vec![input],
             runtime_filters: Vec::new(),
+            largest_sources: Vec::new(),
             may_stop_early: false,
             is_ordered: false,
-            metrics,
-            device_pool: device_pool.clone(),
+            metrics: Metrics::register(metrics),
+            stream: Arc::new(Stream::new(&device_pool).map_err(from_device)?),
+            device_pool,
             host,
-            stream,
-        };
-        Ok((execution, CancelOnDrop(device_pool)))
+        })
+    }
+
+    pub(super) fn is_rehearsal(&self) -> bool {
+        self.device_pool.is_rehearsal()
+    }
+
+    /// Returns its stream, for work that never blocks.
+    pub(super) fn stream(&self) -> &Arc<Stream> {
+        &self.stream
     }
 
     /// Returns a copy with a stream of its own, for work that overlaps the island's.
@@ -151,7 +191,26 @@ impl Execution {
 
     /// The most rows that this node gives at once: fewer than the setting if they are wide.
     pub(super) fn batch_rows(&self) -> usize {
-        self.settings.batch_rows.min(self.batch_bytes().div_ceil(self.row_bytes.max(8)))
+        self.settings.batch_rows.min(self.fitting_rows())
+    }
+
+    /// The most rows that this node passes on at once from a source that has more than a batch.
+    fn fitting_rows(&self) -> usize {
+        self.batch_bytes().div_ceil(self.row_bytes.max(8))
+    }
+
+    /// Returns a copy for a join's build side, and the size of the largest source that it will read.
+    pub(super) fn measuring_sources(&self) -> (Self, Arc<AtomicUsize>) {
+        let (mut execution, largest) = (self.clone(), Arc::default());
+        execution.largest_sources.push(Arc::clone(&largest));
+        (execution, largest)
+    }
+
+    /// Says that this node is a source that has given `rows` rows so far.
+    pub(super) fn note_source_rows(&self, rows: usize) {
+        for largest in &self.largest_sources {
+            largest.fetch_max(rows, Relaxed);
+        }
     }
 
     pub(super) fn with_runtime_filters(
@@ -192,7 +251,11 @@ impl Execution {
             runtime_filters,
             inputs: node.inputs.clone(),
             is_ordered: !node.eq_properties().oeq_class().is_empty(),
-            metrics: Metrics::register(&node.metrics),
+            metrics: if self.is_rehearsal() {
+                self.metrics.clone()
+            } else {
+                Metrics::register(&node.metrics)
+            },
             row_bytes: row_bytes(&node.schema()),
             ..self.clone()
         };
@@ -205,7 +268,8 @@ impl Execution {
         execution.with_room(filtered.boxed())
     }
 
-    /// Materialises each pipeline whose kernel is too large to fuse another operator into.
+    /// Cuts each pipeline whose rows would not fit in a batch's bytes, and materialises each whose
+    /// kernel is too large to fuse another operator into.
     pub(super) fn with_room(self, mut input: PipelineStream) -> PipelineStream {
         generate(move |mut output| async move {
             while let Some(mut rows) = input.try_next().await? {
@@ -215,29 +279,40 @@ impl Execution {
                         self.advance(rows, |rows, stream| rows.collect_some(stream)).await?;
                     output.one(Pipeline::from(&batch)).await;
                 }
-                output.one(rows).await;
+                output.all(rows.split(self.fitting_rows())).await;
             }
             Ok(())
         })
     }
 
-    /// Runs `work` off the async threads, and counts its time as this node's.
+    /// Runs `work` off the async threads, and counts the time that it takes on the host and on the
+    /// device as this node's. It returns before the device is done, unless that has fallen far behind.
     pub(super) async fn on_device<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Arc<Stream>) -> kernels::Result<T> + Send + 'static,
     ) -> Result<T> {
+        if self.is_rehearsal() {
+            return work(&self.stream).map_err(from_device);
+        }
         let (stream, metrics) = (self.stream.clone(), self.metrics.clone());
         blocking(move || {
-            let (started, compiled) = (Instant::now(), stream.compile_time());
-            let outcome = work(&stream);
+            let (compiled, compute) = (stream.compile_time(), metrics.compute.clone());
+            let outcome =
+                stream.timed(|| work(&stream), move |elapsed| compute.add_duration(elapsed));
             metrics.add_step(
-                started.elapsed(),
                 stream.compile_time() - compiled,
+                stream.take_late_kernels(),
                 stream.memory_pool().take_overflow(),
             );
-            outcome
+            outcome.and_then(|outcome| stream.pace().map(|()| outcome))
         })
         .await
+    }
+
+    /// Waits for its stream, and fails if any kernel there has.
+    pub(super) async fn synchronize(&self) -> Result<()> {
+        let stream = self.stream.clone();
+        if stream.is_idle() { Ok(()) } else { blocking(move || stream.synchronize()).await }
     }
 
     /// As [`Self::on_device`], for work that changes `state`.

@@ -130,7 +130,7 @@ fn in_chunks(
             };
             Ok(probed(
                 execution.clone(),
-                build(&execution, Arc::new(plan), left.clone(), reservation).await?,
+                build(&execution, Arc::new(plan), left.share(), reservation).await?,
                 right.read(),
             ))
         };

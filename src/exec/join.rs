@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::cast;
@@ -11,15 +12,16 @@ use datafusion::physical_expr::expressions::{
 };
 use datafusion::physical_expr::{PhysicalExpr, conjunction};
 use datafusion_cuda_kernels::{
-    self as kernels, BufferedBatches, DeviceReservation, Expr, JoinPlan, KeyRange, Nulls,
+    self as kernels, BufferedBatches, DeviceReservation, Expr, JoinPlan, KeyRange, Nulls, Stream,
     value_type, with_layout,
 };
 use futures::{StreamExt, TryStreamExt};
 
 use super::grace_join::{PartialBuild, grace_hash_join};
-use super::output::{generate, preceded};
-use super::runtime_filter::{RuntimeFilter, source_rows};
+use super::output::{generate, in_batches, preceded};
+use super::runtime_filter::RuntimeFilter;
 use super::{Details, Execution, Operator, PipelineStream};
+use crate::error::from_device;
 
 /// The one join on the device, which stands for DataFusion's hash, sort-merge, nested-loop and cross
 /// joins. It buffers input 0 and builds a table of it. It then publishes the range of its keys to the
@@ -60,18 +62,24 @@ impl Operator for Join {
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
         let columns = self.columns.clone();
         let rows = generate(move |mut output| async move {
+            let (building, largest_source) = execution.measuring_sources();
             let (left, reservation, rest) =
-                buffer_build_side(&execution, &self.plan, execution.full_input(0)).await?;
+                buffer_build_side(&execution, &self.plan, building.full_input(0)).await?;
             let schema = execution.inputs[1].schema();
             let rows = match rest {
                 None => {
-                    let share =
-                        left.rows() as f64 / source_rows(&execution.inputs[0]).max(1) as f64;
-                    let join = build(&execution, self.plan.clone(), left, reservation).await?;
-                    self.publish(join.key_ranges(), &schema)?;
-                    let (join, runtime_filters) = execution
-                        .advance(join, move |join, stream| join.runtime_filters(stream, share))
-                        .await?;
+                    let (plan, share) = (
+                        self.plan.clone(),
+                        left.rows() as f64 / largest_source.load(Relaxed).max(1) as f64,
+                    );
+                    let building = execution.on_device(move |stream| {
+                        let mut join = kernels::Join::build(stream, plan, left, reservation)?;
+                        Ok((join.runtime_filters(stream, share)?, join))
+                    });
+                    let (runtime_filters, join) = building.await?;
+                    if !execution.is_rehearsal() {
+                        self.publish(join.key_ranges(), &schema)?;
+                    }
                     let runtime_filters = runtime_filters
                         .into_iter()
                         .filter_map(|filter| RuntimeFilter::new(filter, &self.plan));
@@ -141,8 +149,9 @@ pub(super) async fn buffer_build_side(
     let (mut buffered, mut reservation) =
         (BufferedBatches::default(), execution.device_pool.new_reservation());
     while let Some(rows) = input.try_next().await? {
-        let batch = execution.on_device(move |stream| rows.collect(stream)).await?;
-        buffered.push(batch);
+        (buffered, ()) = execution
+            .advance(buffered, move |buffered, stream| buffered.append(stream, &rows))
+            .await?;
         if !reservation.try_resize(kernels::Join::bytes_to_build(plan, &buffered))
             && buffered.can_split()
         {
@@ -170,16 +179,21 @@ pub(super) fn probed(
 ) -> PipelineStream {
     generate(move |mut output| async move {
         let (join, batch_rows) = (Arc::new(join), execution.batch_rows());
+        if join.expands() {
+            input = in_batches(input, execution.settings.batch_rows);
+        }
         while join.needs_probe_side()
             && let Some(rows) = input.try_next().await?
         {
             let probing = join.clone();
-            let (mut steps, mut next) = execution
-                .on_device(move |stream| {
-                    let mut steps = probing.probe(stream, rows, batch_rows)?;
-                    steps.next().transpose().map(|first| (steps, first))
-                })
-                .await?;
+            let start = move |stream: &Arc<Stream>| {
+                let mut steps = probing.probe(stream, rows, batch_rows)?;
+                steps.next().transpose().map(|first| (steps, first))
+            };
+            let (mut steps, mut next) = match join.probes_lazily() {
+                true => start(execution.stream()).map_err(from_device)?,
+                false => execution.on_device(start).await?,
+            };
             while let Some(rows) = next.take() {
                 output.one(rows).await;
                 if steps.size_hint().1 != Some(0) {
@@ -189,7 +203,7 @@ pub(super) fn probed(
             }
         }
         drop(input);
-        output.all(join.finish(batch_rows)).await;
+        output.all(join.finish(execution.settings.segment_rows())).await;
         Ok(())
     })
 }

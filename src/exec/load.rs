@@ -1,45 +1,94 @@
-//! Puts a table on the device.
+//! Puts columns of a table on the device.
 
 use std::sync::Arc;
 
-use datafusion::error::{DataFusionError, Result};
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use datafusion_cuda_kernels::{DeviceTable, Uploader, bytes};
+use datafusion_cuda_kernels::{CachedColumn, ColumnLoader, Uploader, Victims};
 use futures::TryStreamExt;
+use itertools::Itertools;
 
-use super::upload::upload_input;
+use super::rehearsal::start_library;
+use super::staging::{Partitions, input_partitions, staged};
 use super::{Execution, Settings};
 
-/// Uploads all the rows of `plan`. With `evicts`, other tables make way for them.
-pub(crate) async fn load(
-    settings: Settings,
-    task: Arc<TaskContext>,
-    plan: Arc<dyn ExecutionPlan>,
-    evicts: bool,
-) -> Result<DeviceTable> {
-    let uploader = Uploader::for_cache(plan.schema());
-    let (execution, _cancel) =
-        Execution::start(settings, task, plan, &ExecutionPlanMetricsSet::new()).await?;
-    let mut table = DeviceTable {
-        batches: Vec::new(),
-        bytes: 0,
-        reservation: execution.device_pool.new_reservation(),
-    };
-    let mut uploads = upload_input(execution.clone(), uploader);
-    while let Some((rows, size)) = uploads.try_next().await? {
-        table.batches.push(rows);
-        table.bytes += size;
-        if !table.reservation.try_resize_for_cache(table.bytes, evicts) {
-            return Err(DataFusionError::ResourcesExhausted(format!(
-                "the table takes at least {} on the device, where tables and running queries may keep {} in all: \
-                 raise gpu.memory_limit, or cache a view of fewer rows or columns",
-                bytes(table.bytes),
-                bytes(table.reservation.capacity())
-            )));
+/// How to load columns.
+#[derive(Clone, Copy)]
+pub(crate) struct Loading {
+    pub settings: Settings,
+    pub segment_rows: usize,
+    /// The cached columns that make way for them.
+    pub victims: Victims,
+}
+
+pub(crate) struct Loaded {
+    pub rows: usize,
+    /// Each column, or else the bytes at which it no longer fitted.
+    pub columns: Vec<Result<CachedColumn, usize>>,
+}
+
+impl Loading {
+    /// Uploads the columns of `plan`, with its partitions one after another. Whenever memory runs
+    /// out, it gives up the largest column, but those for which `is_wanted` is true last.
+    pub async fn load(
+        self,
+        task: Arc<TaskContext>,
+        plan: Arc<dyn ExecutionPlan>,
+        is_wanted: &[bool],
+    ) -> Result<Loaded> {
+        let schema = plan.schema();
+        let (execution, _cancel) =
+            Execution::start(self.settings, task, plan, &ExecutionPlanMetricsSet::new()).await?;
+        let new = |field: &FieldRef| {
+            ColumnLoader::new(
+                field.data_type(),
+                execution.device_pool.new_reservation(),
+                self.victims,
+            )
+        };
+        let loaders: Arc<[ColumnLoader]> = schema.fields().iter().map(new).collect();
+        start_library(self.settings.device);
+
+        let uploading = loaders.clone();
+        let mut uploads = staged(
+            execution.clone(),
+            input_partitions(&execution),
+            Partitions::Apart,
+            move |stream, place, batches| {
+                for (index, (loader, field)) in uploading.iter().zip(schema.fields()).enumerate() {
+                    loader.add(
+                        stream,
+                        place,
+                        &Uploader::arrays_of(batches, index, field.data_type())?,
+                    )?;
+                }
+                Ok(batches.iter().map(|batch| batch.num_rows()).sum::<usize>())
+            },
+        );
+        let (mut rows, mut sizes) = (0, vec![0; loaders.len()]);
+        while let Some(count) = uploads.try_next().await? {
+            rows += count;
+            execution.synchronize().await?;
+            while !loaders.iter().all(ColumnLoader::try_reserve) {
+                let left = loaders.iter().enumerate().filter_map(|(index, loader)| {
+                    Some((!is_wanted[index], loader.bytes()?, index))
+                });
+                let (_, bytes, index) = left.max().expect("one was refused");
+                loaders[index].give_up();
+                sizes[index] = bytes;
+            }
         }
+        let finishing = execution.on_device(move |stream| {
+            let columns = loaders.iter().zip(sizes).map(|(loader, size)| {
+                let size = loader.bytes().unwrap_or(size);
+                loader.finish(stream, self.segment_rows).map(|column| column.ok_or(size))
+            });
+            columns.try_collect()
+        });
+        let columns = finishing.await?;
+        execution.synchronize().await.map(|()| Loaded { rows, columns })
     }
-    execution.on_device(|stream| stream.synchronize()).await?;
-    Ok(table)
 }

@@ -13,12 +13,14 @@ use datafusion_cuda_kernels::{Observer, value_type};
 pub(super) struct Metrics {
     pub rows: Count,
     pub bytes: Count,
-    compute: Time,
+    pub compute: Time,
     compile: Time,
     set: ExecutionPlanMetricsSet,
     /// These are shown only where memory ran short.
     spills: Arc<OnceLock<(Count, SpillMetrics)>>,
     overflow: Arc<OnceLock<Count>>,
+    /// This is shown only where a rehearsal did not foresee a kernel.
+    late_kernels: Arc<OnceLock<Count>>,
 }
 
 /// The bytes of a row in Arrow's form, with a string as its 16-byte view.
@@ -44,6 +46,7 @@ impl Metrics {
             set: set.clone(),
             spills: Arc::default(),
             overflow: Arc::default(),
+            late_kernels: Arc::default(),
         }
     }
 
@@ -61,13 +64,15 @@ impl Metrics {
         MetricBuilder::new(&self.set).subset_time("scan_time", 0)
     }
 
-    pub fn add_step(&self, elapsed: Duration, compiling: Duration, overflow: usize) {
+    pub fn add_step(&self, compiling: Duration, late_kernels: usize, overflow: usize) {
         self.compile.add_duration(compiling);
-        self.compute.add_duration(elapsed.saturating_sub(compiling));
-        if overflow > 0 {
-            self.overflow
-                .get_or_init(|| summary(&self.set).counter("overflow_bytes", 0))
-                .add(overflow);
+        for (name, counter, count) in [
+            ("late_kernels", &self.late_kernels, late_kernels),
+            ("overflow_bytes", &self.overflow, overflow),
+        ] {
+            if count > 0 {
+                counter.get_or_init(|| summary(&self.set).counter(name, 0)).add(count);
+            }
         }
     }
 

@@ -49,3 +49,8 @@ pub(super) fn deferred(
 pub(super) fn preceded(first: Vec<Pipeline>, rest: PipelineStream) -> PipelineStream {
     stream::iter(first).map(Ok).chain(rest).boxed()
 }
+
+/// Cuts pipelines, which may be as long as a cached table's segment, into ones of at most `rows`.
+pub(super) fn in_batches(input: PipelineStream, rows: usize) -> PipelineStream {
+    input.map_ok(move |all| stream::iter(all.split(rows)).map(Ok)).try_flatten().boxed()
+}

@@ -7,7 +7,7 @@ use datafusion_cuda_kernels::{Expr, Pipeline, SortKey, Sorter};
 use futures::{StreamExt, TryStreamExt};
 
 use super::limit::limited;
-use super::output::{generate, preceded};
+use super::output::{generate, in_batches, preceded};
 use super::spill::{MAX_SPILL_PARTITIONS, SpillPartitions, SpilledRows};
 use super::{Details, Execution, Limit, Operator, PipelineStream};
 
@@ -33,7 +33,9 @@ impl Operator for Sort {
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
-        let input = execution.full_input(0);
+        // A top-k keeps all of its first batch, and filters the later ones by what it found there.
+        let most = if self.fetch.is_some() { execution.settings.batch_rows } else { usize::MAX };
+        let input = in_batches(execution.full_input(0), most);
         sorted(execution, self.keys.clone(), self.fetch, input)
     }
 }

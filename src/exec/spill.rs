@@ -6,11 +6,12 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::error::{DataFusionError, Result};
 use datafusion_cuda_kernels::{
-    self as kernels, Download, Expr, Pipeline, Stream, Uploader, bytes, partition,
+    self as kernels, Expr, PendingDownload, Pipeline, Stream, Uploader, bytes, partition,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
+use super::output::in_batches;
 use super::spill_buffer::SpillBuffer;
 use super::upload::uploaded;
 use super::{Batches, Execution, PipelineStream};
@@ -82,7 +83,7 @@ impl SpilledRows {
 
     fn upload(&self, batches: Batches) -> PipelineStream {
         let execution = Execution::clone(&self.execution);
-        uploaded(execution, Uploader::new(self.buffer.schema.clone()), vec![batches])
+        uploaded(execution, Uploader::new(self.buffer.schema.clone()), vec![batches], self.rows)
             .map_ok(|(rows, _)| rows)
             .boxed()
     }
@@ -116,7 +117,7 @@ impl SpillPartitions {
                 .map(|batch| (0..batch.len(), batch))
                 .map(|(all, batch)| (batch, vec![all]))?,
         };
-        let download = Arc::new(Download::new(stream, &batch)?);
+        let download = Arc::new(PendingDownload::start(stream, &batch)?.wait(stream)?);
         for (spilled, range) in self.partitions.iter_mut().zip(ranges) {
             let piece_rows = spilled.execution.task.session_config().batch_size();
             for piece in download.clone().pieces(schema.clone(), range, piece_rows) {
@@ -127,8 +128,9 @@ impl SpillPartitions {
     }
 
     /// Writes all of `input`, and finishes.
-    pub async fn fill(mut self, mut input: PipelineStream) -> Result<Vec<Arc<SpilledRows>>> {
+    pub async fn fill(mut self, input: PipelineStream) -> Result<Vec<Arc<SpilledRows>>> {
         let execution = self.partitions[0].execution.clone();
+        let mut input = in_batches(input, execution.settings.batch_rows);
         while let Some(rows) = input.try_next().await? {
             (self, ()) =
                 execution.advance(self, move |parts, stream| parts.write(stream, rows)).await?;

@@ -4,7 +4,7 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion_cuda_kernels::{Expr, Passes, Pipeline, WindowPlan, Windower};
 use futures::{StreamExt, TryStreamExt};
 
-use super::output::{generate, preceded};
+use super::output::{generate, in_batches, preceded};
 use super::sort::{by_number, numbered};
 use super::{Details, Execution, Operator, PipelineStream, Sort};
 
@@ -35,7 +35,7 @@ impl Operator for Window {
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
-        let input = execution.input(0);
+        let input = in_batches(execution.input(0), execution.batch_rows());
         let all = windowed(execution, self.plan.clone(), input);
         let cut = move |rows: Pipeline| match &self.cut {
             Some((keeps, columns)) => rows.filter(keeps).project(columns),

@@ -119,6 +119,11 @@ impl Lowering {
         } else if let Some(list) = expr.downcast_ref::<InListExpr>() {
             self.operations += OPERATIONS_PER_CALL.min(list.len());
             return Ok(self.in_list(list, schema)?);
+        } else if let Some(case) = expr.downcast_ref::<CaseExpr>()
+            && let Some(lookup) = self.lookup(case, schema, &result()?)
+        {
+            self.operations += OPERATIONS_PER_CALL;
+            return Ok(lookup);
         } else if let Some(&op @ (Operator::And | Operator::Or)) =
             expr.downcast_ref().map(BinaryExpr::op)
         {

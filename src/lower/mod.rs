@@ -7,6 +7,7 @@ mod built_in;
 mod expr;
 mod failure;
 mod join;
+mod lookup;
 mod match_counts;
 mod operations;
 mod scan;
@@ -37,7 +38,7 @@ use datafusion_cuda_kernels::{Expr, SortKey, check_key, check_type, value_type};
 use itertools::Itertools;
 
 use crate::Reason;
-use crate::exec::{DeviceToHostExec, EpilogueExec, Filter, GpuExec, Operator, Sort};
+use crate::exec::{ColdStartExec, DeviceToHostExec, EpilogueExec, Filter, GpuExec, Operator, Sort};
 use crate::reason::Code;
 pub(crate) use scan::{file_scan, is_file_scan, work_inside_scan};
 pub(crate) use window_functions::{WINDOW_FUNCTIONS, window_aggregate};
@@ -132,6 +133,7 @@ pub(crate) fn is_neutral(node: &Arc<dyn ExecutionPlan>) -> bool {
         || node.is::<GpuExec>()
         || node.is::<DeviceToHostExec>()
         || node.is::<EpilogueExec>()
+        || node.is::<ColdStartExec>()
         || node.is::<DataSinkExec>()
         || node.is::<AnalyzeExec>()
         || node.is::<ScalarSubqueryExec>()

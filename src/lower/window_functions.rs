@@ -1,11 +1,13 @@
 //! The window functions that have a device form, by name.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use datafusion::arrow::array::Int64Array;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::AggregateUDF;
 use datafusion::logical_expr::function::PartitionEvaluatorArgs;
+use datafusion::logical_expr::{AggregateUDF, PartitionEvaluator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr,
@@ -73,7 +75,8 @@ impl Lowering {
             standard.and_then(|standard| standard.as_any().downcast_ref::<WindowUDFExpr>()),
         ) {
             (Some(aggregate), _) => {
-                // A FILTER is private, and shows only here.
+                // A FILTER is private, and no probe can find one that is true for its rows. So it
+                // shows only here.
                 self.aggregate_over(
                     aggregate,
                     !format!("{call:?}").ends_with("filter: None }"),
@@ -117,13 +120,13 @@ impl Lowering {
         schema: &Schema,
     ) -> Option<WindowFunction> {
         let args = call.args();
-        let (is_reversed, skips_nulls) = hidden_flags(call, schema)?;
-        let direction = if is_reversed { -1 } else { 1 };
         let integer =
             |index: usize| match constant(args.get(index)?)?.cast_to(&DataType::Int64).ok()? {
                 ScalarValue::Int64(value) => value,
                 _ => None,
             };
+        let (is_reversed, skips_nulls) = hidden_flags(call, schema, integer(1).unwrap_or(1))?;
+        let direction = if is_reversed { -1 } else { 1 };
         let mut nth = |n: i64| {
             Some(WindowFunction::Nth { value: self.expr(args.first()?, schema), n, skips_nulls })
         };
@@ -153,15 +156,38 @@ impl Lowering {
 }
 
 /// Whether the call is reversed, and whether it ignores nulls. Both are private, so this looks for
-/// the flags under which its function makes the same evaluator. `None` if it has bad arguments.
-fn hidden_flags(call: &WindowUDFExpr, schema: &Schema) -> Option<(bool, bool)> {
-    let own = format!("{:?}", call.create_evaluator().ok()?);
+/// the flags under which its function behaves as the call does. `None` if it has bad arguments.
+fn hidden_flags(call: &WindowUDFExpr, schema: &Schema, n: i64) -> Option<(bool, bool)> {
+    let own = behaviour(call.create_evaluator().ok()?, n);
     let fields =
         call.args().iter().map(|arg| arg.return_field(schema).ok()).collect::<Option<Vec<_>>>()?;
     itertools::iproduct!([false, true], [false, true]).find(|&(is_reversed, skips_nulls)| {
         let arguments = PartitionEvaluatorArgs::new(call.args(), &fields, is_reversed, skips_nulls);
         call.fun()
             .partition_evaluator_factory(arguments)
-            .is_ok_and(|evaluator| format!("{evaluator:?}") == own)
+            .is_ok_and(|evaluator| behaviour(evaluator, n) == own)
     })
+}
+
+#[derive(PartialEq)]
+enum Behaviour {
+    /// The rows that `lag` or `lead` looks at, from the middle of the largest partition.
+    Reach(Option<Range<usize>>),
+    /// What a function of a frame picks where every other value is null.
+    Choice(Option<ScalarValue>),
+    /// No probe of a reasonable size reaches the `n`th value, so only its `Debug` text is left.
+    Text(String),
+}
+
+fn behaviour(mut evaluator: Box<dyn PartitionEvaluator>, n: i64) -> Behaviour {
+    const MAX_PROBED: u64 = 1 << 16;
+    if !evaluator.uses_window_frame() {
+        return Behaviour::Reach(evaluator.get_range(usize::MAX / 2 + 1, usize::MAX).ok());
+    } else if n.unsigned_abs() > MAX_PROBED {
+        return Behaviour::Text(format!("{evaluator:?}"));
+    }
+    let values =
+        Int64Array::from_iter((0..4 * n.abs() + 1).map(|row| (row % 2 == 1).then_some(row)));
+    let frame = 0..values.len();
+    Behaviour::Choice(evaluator.evaluate(&[Arc::new(values)], &frame).ok())
 }

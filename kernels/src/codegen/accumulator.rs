@@ -2,13 +2,14 @@
 //! `accumulator.cuh` or `moments.cuh`.
 
 use arrow::datatypes::DataType;
+use itertools::Itertools;
 
 use super::Value;
 use crate::column::{Column, Repr};
 use crate::device::abi;
 use crate::expr::{Expr, Function};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum AccumulatorKind {
     /// Counts rows, and takes no value.
     CountRows,
@@ -25,18 +26,26 @@ pub(crate) enum AccumulatorKind {
 }
 
 impl AccumulatorKind {
-    /// Returns the C++ state that counts one row, in the record's word `at`.
-    pub fn one_row(at: usize) -> String {
-        format!("Sum<{at}, u32>{{1}}")
-    }
-
-    /// Returns the C++ state of a single value, for an accumulator at the record's word `at`.
-    pub fn state(self, at: usize, repr: Repr, value: &Value) -> String {
+    /// Returns the C++ state of one row, for an accumulator at the record's word `at`.
+    pub(super) fn state(self, at: usize, repr: Repr, values: &[Value]) -> String {
+        let value = match values {
+            [] => return format!("Sum<{at}, u32>{{1}}"),
+            [value] => value,
+            fields => {
+                return format!(
+                    "{self:?}<{at}>{{{}}}",
+                    fields.iter().map(Value::or_zero).join(", ")
+                );
+            }
+        };
         let (code, valid, addend) = (&value.code, value.valid_or_true(), value.or_zero());
+        let block_total = value.bound.saturating_mul((abi::MAX_BLOCK_TILES * abi::TILE) as u128);
         match (self, repr) {
-            (Self::CountRows, _) => Self::one_row(at),
             (Self::CountNulls, _) => format!("Sum<{at}, u32>{{!{valid}}}"),
             (Self::Sum, Repr::Float(_)) => format!("FloatSum<{at}>{{{addend}}}"),
+            (Self::Sum, Repr::Int(16)) if block_total <= i64::MAX as u128 => {
+                format!("SmallWideSum<{at}>{{(i64){addend}}}")
+            }
             (Self::Sum, Repr::Int(16)) => format!("wide_sum<{at}>({addend})"),
             (Self::Sum, _) => format!("Sum<{at}, u64>{{(u64){addend}}}"),
             (Self::Min | Self::Max, _) if repr.width() > 8 => {
@@ -74,7 +83,8 @@ impl AccumulatorKind {
             Self::Max if repr.width() <= 8 => "from_ordinal",
             _ => return Expr::stored(words),
         };
-        let function = Function::common(format!("{decoder}<{repr}>")).bounded(words.bound);
+        let function = Function::common(format!("{decoder}<{repr}>"))
+            .bounded(Repr::class_of(&data_type, words.bound));
         (words.data_type, words.values.repr) = (DataType::UInt64, Repr::UInt(8));
         function.of(vec![Expr::stored(words)], data_type)
     }

@@ -3,9 +3,9 @@
 
 use arrow::datatypes::DataType;
 
-use super::{Emitter, Site, Value};
+use super::{Emitter, Node, Site, Value};
 use crate::column::Repr;
-use crate::expr::{Arithmetic, Expr, Failure, power_of_ten, scale_of};
+use crate::expr::{Arithmetic, Failure, power_of_ten, scale_of};
 
 const WIDE: Repr = Repr::Int(16);
 
@@ -16,7 +16,7 @@ pub(super) fn constant(value: u128) -> Value {
         Ok(value) => (format!("{value}ll"), Repr::Int(8)),
         Err(_) => (format!("join_words({}ull, {}ull)", value as u64, value >> 64), WIDE),
     };
-    Value { code, valid: None, repr, bound: value, heaps: Vec::new() }
+    Value { code, valid: None, repr, bound: value }
 }
 
 /// Returns the 64-bit form if that holds `bound`, and else the 128-bit one.
@@ -49,13 +49,13 @@ fn result_bound(op: Arithmetic, left: u128, right: u128) -> u128 {
 }
 
 impl Emitter<'_, '_> {
-    pub(super) fn arithmetic(&mut self, expr: &Expr, op: Arithmetic, operands: &[Value]) -> Value {
+    pub(super) fn arithmetic(&mut self, node: &Node, op: Arithmetic, operands: &[Value]) -> Value {
         let mut site = self.site(operands, Failure::Error);
-        if !expr.data_type().is_decimal() {
+        if !node.data_type.is_decimal() {
             return self.primitive(&mut site, op, &operands[0], &operands[1]);
         }
-        let scale = scale_of(expr.data_type());
-        let [left, right] = [0, 1].map(|side| scale_of(expr.0.args[side].data_type()));
+        let scale = scale_of(&node.data_type);
+        let [left, right] = [0, 1].map(|side| scale_of(&self.node(node.args[side]).data_type));
         let (left_digits, right_digits) = match op {
             Arithmetic::Multiply => (0, 0),
             Arithmetic::Divide => (scale - left + right, 0),
@@ -63,15 +63,15 @@ impl Emitter<'_, '_> {
         };
         let [left, right] = [(0, left_digits), (1, right_digits)].map(|(side, digits)| {
             let scaled = self.times(&mut site, &operands[side], power_of_ten(digits));
-            self.within_width(&mut site, scaled, expr)
+            self.within_width(&mut site, scaled, node)
         });
         let result = self.exact(&mut site, op, &left, &right);
-        self.within_width(&mut site, result, expr)
+        self.within_width(&mut site, result, node)
     }
 
     /// Checks that a `Decimal32` or `Decimal64` result fits its own width.
-    fn within_width(&mut self, site: &mut Site, value: Value, expr: &Expr) -> Value {
-        let repr = Repr::of(expr.data_type());
+    fn within_width(&mut self, site: &mut Site, value: Value, node: &Node) -> Value {
+        let repr = Repr::of(&node.data_type);
         if repr == WIDE {
             return value;
         }
@@ -79,15 +79,15 @@ impl Emitter<'_, '_> {
         self.number(repr, code, site.valid.clone(), value.bound.min(repr.loosest()))
     }
 
-    pub(super) fn negate(&mut self, expr: &Expr, value: &Value) -> Value {
+    pub(super) fn negate(&mut self, node: &Node, value: &Value) -> Value {
         let mut site = self.site(std::slice::from_ref(value), Failure::Error);
-        match Repr::of(expr.data_type()) {
+        match Repr::of(&node.data_type) {
             Repr::Float(_) => {
                 self.number(value.repr, format_args!("negated({})", value.code), site.valid, 0)
             }
-            _ if expr.data_type().is_decimal() => {
+            _ if node.data_type.is_decimal() => {
                 let negated = self.exact(&mut site, Arithmetic::Subtract, &constant(0), value);
-                self.within_width(&mut site, negated, expr)
+                self.within_width(&mut site, negated, node)
             }
             repr => {
                 let zero = self.number(repr, 0, None, 0);

@@ -3,13 +3,13 @@
 use arrow::datatypes::DataType;
 
 use super::arithmetic::{constant, exact_repr};
-use super::{Emitter, Site, Value};
+use super::{Emitter, Node, Site, Value};
 use crate::column::Repr;
-use crate::expr::{Expr, Failure, Route, digits_of, power_of_ten, route, scale_of};
+use crate::expr::{Failure, Route, digits_of, power_of_ten, route, scale_of};
 
 impl Emitter<'_, '_> {
-    pub(super) fn cast(&mut self, expr: &Expr, value: &Value, failure: Failure) -> Value {
-        let (from, to) = (expr.0.args[0].data_type(), expr.data_type());
+    pub(super) fn cast(&mut self, node: &Node, value: &Value, failure: Failure) -> Value {
+        let (from, to) = (&self.node(node.args[0]).data_type, &node.data_type);
         let (repr, code) = (Repr::of(to), &value.code);
         // Compute the power of ten as Arrow does. For large scales that is not the nearest float.
         let unit = |data_type: &DataType| format!("{:e}", 10f64.powi(scale_of(data_type).into()));

@@ -1,21 +1,10 @@
 //! Operations that can fail, and how a kernel reports the first failure.
 
 use std::fmt::Display;
-use std::sync::Arc;
 
-use arrow::datatypes::DataType;
-
-use super::{Emitter, Value};
+use super::{Emitter, Id, Value};
 use crate::column::Repr;
-use crate::error::Result;
-use crate::expr::{Explanation, Expr, Failure};
-
-/// What the host needs to turn the operands that a kernel passed to `fail` into an error.
-#[derive(Clone, Default)]
-pub(crate) struct ErrorContext {
-    pub explain: Option<Arc<Explanation>>,
-    pub types: Vec<DataType>,
-}
+use crate::expr::Failure;
 
 /// An operation that may fail, perhaps at several steps.
 pub(super) struct Site {
@@ -25,12 +14,11 @@ pub(super) struct Site {
 }
 
 impl Emitter<'_, '_> {
-    pub(super) fn explained(&mut self, explain: &Arc<Explanation>, args: &[Expr]) -> Result<Value> {
-        let (inner, operands) = args.split_last().expect("it has something to explain");
-        let types = operands.iter().map(|operand| operand.data_type().clone()).collect();
-        let context =
-            (ErrorContext { explain: Some(explain.clone()), types }, self.values(operands)?);
-        let outer = self.explaining.replace(context);
+    pub(super) fn explained(&mut self, id: Id) -> Value {
+        let (&inner, operands) =
+            self.node(id).args.split_last().expect("it has something to explain");
+        let operands = self.values(operands);
+        let outer = self.explaining.replace((id, operands));
         let value = self.value(inner);
         self.explaining = outer;
         value
@@ -44,23 +32,24 @@ impl Emitter<'_, '_> {
     /// evaluated for a null.
     pub(super) fn require(&mut self, site: &mut Site, condition: impl Display) {
         self.drop_dead_rows();
+        self.has_branches = true;
         if site.failure == Failure::Null {
             let valid = site.valid.as_deref().unwrap_or("true");
             site.valid = Some(self.define(Repr::Bool, format_args!("{valid} && {condition}")));
             return;
         }
         let counts = self.all([&self.guard(), &site.valid]).unwrap_or("true".into());
-        let (failing, operands) = self.explaining.clone().unwrap_or_default();
-        let operands = operands.iter().map(|operand| match operand.repr {
+        let (failing, operands) = self.explaining.clone().unzip();
+        let operands = operands.iter().flatten().map(|operand| match operand.repr {
             Repr::String => format!(", operand({})", operand.code),
             Repr::Float(width) => format!(", bit_cast<{}>({})", Repr::UInt(width), operand.code),
             _ => format!(", {}", operand.code),
         });
-        let (number, operands) = (self.effects.failures.len(), operands.collect::<String>());
+        let (number, operands) = (self.generator.failures.len(), operands.collect::<String>());
         self.line(format_args!(
             "if ({counts} && !({condition})) fail(status, {number}{operands});"
         ));
-        self.effects.failures.push(failing);
+        self.generator.failures.push(failing);
     }
 
     /// Calls a device function that can fail, and returns the variable that holds its result.

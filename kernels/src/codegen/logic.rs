@@ -1,9 +1,8 @@
 //! Comparisons, three-valued logic and CASE.
 
-use super::{Emitter, Value};
-use crate::column::{Repr, merge_heaps};
-use crate::error::Result;
-use crate::expr::{Comparison, Expr, Op, Zeros};
+use super::{Emitter, Node, Operation, Value};
+use crate::column::Repr;
+use crate::expr::{Comparison, Zeros};
 
 impl Emitter<'_, '_> {
     pub(super) fn compare(
@@ -18,6 +17,7 @@ impl Emitter<'_, '_> {
             (Repr::Float(_), Zeros::Distinct) => format!("ordinal({})", value.code),
             _ => value.code.clone(),
         });
+        self.has_branches |= left.repr == Repr::String;
         // Strings have only `==` and `<`.
         let test = match comparison {
             Comparison::Equal | Comparison::NotDistinct => format!("{a} == {b}"),
@@ -38,40 +38,40 @@ impl Emitter<'_, '_> {
 
     /// Generates `AND` or `OR`. A false side decides an `AND` and a true side an `OR`, even if the
     /// other is null.
-    pub(super) fn connective(&mut self, expr: &Expr) -> Result<Value> {
-        let not = if matches!(expr.0.op, Op::And) { "!" } else { "" };
+    pub(super) fn connective(&mut self, node: &Node) -> Value {
+        let not = if matches!(node.op, Operation::And) { "!" } else { "" };
         let decides = |side: &Value| format!("({} & {not}{})", side.valid_or_true(), side.code);
-        let left = self.value(&expr.0.args[0])?;
+        let left = self.value(node.args[0]);
         self.push_guard(format!("!{}", decides(&left)));
-        let right = self.value(&expr.0.args[1])?;
+        let right = self.value(node.args[1]);
         self.scopes.pop();
 
         let decided =
             self.define(Repr::Bool, format_args!("{} | {}", decides(&left), decides(&right)));
         let both = self.all([&left.valid, &right.valid]);
         let valid = both.map(|both| self.define(Repr::Bool, format_args!("{decided} | {both}")));
-        Ok(self.flag(format_args!("{not}{decided}"), valid))
+        self.flag(format_args!("{not}{decided}"), valid)
     }
 
-    pub(super) fn case(&mut self, expr: &Expr) -> Result<Value> {
-        let (arms, [default]) = expr.0.args.as_chunks() else {
+    pub(super) fn case(&mut self, node: &Node) -> Value {
+        let (arms, &[default]) = node.args.as_chunks() else {
             unreachable!("a CASE ends with its default")
         };
         let outer = self.scopes.len();
         let mut results = Vec::new();
-        for [condition, result] in arms {
-            let holds = self.value(condition)?.holds();
+        for &[condition, result] in arms {
+            let holds = self.value(condition).holds();
             self.push_guard(holds.clone());
-            results.push((holds.clone(), self.value(result)?));
+            results.push((holds.clone(), self.value(result)));
             self.scopes.pop();
             self.push_guard(format!("!{holds}"));
         }
-        let mut chosen = self.value(default)?;
+        let mut chosen = self.value(default);
         self.scopes.truncate(outer);
 
         for (holds, result) in results.into_iter().rev() {
             chosen.bound = chosen.bound.max(result.bound);
-            chosen.repr = Repr::in_register(expr.data_type(), chosen.bound);
+            chosen.repr = Repr::in_register(&node.data_type, chosen.bound);
             chosen.code = self
                 .define(chosen.repr, format_args!("{holds} ? {} : {}", result.code, chosen.code));
             if chosen.valid.is_some() || result.valid.is_some() {
@@ -79,8 +79,7 @@ impl Emitter<'_, '_> {
                     format!("{holds} ? {} : {}", result.valid_or_true(), chosen.valid_or_true());
                 chosen.valid = Some(self.define(Repr::Bool, valid));
             }
-            merge_heaps(&mut chosen.heaps, &result.heaps);
         }
-        Ok(chosen)
+        chosen
     }
 }

@@ -1,6 +1,6 @@
-//! Turns expressions into the body of one device function.
+//! Turns a [`Description`] into a [`Program`], and each of its expressions into C++.
 //!
-//! The code is straight-line, in single-assignment form: every value is defined once, and is
+//! The code of a method is straight-line, in single-assignment form: every value is defined once, and is
 //! computed for every row that gets that far. A conditional does not branch. It only narrows the
 //! *guard*, the condition under which an error counts. Each value carries a bound, from which the
 //! generator picks widths and omits overflow checks.
@@ -11,11 +11,14 @@ mod accumulator;
 mod arithmetic;
 mod call;
 mod cast;
+mod description;
 mod failure;
 mod key;
 mod leaves;
 mod logic;
+mod program;
 mod search;
+mod sink;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
@@ -23,34 +26,30 @@ use std::fmt::Display;
 use itertools::Itertools;
 
 use crate::column::Repr;
-use crate::device::{Buffer, Kernel};
-use crate::error::Result;
-use crate::expr::{Expr, Op};
 pub(crate) use accumulator::AccumulatorKind;
-pub(crate) use failure::ErrorContext;
+pub(crate) use description::*;
 use failure::Site;
-pub(crate) use key::{key_code, validity_words};
+pub(crate) use key::validity_words;
+use program::Generator;
+pub(crate) use program::{Form, Program, SourceFields};
+pub(crate) use sink::{AggregateFields, CollectFields};
 
-/// What generating a kernel's methods leaves for the code that launches it.
-#[derive(Default)]
-pub(crate) struct Effects {
-    /// The places that can fail, indexed by the number that `fail` is given.
-    pub failures: Vec<ErrorContext>,
-    /// The size of the arena for built strings, which is allocated if a method needs one.
-    pub arena_bytes: usize,
-    pub arena: Option<Buffer>,
-}
+/// A GPU reaches its bandwidth if each lane has about this many bytes of loads in flight.
+const BYTES_IN_FLIGHT: usize = 32;
+
+/// The most rows that a lane takes at once, and the most lines that unrolling them may come to.
+const MAX_LANE_ROWS: usize = 8;
+const MAX_UNROLLED_LINES: usize = 128;
 
 /// An expression's value in the generated code.
 #[derive(Clone)]
-pub(crate) struct Value {
+struct Value {
     /// A C++ variable, or an expression as cheap. For a null it is arbitrary but safe to use.
     pub code: String,
     /// The C++ condition for not being null. It is absent if the value is never null.
     pub valid: Option<String>,
     pub repr: Repr,
     pub bound: u128,
-    pub heaps: Vec<Buffer>,
 }
 
 impl Value {
@@ -73,33 +72,18 @@ impl Value {
     }
 }
 
-/// Returns whether this node, not counting its arguments, is too expensive to compute for rejected
-/// rows.
-fn is_costly(expr: &Expr) -> bool {
-    /// Up to this width, a 32-byte memory sector holds so many values that a warp fetches it
-    /// whichever of its rows are alive. Skipping such a load saves nothing.
-    const CHEAP_WIDTH: usize = 4;
-    match &expr.0.op {
-        Op::Load(column) => expr.as_stored().is_none() || column.values.repr.width() > CHEAP_WIDTH,
-        Op::Lookup(_) | Op::In(_) | Op::Search | Op::Call(_) => true,
-        _ => false,
-    }
-}
-
 /// The values computed under one guard.
 #[derive(Default)]
 struct Scope {
     guard: Option<String>,
-    /// Keyed by the expression's identity. The expression is kept alive so that its address is not
-    /// reused.
-    values: HashMap<usize, (Expr, Value)>,
+    values: HashMap<Id, Value>,
 }
 
-pub(crate) struct Emitter<'k, 's> {
-    pub kernel: &'k mut Kernel<'s>,
-    effects: &'k mut Effects,
-    /// The innermost `Op::Explained` that is being generated, and its operands.
-    explaining: Option<(ErrorContext, Vec<Value>)>,
+/// Writes one method of `P`.
+struct Emitter<'g, 'd> {
+    generator: &'g mut Generator<'d>,
+    /// The innermost `Explained` node that is being generated, and its operands.
+    explaining: Option<(Id, Vec<Value>)>,
     body: String,
     variables: usize,
     scopes: Vec<Scope>,
@@ -108,32 +92,73 @@ pub(crate) struct Emitter<'k, 's> {
     /// Whether an expensive expression has run. A filter that pays for one is assumed to be
     /// selective, so the code then branches before any further load.
     has_costly_work: bool,
+    /// Whether the code branches, so that the loads of several rows cannot be in flight together.
+    has_branches: bool,
+    loaded_bytes: usize,
 }
 
-impl<'k, 's> Emitter<'k, 's> {
-    /// Adds a method to the kernel's `P`. `body` emits its statements, and returns the C++
-    /// expression that it returns.
+impl<'g, 'd> Emitter<'g, 'd> {
+    /// Adds a method to `P`. `body` emits its statements, and returns the C++ expression that it
+    /// returns. The result is how many rows a lane should call it for at once.
     pub fn method(
-        kernel: &'k mut Kernel<'s>,
-        effects: &'k mut Effects,
+        generator: &'g mut Generator<'d>,
         signature: &str,
-        body: impl FnOnce(&mut Self) -> Result<String>,
-    ) -> Result<()> {
-        let scopes = vec![Scope::default()];
+        body: impl FnOnce(&mut Self) -> String,
+    ) -> usize {
         let mut emitter = Self {
-            kernel,
-            effects,
+            generator,
             explaining: None,
             body: String::new(),
             variables: 0,
-            scopes,
+            scopes: vec![Scope::default()],
             has_pending_return: false,
             has_costly_work: false,
+            has_branches: false,
+            loaded_bytes: 0,
         };
-        let result = body(&mut emitter)?;
+        let result = body(&mut emitter);
         emitter.line(format_args!("return {result};"));
-        emitter.kernel.member(format_args!("DEVICE {signature} const {{\n{}    }}", emitter.body));
-        Ok(())
+        emitter
+            .generator
+            .member(format_args!("DEVICE {signature} const {{\n{}    }}", emitter.body));
+        if emitter.has_branches || emitter.loaded_bytes == 0 {
+            return 1;
+        }
+        let rows = BYTES_IN_FLIGHT
+            .div_ceil(emitter.loaded_bytes)
+            .min(MAX_UNROLLED_LINES / emitter.variables);
+        1 << rows.clamp(1, MAX_LANE_ROWS).ilog2()
+    }
+
+    fn node(&self, id: Id) -> &'d Node {
+        &self.generator.description.nodes[id]
+    }
+
+    /// Returns whether this node, not counting its arguments, is too expensive to compute for
+    /// rejected rows.
+    fn is_costly(&self, id: Id) -> bool {
+        /// Up to this width, a 32-byte memory sector holds so many values that a warp fetches it
+        /// whichever of its rows are alive. Skipping such a load saves nothing.
+        const CHEAP_WIDTH: usize = 4;
+        let node = self.node(id);
+        match &node.op {
+            Operation::Load(column) => {
+                !matches!(self.node(node.args[0]).op, Operation::Position { index: 0, .. })
+                    || column.values.repr.width() > CHEAP_WIDTH
+            }
+            Operation::Lookup(_)
+            | Operation::In { .. }
+            | Operation::Find { .. }
+            | Operation::Search
+            | Operation::Call(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Emits a line that branches or loops.
+    pub fn branch(&mut self, code: impl Display) {
+        self.has_branches = true;
+        self.line(code);
     }
 
     pub fn line(&mut self, code: impl Display) {
@@ -147,7 +172,7 @@ impl<'k, 's> Emitter<'k, 's> {
         name
     }
 
-    /// Drops the row unless `condition` is true. The method must declare `alive`.
+    /// Drops the row unless `condition` is true. The method must have a variable `alive`.
     ///
     /// The early return is put off until something costly comes. A few cheap predicates cost less
     /// than a branch between them, and their loads can be in flight together.
@@ -160,82 +185,79 @@ impl<'k, 's> Emitter<'k, 's> {
     /// effect.
     fn drop_dead_rows(&mut self) {
         if std::mem::take(&mut self.has_pending_return) {
-            self.line("if (!alive) return false;");
+            self.branch("if (!alive) return false;");
         }
     }
 
-    /// Returns whether `expr` has costly work that rows already rejected by a filter should be
-    /// spared.
-    pub fn should_drop_before(&self, expr: &Expr) -> bool {
-        let (mut pending, mut seen) = (vec![expr], HashSet::new());
-        while let Some(expr) = pending.pop().filter(|_| self.has_pending_return) {
-            if self.known(expr).is_none() && seen.insert(expr.identity()) {
-                if is_costly(expr) || (self.has_costly_work && matches!(expr.0.op, Op::Load(_))) {
+    /// Returns whether an expression has costly work that rows already rejected by a filter should
+    /// be spared.
+    pub fn should_drop_before(&self, id: Id) -> bool {
+        let (mut pending, mut seen) = (vec![id], HashSet::new());
+        while let Some(id) = pending.pop().filter(|_| self.has_pending_return) {
+            if self.known(id).is_none() && seen.insert(id) {
+                let node = self.node(id);
+                if self.is_costly(id)
+                    || (self.has_costly_work && matches!(node.op, Operation::Load(_)))
+                {
                     return true;
                 }
-                pending.extend(&expr.0.args);
+                pending.extend(&node.args);
             }
         }
         false
     }
 
-    fn known(&self, expr: &Expr) -> Option<&Value> {
-        let found = self.scopes.iter().find_map(|scope| scope.values.get(&expr.identity()));
-        found.map(|(_, value)| value)
+    fn known(&self, id: Id) -> Option<&Value> {
+        self.scopes.iter().find_map(|scope| scope.values.get(&id))
     }
 
-    pub fn value(&mut self, expr: &Expr) -> Result<Value> {
-        if let Some(value) = self.known(expr) {
-            return Ok(value.clone());
-        } else if is_costly(expr) {
+    pub fn value(&mut self, id: Id) -> Value {
+        if let Some(value) = self.known(id) {
+            return value.clone();
+        } else if self.is_costly(id) {
             self.drop_dead_rows();
             self.has_costly_work = true;
         }
-        let value = self.compute(expr)?;
-        let depends_on_guard = expr.0.can_fail || expr.0.builds_string;
-        let scope = if depends_on_guard { self.scopes.len() - 1 } else { 0 };
-        self.scopes[scope].values.insert(expr.identity(), (expr.clone(), value.clone()));
-        Ok(value)
+        let value = self.compute(id);
+        let scope = if self.node(id).is_guarded { self.scopes.len() - 1 } else { 0 };
+        self.scopes[scope].values.insert(id, value.clone());
+        value
     }
 
-    pub fn values(&mut self, exprs: &[Expr]) -> Result<Vec<Value>> {
-        exprs.iter().map(|expr| self.value(expr)).collect()
+    pub fn values(&mut self, ids: &[Id]) -> Vec<Value> {
+        ids.iter().map(|&id| self.value(id)).collect()
     }
 
-    fn compute(&mut self, expr: &Expr) -> Result<Value> {
-        let (args, data_type) = (&expr.0.args, expr.data_type());
-        match &expr.0.op {
-            Op::And | Op::Or => return self.connective(expr),
-            Op::Case => return self.case(expr),
-            Op::Search => return self.search(expr),
-            Op::Explained(explain) => return self.explained(explain, args),
+    fn compute(&mut self, id: Id) -> Value {
+        use Operation::*;
+        let node @ Node { op, args, data_type, .. } = self.node(id);
+        match op {
+            And | Or => return self.connective(node),
+            Case => return self.case(node),
+            Search => return self.search(node),
+            Explained => return self.explained(id),
             _ => {}
         }
-        let values = self.values(args)?;
-        Ok(match &expr.0.op {
-            Op::And | Op::Or | Op::Case | Op::Search | Op::Explained(_) => {
-                unreachable!("handled above")
-            }
-            Op::Searched => unreachable!("its search has defined it"),
-            Op::Input(_) => unreachable!("inputs are bound before code is generated"),
-            Op::Constant(value) => self.literal(data_type, value)?,
-            Op::Parameter(value) => self.literal(data_type, &value()?)?,
-            Op::Table(words) => self.table(words)?,
-            Op::Position { index, nullable } => leaves::position(*index, *nullable),
-            Op::Load(column) => self.load(column, &values[0]),
-            Op::Lookup(table) => self.lookup(table, &values)?,
-            Op::Retype => values[0].clone(),
-            Op::Cast(failure) => self.cast(expr, &values[0], *failure),
-            Op::Arithmetic(op) => self.arithmetic(expr, *op, &values),
-            Op::Negate => self.negate(expr, &values[0]),
-            Op::Compare(comparison, zeros) => {
-                self.compare(*comparison, *zeros, &values[0], &values[1])
-            }
-            Op::In(list) => self.contains(list, &values[0])?,
-            Op::Not => self.flag(format!("!{}", values[0].code), values[0].valid.clone()),
-            Op::IsNull => self.flag(format!("!{}", values[0].valid_or_true()), None),
-            Op::Call(function) => self.call(function, &values, data_type)?,
-        })
+        let values = self.values(args);
+        match op {
+            And | Or | Case | Search | Explained => unreachable!("handled above"),
+            Searched => unreachable!("its search has defined it"),
+            Null => self.number(Repr::in_register(data_type, 0), "{}", Some("false".into()), 0),
+            Literal { field, bound } => self.literal(data_type, *field, *bound),
+            Position { index, nullable } => leaves::position(*index, *nullable),
+            Load(column) => self.load(data_type, column, &values[0]),
+            Lookup(table) => self.lookup(table, args),
+            Retype => values[0].clone(),
+            Cast(failure) => self.cast(node, &values[0], *failure),
+            Arithmetic(op) => self.arithmetic(node, *op, &values),
+            Negate => self.negate(node, &values[0]),
+            Compare(comparison, zeros) => self.compare(*comparison, *zeros, &values[0], &values[1]),
+            In { sorted, count } => self.contains(*sorted, *count, &values[0]),
+            Find { sorted, count } => self.find(*sorted, *count, &values[0]),
+            Not => self.flag(format!("!{}", values[0].code), values[0].valid.clone()),
+            IsNull => self.flag(format!("!{}", values[0].valid_or_true()), None),
+            Call(function) => self.call(function, &values, data_type),
+        }
     }
 
     fn number(
@@ -245,7 +267,7 @@ impl<'k, 's> Emitter<'k, 's> {
         valid: Option<String>,
         bound: u128,
     ) -> Value {
-        Value { code: self.define(repr, code), valid, repr, bound, heaps: Vec::new() }
+        Value { code: self.define(repr, code), valid, repr, bound }
     }
 
     fn flag(&mut self, code: impl Display, valid: Option<String>) -> Value {

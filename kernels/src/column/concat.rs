@@ -1,14 +1,23 @@
-//! Concatenates batches.
+//! Concatenates and compacts batches.
+
+use std::ops::Range;
 
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
-use super::{Batch, Column, Repr, Vector, merge_heaps};
-use crate::device::{Kernel, Stream};
+use super::{Batch, Column, Move, Repr, gathered, merge_heaps, move_rows};
+use crate::device::Stream;
 use crate::error::{Error, Result};
 
 /// The most rows in a batch. Row numbers have 32 bits, and loops need room to step past the end.
 pub(crate) const MAX_ROWS: usize = i32::MAX as usize;
+
+/// Columns are allocated before their rows are counted. If they turn out this many times too long,
+/// they are copied to free the rest.
+const SLACK: usize = 4;
+
+/// Freeing less than this is not worth a launch.
+const SMALL_SLACK_BYTES: usize = 16 << 10;
 
 impl Batch {
     /// Returns one batch with the rows of all `batches`, in order.
@@ -29,53 +38,100 @@ impl Batch {
             )));
         }
         let columns = types.iter().enumerate().map(|(index, data_type)| {
-            let parts =
-                batches.iter().map(|batch| (&batch.columns[index], batch.rows)).collect_vec();
-            concat_column(stream, data_type, &parts, rows)
+            let parts = batches.iter().map(|batch| &batch.columns[index]).collect_vec();
+            Column::allocate_for(stream, data_type, &parts, rows)
         });
-        Ok(Batch { rows, columns: columns.try_collect()? })
+        let all = Batch { rows, columns: columns.try_collect()? };
+
+        let mut written = 0;
+        let targets = batches.iter().map(|batch| {
+            written += batch.rows;
+            let place =
+                |column: &Column| column.without_heaps().slice(written - batch.rows..written);
+            all.columns.iter().map(place).collect_vec()
+        });
+        let targets = targets.collect_vec();
+        let moves = batches.iter().zip(&targets).flat_map(|(batch, targets)| {
+            let columns = batch.columns.iter().zip(targets);
+            columns.map(|(from, to)| Move { from, index: None, first: 0, rows: batch.rows, to })
+        });
+        move_rows(stream, moves.collect())?;
+        Ok(all)
     }
-}
 
-fn concat_column(
-    stream: &Stream,
-    data_type: &DataType,
-    parts: &[(&Column, usize)],
-    rows: usize,
-) -> Result<Column> {
-    let columns = || parts.iter().map(|(column, _)| column);
-    let bound = columns().map(|column| column.bound).max().unwrap_or(0);
-    let ranges = columns().map(|column| column.range);
-    let range =
-        ranges.reduce(|all, next| Some([all?[0].min(next?[0]), all?[1].max(next?[1])])).flatten();
-    let widest = columns().map(|column| column.values.repr).max_by_key(|repr| repr.width());
-    let values = Vector::allocate(stream, widest.unwrap_or(Repr::of(data_type)), rows)?;
-    let has_nulls = columns().any(|column| column.validity.is_some());
-    let validity = has_nulls.then(|| Vector::allocate(stream, Repr::Bool, rows)).transpose()?;
-    let mut heaps = Vec::new();
-    merge_heaps(&mut heaps, columns().flat_map(|column| &column.heaps));
+    /// Copies `rows` to a batch that keeps little more memory alive than they need.
+    pub(crate) fn compact(&self, stream: &Stream, rows: Range<usize>) -> Result<Batch> {
+        let columns = self.columns.iter().map(|column| (column, None)).collect_vec();
+        let mut columns = gathered(stream, &columns, rows.clone())?;
+        columns.iter_mut().try_for_each(|column| column.release_heaps(stream, rows.len()))?;
+        Ok(Batch { rows: rows.len(), columns })
+    }
 
-    let mut written = 0;
-    for &(part, count) in parts {
-        copy_rows(stream, &values, written, &part.values, count)?;
-        match (&validity, &part.validity) {
-            (Some(to), Some(from)) => copy_rows(stream, to, written, from, count)?,
-            (Some(to), None) => stream.fill(&to.buffer.skip(written).take(count), 1)?,
-            (None, _) => {}
+    /// Frees what it can of the memory that was allocated for `source_rows` rows, or that their
+    /// strings were in. No other batch may share its values.
+    pub(crate) fn shrunk(mut self, stream: &Stream, source_rows: usize) -> Result<Batch> {
+        if self.value_footprint() > SLACK * self.value_bytes() + SMALL_SLACK_BYTES {
+            return self.compact(stream, 0..self.rows);
         }
-        written += count;
+        self.release_heaps_if_sparse(stream, source_rows).map(|()| self)
     }
-    Ok(Column { data_type: data_type.clone(), values, validity, bound, range, heaps })
+
+    /// Repacks its strings if its rows are few of the `source_rows` whose heaps they keep alive.
+    pub(crate) fn release_heaps_if_sparse(
+        &mut self,
+        stream: &Stream,
+        source_rows: usize,
+    ) -> Result<()> {
+        let is_sparse = SLACK * self.rows < source_rows;
+        let mut columns = self.columns.iter_mut().filter(|_| is_sparse);
+        columns.try_for_each(|column| column.release_heaps(stream, self.rows))
+    }
+
+    /// Returns one batch over this one and `next`, if its rows follow these in the same buffers.
+    /// Neither may have columns that are longer than it is.
+    pub(crate) fn joined(&self, next: &Batch) -> Option<Batch> {
+        let columns = self.columns.iter().zip(&next.columns).map(|(first, second)| {
+            let mut both = first.clone();
+            for (own, more) in
+                [&mut both.values].into_iter().chain(&mut both.validity).zip(second.vectors())
+            {
+                own.buffer = own.buffer.joined(&more.buffer).filter(|_| own.repr == more.repr)?;
+            }
+            both.cover(second);
+            Some(both).filter(|both| both.validity.is_some() == second.validity.is_some())
+        });
+        let columns = columns.collect::<Option<_>>()?;
+        Some(Batch { rows: self.rows + next.rows, columns }).filter(|both| both.rows <= MAX_ROWS)
+    }
 }
 
-fn copy_rows(stream: &Stream, to: &Vector, at: usize, from: &Vector, rows: usize) -> Result<()> {
-    let target = to.buffer.skip(at * to.repr.width());
-    if to.repr == from.repr {
-        return stream.copy(&target, &from.first(rows));
+impl Column {
+    /// Returns an uninitialised column that can hold `rows` rows of any of `parts`.
+    pub(crate) fn allocate_for(
+        stream: &Stream,
+        data_type: &DataType,
+        parts: &[&Column],
+        rows: usize,
+    ) -> Result<Column> {
+        let Some((first, rest)) = parts.split_first() else {
+            return Ok(Column {
+                bound: 0,
+                ..Column::from_buffer(data_type.clone(), &stream.allocate(0)?)
+            });
+        };
+        let widest = parts.iter().map(|part| part.values.repr).max_by_key(|repr| repr.width());
+        let repr = widest.filter(|&repr| repr != Repr::Bits).unwrap_or(Repr::Bool);
+        let has_nulls = parts.iter().any(|part| part.validity.is_some());
+        let mut column = first.without_heaps().allocate_like(stream, repr, has_nulls, rows)?;
+        rest.iter().for_each(|part| column.cover(&part.without_heaps()));
+        merge_heaps(&mut column.heaps, parts.iter().flat_map(|part| &part.heaps));
+        Ok(Column { data_type: data_type.clone(), ..column })
     }
-    Kernel::new(stream, "convert.cuh", "convert")
-        .count("rows", rows)
-        .pointer(format_args!("const {}", from.repr), "from", &from.buffer)
-        .pointer(to.repr, "to", &target)
-        .for_each(rows)
+
+    /// Widens what is known of the column's values, so that it holds for those of `other` too.
+    pub(crate) fn cover(&mut self, other: &Column) {
+        self.bound = self.bound.max(other.bound);
+        self.range = self.range.zip(other.range).map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])]);
+        merge_heaps(&mut self.heaps, &other.heaps);
+    }
 }

@@ -15,20 +15,56 @@ use itertools::Itertools;
 
 use super::encoding::{decoded, encoded_type, max_values};
 use super::upload::Integer;
-use super::{Batch, Column, INLINE_BYTES, Repr, heap_bytes, merge_heaps, repack_strings};
+use super::{Batch, Column, INLINE_BYTES, Repacking, Repr, merge_heaps};
 use crate::device::{self, Readback, Received, Stream};
 use crate::error::Result;
 
-/// Downloads `batch`. Returns it in pieces of at most `piece_rows`, and the number of bytes copied.
+/// Heaps that total no more than this are copied whole, which spares three launches and a wait.
+const SMALL_HEAPS: usize = 64 << 10;
+
+/// Downloads `batch` and waits for it. Returns it in pieces of at most `piece_rows`.
 pub fn download(
     stream: &Stream,
     batch: &Batch,
     schema: &SchemaRef,
     piece_rows: usize,
-) -> Result<(impl Iterator<Item = Result<RecordBatch>> + Send + use<>, usize)> {
-    let download = Arc::new(Download::new(stream, batch)?);
-    let bytes = download.columns.iter().map(|column| column.bytes).sum();
-    Ok((download.pieces(schema.clone(), 0..batch.rows, piece_rows), bytes))
+) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+    let download = PendingDownload::start(stream, batch)?.wait(stream)?;
+    Ok(Arc::new(download).pieces(schema.clone(), 0..batch.rows, piece_rows))
+}
+
+/// A batch whose copy to the host has been queued.
+pub struct PendingDownload {
+    columns: Vec<Incoming<Readback>>,
+}
+
+impl PendingDownload {
+    /// Queues the copies. It waits only if it must learn how many bytes of strings there are.
+    pub fn start(stream: &Stream, batch: &Batch) -> Result<Self> {
+        let batch = batch.slice(0..batch.rows);
+        let repackings = batch.columns.iter().map(|column| {
+            let is_large = column.has_long_strings() && total_len(&column.heaps) > SMALL_HEAPS;
+            let start = || Repacking::start(stream, &column.values, &column.heaps, batch.rows);
+            is_large.then(start).transpose()
+        });
+        let repackings: Vec<_> = repackings.try_collect()?;
+        let columns = batch.columns.iter().zip(repackings);
+        let columns = columns.map(|(column, repacking)| Incoming::start(stream, column, repacking));
+        Ok(Self { columns: columns.try_collect()? })
+    }
+
+    /// Returns the bytes that cross the link.
+    pub fn bytes(&self) -> usize {
+        self.columns.iter().map(|column| column.bytes).sum()
+    }
+
+    /// Waits for `stream`, which must be the one that it was started on.
+    pub fn wait(self, stream: &Stream) -> Result<Download> {
+        stream.synchronize()?;
+        Ok(Download {
+            columns: self.columns.into_iter().map(|column| column.wait(stream)).try_collect()?,
+        })
+    }
 }
 
 /// A batch that has been copied to the host, and is not yet converted to Arrow.
@@ -37,14 +73,6 @@ pub struct Download {
 }
 
 impl Download {
-    /// Copies `batch` to the host, and waits for it.
-    pub fn new(stream: &Stream, batch: &Batch) -> Result<Self> {
-        let columns =
-            batch.columns.iter().map(|column| Incoming::start(stream, column, batch.rows));
-        let columns: Vec<Incoming<Readback>> = columns.try_collect()?;
-        Ok(Self { columns: columns.into_iter().map(Incoming::wait).try_collect()? })
-    }
-
     /// Converts `rows` to Arrow lazily, in pieces of at most `piece_rows`. Each piece owns its
     /// memory.
     pub fn pieces(
@@ -79,55 +107,56 @@ struct Incoming<Bytes> {
     validity: Option<Bytes>,
     /// The string heaps with their device addresses, sorted by address.
     heaps: Vec<(u64, Bytes)>,
-    /// Whether many rows share their strings, so that the heaps were copied without repacking.
+    /// Whether the heaps were copied without repacking, so that many rows may share their strings.
     is_shared: bool,
     bytes: usize,
 }
 
-impl<'a> Incoming<Readback<'a>> {
-    fn start(stream: &'a Stream, column: &Column, rows: usize) -> Result<Self> {
-        let mut values = column.values.first(rows);
-        let (mut heaps, mut is_shared) = (Vec::new(), false);
-        if column.has_long_strings() {
+fn total_len(heaps: &[device::Buffer]) -> usize {
+    heaps.iter().map(device::Buffer::len).sum()
+}
+
+impl Incoming<Readback> {
+    fn start(stream: &Stream, column: &Column, repacking: Option<Repacking>) -> Result<Self> {
+        let (mut values, mut heaps) = (column.values.buffer.clone(), Vec::new());
+        if let Some(repacking) = repacking {
             // Repacking pads each string to less than twice its length. So it exceeds this limit
             // only if rows share strings.
-            let (moved, heap_size) = (stream.allocate(values.len())?, heap_bytes(&column.heaps));
-            match repack_strings(
-                stream,
-                &column.values,
-                &column.heaps,
-                rows,
-                &moved,
-                2 * heap_size,
-            )? {
-                Some(heap) => (values, heaps) = (moved, vec![heap]),
-                None => {
-                    merge_heaps(&mut heaps, &column.heaps);
-                    is_shared = true;
-                }
+            let moved = stream.allocate(values.len())?;
+            if let Some(heap) = repacking.finish(stream, &moved, 2 * total_len(&column.heaps))? {
+                (values, heaps) = (moved, vec![heap]);
             }
         }
-        let validity = column.validity.as_ref().map(|validity| validity.first(rows));
+        let is_shared = heaps.is_empty() && column.has_long_strings();
+        if is_shared {
+            merge_heaps(&mut heaps, &column.heaps);
+        }
+        let validity = column.validity.as_ref().map(|validity| &validity.buffer);
         let read_heap =
             |heap: &device::Buffer| stream.read(heap).map(|read| (heap.address(), read));
         Ok(Self {
             repr: column.values.repr,
-            bytes: values.len() + validity.as_ref().map_or(0, |_| rows) + heap_bytes(&heaps),
+            bytes: values.len() + validity.map_or(0, |flags| flags.len()) + total_len(&heaps),
             values: stream.read(&values)?,
-            validity: validity.map(|validity| stream.read(&validity)).transpose()?,
+            validity: validity.map(|validity| stream.read(validity)).transpose()?,
             heaps: heaps.iter().map(read_heap).try_collect()?,
             is_shared,
         })
     }
 
-    fn wait(self) -> Result<Incoming<Received>> {
+    fn wait(self, stream: &Stream) -> Result<Incoming<Received>> {
         let Self { repr, values, validity, heaps, is_shared, bytes } = self;
-        let heaps = heaps
-            .into_iter()
-            .map(|(address, heap)| heap.wait().map(|heap| (address, heap)))
-            .try_collect()?;
-        let (values, validity) = (values.wait()?, validity.map(Readback::wait).transpose()?);
-        Ok(Incoming { repr, values, validity, heaps, is_shared, bytes })
+        let heaps =
+            heaps.into_iter().map(|(address, heap)| heap.wait(stream).map(|heap| (address, heap)));
+        let validity = validity.map(|validity| validity.wait(stream)).transpose()?;
+        Ok(Incoming {
+            repr,
+            values: values.wait(stream)?,
+            validity,
+            heaps: heaps.try_collect()?,
+            is_shared,
+            bytes,
+        })
     }
 }
 

@@ -1,15 +1,36 @@
 //! Garbage collection of string heaps: copies the bytes that long strings still point to, which may
 //! be a small part of many heaps, into one new heap.
 
-use super::{Column, Vector, exclusive_scan, scan_total};
-use crate::device::{Buffer, Kernel, Stream};
+use super::{Column, Vector, exclusive_scan};
+use crate::device::{Buffer, LibraryKernel, Readback, Stream, WithHeaps, library_kernel};
 use crate::error::Result;
 
 /// Freeing less than this is not worth three launches and a wait.
 const SMALL_HEAP: usize = 256 << 10;
 
+library_kernel! {
+    pub(crate) struct MeasureStrings for measure_strings in "heap.cuh" {
+        rows: usize = "u32",
+        stride: usize = "u32",
+        strings: &'a Buffer = "const String*",
+        sizes: &'a Buffer = "u32*",
+    }
+}
+
+library_kernel! {
+    pub(crate) struct MoveStrings for move_strings in "heap.cuh" {
+        rows: usize = "u32",
+        stride: usize = "u32",
+        strings: WithHeaps<'a> = "const String*",
+        starts: &'a Buffer = "const u64*",
+        heap: &'a Buffer = "u64*",
+        moved: &'a Buffer = "u8*",
+    }
+}
+
+/// Returns the bytes of the heaps that repacking could free, which those of a cached table are not.
 pub(crate) fn heap_bytes(heaps: &[Buffer]) -> usize {
-    heaps.iter().map(Buffer::len).sum()
+    heaps.iter().filter(|heap| heap.footprint() > 0).map(Buffer::len).sum()
 }
 
 impl Column {
@@ -18,10 +39,8 @@ impl Column {
     pub(crate) fn release_heaps(&mut self, stream: &Stream, rows: usize) -> Result<()> {
         let worthwhile = heap_bytes(&self.heaps) / 2;
         if self.has_long_strings() && worthwhile > SMALL_HEAP {
-            let Vector { buffer, .. } = &self.values;
-            if let Some(heap) =
-                repack_strings(stream, &self.values, &self.heaps, rows, buffer, worthwhile)?
-            {
+            let repacking = Repacking::start(stream, &self.values, &self.heaps, rows)?;
+            if let Some(heap) = repacking.finish(stream, &self.values.buffer, worthwhile)? {
                 self.heaps = vec![heap];
             }
         }
@@ -29,38 +48,45 @@ impl Column {
     }
 }
 
-/// Copies the long strings among `strings` to a new heap, and writes all of them to `moved`, which
-/// has the same layout and may be the same memory. Does nothing if the heap would be over
-/// `max_bytes`, as it can be when rows share their strings.
-pub(crate) fn repack_strings(
-    stream: &Stream,
-    strings: &Vector,
-    heaps: &[Buffer],
+/// Strings whose bytes are being counted. Several may start before the first waits for its count.
+pub(crate) struct Repacking<'a> {
+    strings: &'a Vector,
+    heaps: &'a [Buffer],
     rows: usize,
-    moved: &Buffer,
-    max_bytes: usize,
-) -> Result<Option<Buffer>> {
-    let kernel = |entry: &'static str| {
-        let mut kernel = Kernel::new(stream, "heap.cuh", entry);
-        kernel
-            .count("rows", rows)
-            .count("stride", strings.stride.unwrap_or(strings.repr.width()))
-            .pointer("const String", "strings", &strings.buffer)
-            .holds(heaps);
-        kernel
-    };
-    let sizes = stream.allocate(rows * 4)?;
-    kernel("measure_strings").pointer("u32", "sizes", &sizes).for_each(rows)?;
-    let starts = exclusive_scan(stream, &sizes, rows)?;
-    let bytes = scan_total(stream, &starts)? as usize * 8;
-    if bytes > max_bytes {
-        return Ok(None);
+    starts: Buffer,
+    words: Readback,
+}
+
+impl<'a> Repacking<'a> {
+    pub fn start(
+        stream: &Stream,
+        strings: &'a Vector,
+        heaps: &'a [Buffer],
+        rows: usize,
+    ) -> Result<Self> {
+        let (sizes, stride) = (&stream.allocate(rows * 4)?, strings.step());
+        MeasureStrings { rows, stride, strings: &strings.buffer, sizes }.for_each(stream, rows)?;
+        let starts = exclusive_scan(stream, sizes, rows)?;
+        Ok(Self { strings, heaps, rows, words: stream.read(&starts.skip(rows * 8))?, starts })
     }
-    let heap = stream.allocate(bytes)?;
-    kernel("move_strings")
-        .pointer("const u64", "starts", &starts)
-        .pointer("u64", "heap", &heap)
-        .pointer("u8", "moved", moved)
-        .for_each(rows)?;
-    Ok(Some(heap))
+
+    /// Copies the long strings to a new heap, and writes all of them to `moved`, which has the same
+    /// layout and may be the same memory. Does nothing if the heap would be over `max_bytes`, as it
+    /// can be when rows share their strings.
+    pub fn finish(
+        self,
+        stream: &Stream,
+        moved: &Buffer,
+        max_bytes: usize,
+    ) -> Result<Option<Buffer>> {
+        let bytes = self.words.wait(stream)?.as_slice::<usize>()[0] * 8;
+        if bytes > max_bytes {
+            return Ok(None);
+        }
+        let (heap, rows, stride) = (stream.allocate(bytes)?, self.rows, self.strings.step());
+        let strings = WithHeaps(&self.strings.buffer, self.heaps);
+        MoveStrings { rows, stride, strings, starts: &self.starts, heap: &heap, moved }
+            .for_each(stream, rows)?;
+        Ok(Some(heap))
+    }
 }

@@ -3,35 +3,40 @@
 //! A [`Column`] is a vector of values, an optional validity vector, and the heaps that its long
 //! strings point into. Values are stored in the narrowest [`Repr`] that their bound allows.
 
+mod any;
 mod concat;
 mod dictionary;
 mod download;
 mod encoding;
+mod gather;
 mod heap;
 mod repr;
 mod scalar;
 mod scan;
 mod upload;
 mod upload_string;
+mod zone_map;
 
-use arrow::array::ArrayRef;
+use std::ops::Range;
+
 use arrow::datatypes::DataType;
 
 use crate::device::{Buffer, Stream};
 use crate::error::Result;
 pub(crate) use concat::MAX_ROWS;
-pub(crate) use dictionary::dictionary_encode;
-pub use download::{Download, download};
+pub(crate) use dictionary::Dictionary;
+pub use download::{Download, PendingDownload, download};
 pub(crate) use encoding::{encoded, is_in_row_format};
 pub use encoding::{max_values, value_type, values_of, with_layout};
-pub(crate) use heap::{heap_bytes, repack_strings};
+pub(crate) use gather::{Gather, Move, gathered, move_rows};
+pub(crate) use heap::{MeasureStrings, MoveStrings, Repacking, heap_bytes};
 pub(crate) use repr::{INLINE_BYTES, Repr};
 pub use repr::{check_key, check_type};
 pub(crate) use scalar::{scalar_bits, scalar_from_bits, scalar_from_bytes};
-pub(crate) use scan::{exclusive_scan, scan_total};
-
-pub(crate) use upload::upload_column;
+pub(crate) use scan::{Scan, exclusive_scan, scan_total};
+pub(crate) use upload::{bound_of, sample_bound, upload_column};
 pub(crate) use upload_string::{string_bits, strings};
+pub(crate) use zone_map::{MapZones, PendingZoneMap, Zone, ZoneMap, zone_key, zone_rows};
 
 /// A buffer with one value per row.
 #[derive(Clone)]
@@ -57,8 +62,15 @@ impl Vector {
         self.stride.is_none() && self.repr != Repr::Bits
     }
 
-    fn first(&self, rows: usize) -> Buffer {
-        self.buffer.take(rows * self.repr.width())
+    /// Returns the bytes from one row to the next.
+    fn step(&self) -> usize {
+        self.stride.unwrap_or(self.repr.width())
+    }
+
+    /// Returns some rows of a plain vector.
+    fn slice(&self, rows: Range<usize>) -> Self {
+        let width = self.repr.width();
+        Self::dense(self.buffer.skip(rows.start * width).take(rows.len() * width), self.repr)
     }
 }
 
@@ -71,8 +83,10 @@ pub(crate) struct Column {
     /// Absent if no row is null.
     pub validity: Option<Vector>,
     pub bound: u128,
-    /// The minimum and maximum of a cached integer column, if it has any value.
+    /// For integers that come from a cached table, two values between which all of them lie.
     pub range: Option<[i128; 2]>,
+    /// Whether no two of its rows are equal, so that row numbers can stand for its values.
+    pub is_dictionary: bool,
     /// The buffers that its long strings point into.
     pub heaps: Vec<Buffer>,
 }
@@ -88,7 +102,42 @@ impl Column {
             validity: None,
             bound: repr.loosest(),
             range: None,
+            is_dictionary: false,
             heaps: Vec::new(),
+        }
+    }
+
+    /// Returns an uninitialised plain column that is to hold some of this one's values.
+    pub fn allocate_like(
+        &self,
+        stream: &Stream,
+        repr: Repr,
+        has_nulls: bool,
+        rows: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            values: Vector::allocate(stream, repr, rows)?,
+            validity: has_nulls.then(|| Vector::allocate(stream, Repr::Bool, rows)).transpose()?,
+            is_dictionary: false,
+            ..self.clone()
+        })
+    }
+
+    /// Returns some rows of a plain column, with no copy.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let validity = self.validity.as_ref().map(|validity| validity.slice(rows.clone()));
+        Self { values: self.values.slice(rows), validity, ..self.clone() }
+    }
+
+    /// Returns the column for a use that reads no string's bytes. It may have many heaps to hold.
+    pub fn without_heaps(&self) -> Self {
+        let Self { data_type, values, validity, .. } = self;
+        Self {
+            data_type: data_type.clone(),
+            values: values.clone(),
+            validity: validity.clone(),
+            heaps: Vec::new(),
+            ..*self
         }
     }
 
@@ -106,30 +155,12 @@ impl Column {
         rows.into_iter().chain(span).min().unwrap_or(usize::MAX)
     }
 
-    /// Returns [`Self::range`] as two arrays of one value.
-    pub fn range_values(&self) -> Option<[ArrayRef; 2]> {
-        let [least, greatest] =
-            self.range?.map(|bits| scalar_from_bits(&self.data_type, bits).ok());
-        Some([least?, greatest?])
-    }
-
     pub fn has_long_strings(&self) -> bool {
         self.values.repr == Repr::String && self.bound > INLINE_BYTES
     }
 
     pub fn is_plain(&self) -> bool {
         self.vectors().all(Vector::is_plain)
-    }
-
-    /// Copies the first `rows` rows to buffers of exactly that size, so that the larger ones can be
-    /// freed.
-    pub fn shrink(&mut self, stream: &Stream, rows: usize) -> Result<()> {
-        for vector in [&mut self.values].into_iter().chain(&mut self.validity) {
-            let smaller = Vector::allocate(stream, vector.repr, rows)?;
-            stream.copy(&smaller.buffer, &vector.first(rows))?;
-            *vector = smaller;
-        }
-        self.release_heaps(stream, rows)
     }
 }
 
@@ -157,5 +188,25 @@ impl Batch {
     /// Whether there are no rows.
     pub fn is_empty(&self) -> bool {
         self.rows == 0
+    }
+
+    /// Returns some of its rows, with no copy.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let columns = self.columns.iter().map(|column| column.slice(rows.clone()));
+        Self { rows: rows.len(), columns: columns.collect() }
+    }
+
+    fn vectors(&self) -> impl Iterator<Item = &Vector> {
+        self.columns.iter().flat_map(Column::vectors)
+    }
+
+    /// Returns the bytes that its rows fill, not counting heaps.
+    pub(crate) fn value_bytes(&self) -> usize {
+        self.rows * self.vectors().map(|vector| vector.repr.width()).sum::<usize>()
+    }
+
+    /// Returns the memory that it keeps alive, not counting heaps.
+    pub(crate) fn value_footprint(&self) -> usize {
+        self.vectors().map(|vector| vector.buffer.footprint()).sum()
     }
 }

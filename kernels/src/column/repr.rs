@@ -13,7 +13,7 @@ use crate::device::abi;
 use crate::error::Unsupported;
 
 /// The physical representation of a value. It displays as a C++ type of `column.cuh`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Repr {
     Bool,
     /// Booleans in a bitmap, as in Arrow. Only uploaded columns and runtime filters have this form.
@@ -98,6 +98,18 @@ impl Repr {
         };
         let fits = |repr: &&Self| repr.width() < full.width() && bound <= repr.highest();
         *narrower.iter().find(fits).unwrap_or(&full)
+    }
+
+    /// Rounds a bound up to one of a few classes, so that batches which differ a little have the
+    /// same description. No class needs a wider form than the bound itself does.
+    pub fn class_of(data_type: &DataType, bound: u128) -> u128 {
+        let (full, all_ones) =
+            (Self::of(data_type), u128::MAX.unbounded_shr(bound.leading_zeros()));
+        match full {
+            Self::String if bound > INLINE_BYTES => full.loosest(),
+            Self::String => all_ones.min(INLINE_BYTES),
+            _ => all_ones.min(full.loosest()),
+        }
     }
 
     /// Returns the bytes per value. `Bits` counts as one byte.

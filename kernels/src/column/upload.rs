@@ -4,11 +4,11 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::util::bit_mask::set_bits;
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice_mut};
 use itertools::Itertools;
 
 use super::upload_string::stage_strings;
-use super::{Column, Repr, Vector, encoded, value_type};
+use super::{Column, Repr, Vector, encoded, strings, value_type};
 use crate::device::{Staging, Stream};
 use crate::error::Result;
 
@@ -38,6 +38,7 @@ pub(crate) fn upload_column(
         validity,
         bound,
         range: None,
+        is_dictionary: false,
         heaps,
     };
 
@@ -51,9 +52,7 @@ pub(crate) fn upload_column(
 
     // Reading the data is the main cost, so one pass both writes it at a guessed width and measures
     // its bound. A wrong guess is rare, and the measured bound then gives the right width.
-    let sample = arrays.first().map(|array| array.slice(0, array.len().min(SAMPLE_ROWS)));
-    let mut bound =
-        known.max(stage(stream, data_type, sample.as_slice(), Repr::of(data_type))?.bound);
+    let mut bound = known.max(sample_bound(data_type, &arrays[..arrays.len().min(1)])?);
     loop {
         let repr = Repr::narrowest(data_type, bound);
         let staged = stage(stream, data_type, arrays, repr)?;
@@ -63,6 +62,30 @@ pub(crate) fn upload_column(
             return Ok(column(Vector::dense(staged.values.send()?, repr), bound, heaps));
         }
     }
+}
+
+/// Returns the bound of the first rows of each array.
+pub(crate) fn sample_bound(data_type: &DataType, arrays: &[ArrayRef]) -> Result<u128> {
+    bound_of(
+        data_type,
+        &arrays.iter().map(|array| array.slice(0, array.len().min(SAMPLE_ROWS))).collect_vec(),
+    )
+}
+
+pub(crate) fn bound_of(data_type: &DataType, arrays: &[ArrayRef]) -> Result<u128> {
+    let (arrays, full): (Vec<ArrayRef>, _) =
+        (arrays.iter().map(encoded).try_collect()?, Repr::of(data_type));
+    if full == Repr::String {
+        let lengths = arrays
+            .iter()
+            .map(strings)
+            .flat_map(|array| (0..array.len()).map(|row| array.bytes(row).len()));
+        return Ok(lengths.max().unwrap_or(0) as u128);
+    } else if full == Repr::Bool {
+        return Ok(1);
+    }
+    let mut discarded = vec![0u8; arrays.iter().map(|array| array.len()).sum()];
+    Ok(narrow_numbers(&arrays, full, &mut discarded, 1))
 }
 
 fn upload_bits(stream: &Stream, parts: impl Iterator<Item = BooleanBuffer>) -> Result<Vector> {
@@ -93,20 +116,27 @@ fn stage<'a>(
 ) -> Result<Staged<'a>> {
     let rows: usize = arrays.iter().map(|array| array.len()).sum();
     let mut values = stream.stage(rows * repr.width())?;
-    let full = Repr::of(data_type);
-    let bound = match full {
+    let bound = match Repr::of(data_type) {
         Repr::String => return stage_strings(stream, arrays, values, repr),
-        Repr::Int(1) => narrow::<i8>(arrays, &mut values, repr),
-        Repr::Int(2) => narrow::<i16>(arrays, &mut values, repr),
-        Repr::Int(4) => narrow::<i32>(arrays, &mut values, repr),
-        Repr::Int(8) => narrow::<i64>(arrays, &mut values, repr),
-        Repr::Int(_) => narrow::<i128>(arrays, &mut values, repr),
-        Repr::UInt(2) => narrow::<u16>(arrays, &mut values, repr),
-        Repr::UInt(4) | Repr::Float(4) => narrow::<u32>(arrays, &mut values, repr),
-        Repr::UInt(8) | Repr::Float(_) => narrow::<u64>(arrays, &mut values, repr),
-        _ => narrow::<u8>(arrays, &mut values, repr),
+        full => narrow_numbers(arrays, full, values.as_mut(), repr.width()),
     };
-    Ok(Staged { values, heap: None, bound: bound.min(full.loosest()) })
+    Ok(Staged { values, heap: None, bound })
+}
+
+/// Writes numbers of the form `full` in `width` bytes each, and returns their bound.
+fn narrow_numbers(arrays: &[ArrayRef], full: Repr, to: &mut [u8], width: usize) -> u128 {
+    let bound = match full {
+        Repr::Int(1) => narrow::<i8>(arrays, to, width),
+        Repr::Int(2) => narrow::<i16>(arrays, to, width),
+        Repr::Int(4) => narrow::<i32>(arrays, to, width),
+        Repr::Int(8) => narrow::<i64>(arrays, to, width),
+        Repr::Int(_) => narrow::<i128>(arrays, to, width),
+        Repr::UInt(2) => narrow::<u16>(arrays, to, width),
+        Repr::UInt(4) | Repr::Float(4) => narrow::<u32>(arrays, to, width),
+        Repr::UInt(8) | Repr::Float(_) => narrow::<u64>(arrays, to, width),
+        _ => narrow::<u8>(arrays, to, width),
+    };
+    bound.min(full.loosest())
 }
 
 pub(super) trait Integer: ArrowNativeType + Pod {
@@ -145,7 +175,7 @@ macro_rules! integers {
 }
 integers!(i8, i16, i32, i64, i128, u8, u16, u32, u64);
 
-fn narrow<From: Integer>(arrays: &[ArrayRef], staging: &mut Staging, repr: Repr) -> u128 {
+fn narrow<From: Integer>(arrays: &[ArrayRef], to: &mut [u8], width: usize) -> u128 {
     fn into<From: Integer, To: Integer>(arrays: &[ArrayRef], mut to: &mut [To]) -> u128 {
         arrays.iter().fold(0, |bits, array| {
             let data = array.to_data();
@@ -157,12 +187,12 @@ fn narrow<From: Integer>(arrays: &[ArrayRef], staging: &mut Staging, repr: Repr)
             )
         })
     }
-    let bits = match repr.width() {
-        1 => into::<From, i8>(arrays, staging.as_mut()),
-        2 => into::<From, i16>(arrays, staging.as_mut()),
-        4 => into::<From, i32>(arrays, staging.as_mut()),
-        8 => into::<From, i64>(arrays, staging.as_mut()),
-        _ => into::<From, i128>(arrays, staging.as_mut()),
+    let bits = match width {
+        1 => into::<From, i8>(arrays, cast_slice_mut(to)),
+        2 => into::<From, i16>(arrays, cast_slice_mut(to)),
+        4 => into::<From, i32>(arrays, cast_slice_mut(to)),
+        8 => into::<From, i64>(arrays, cast_slice_mut(to)),
+        _ => into::<From, i128>(arrays, cast_slice_mut(to)),
     };
     u128::MAX.unbounded_shr(bits.leading_zeros())
 }

@@ -29,8 +29,12 @@ pub(crate) struct Description {
     pub memory: usize,
     /// Everything besides the source that decides what `compile` returns.
     pub compiler: String,
+    /// About how long the compiler takes over a small kernel.
+    pub compile_time: Duration,
     /// Whether the host can read and write device memory in place.
     pub addressable: bool,
+    /// The blocks that it takes to keep every multiprocessor or core busy.
+    pub busy_blocks: usize,
 }
 
 /// A loaded kernel.
@@ -69,7 +73,8 @@ pub(crate) trait Backend: Send + Sync {
 /// A backend's stream. Its work runs in order, at the latest during `synchronize`.
 ///
 /// # Safety
-/// The memory and function given to a call must stay valid until the next `synchronize` returns.
+/// The memory and function given to a call must stay valid until a later timestamp is reached,
+/// or `synchronize` returns.
 pub(crate) trait Queue: Send + Sync {
     unsafe fn copy(&self, direction: Direction, to: u64, from: u64, bytes: usize) -> Result<()>;
 
@@ -89,8 +94,11 @@ pub(crate) trait Queue: Send + Sync {
     fn synchronize(&self) -> Result<()>;
 }
 
-/// A moment in a queue's work, by the device's clock.
-pub(crate) trait Timestamp: Any + Send {
+/// An event that marks a moment in a queue's work, by the device's clock.
+pub(crate) trait Timestamp: Any + Send + Sync {
+    /// Returns whether its queue has reached this point, without waiting.
+    fn is_reached(&self) -> Result<bool>;
+
     /// Blocks until its queue has reached this point.
     fn wait(&self) -> Result<()>;
 

@@ -48,7 +48,7 @@ impl Stream {
         let _bounce_reserve = device.bounce_reserve.lock();
         let launched = self.bounce(&homes, launch);
         // Even after a failure, the reserve must be free before the next launch may have it.
-        launched.and(self.synchronize())
+        launched.and(self.drain())
     }
 
     fn bounce(&self, homes: &[&Buffer], launch: impl FnOnce(&Bounced) -> Result<()>) -> Result<()> {

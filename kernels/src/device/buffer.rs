@@ -10,16 +10,24 @@ use super::backend::Space;
 /// A shared range of pooled memory. A stream holds a clone while it has work that uses it.
 #[derive(Clone)]
 pub(crate) struct Buffer {
-    allocation: Arc<Allocation>,
+    /// Absent in a rehearsal.
+    allocation: Option<Arc<Allocation>>,
     offset: usize,
     len: usize,
+    /// Whether something else, such as a cached table, has reserved its memory.
+    is_borrowed: bool,
     _account: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Buffer {
     /// Wraps the first `len` bytes of `allocation`.
     pub(super) fn new(allocation: Allocation, len: usize) -> Self {
-        Self { allocation: Arc::new(allocation), offset: 0, len, _account: None }
+        Self { allocation: Some(Arc::new(allocation)), ..Self::pretended(len) }
+    }
+
+    /// Returns a buffer with no memory, for a rehearsal.
+    pub(super) fn pretended(len: usize) -> Self {
+        Self { allocation: None, offset: 0, len, is_borrowed: false, _account: None }
     }
 
     /// Keeps `account` alive for as long as this buffer, or any slice of it, lives.
@@ -28,7 +36,7 @@ impl Buffer {
     }
 
     pub fn address(&self) -> u64 {
-        self.allocation.address + self.offset as u64
+        self.allocation.as_ref().map_or(0, |allocation| allocation.address) + self.offset as u64
     }
 
     pub fn len(&self) -> usize {
@@ -40,18 +48,40 @@ impl Buffer {
     }
 
     pub(super) fn space(&self) -> Space {
-        self.allocation.space()
+        self.allocation.as_ref().map_or(Space::Device, |allocation| allocation.space())
     }
 
-    /// Returns the size of the whole allocation that this is a part of.
+    /// Returns the size of the whole allocation that this is a part of, or zero if it is borrowed.
     pub fn footprint(&self) -> usize {
-        self.allocation.size
+        if self.is_borrowed { 0 } else { self.allocation_size() }
+    }
+
+    /// Says that its owner reserves its memory, so that those who read it need not. Returns the
+    /// bytes to reserve.
+    pub fn lend(&mut self) -> usize {
+        self.is_borrowed = true;
+        self.allocation_size()
+    }
+
+    fn allocation_size(&self) -> usize {
+        self.allocation.as_ref().map_or(self.len, |allocation| allocation.size)
     }
 
     /// Returns a slice without the first `bytes`.
     pub fn skip(&self, bytes: usize) -> Self {
         assert!(bytes <= self.len, "skipped past the end of a buffer");
         Self { offset: self.offset + bytes, len: self.len - bytes, ..self.clone() }
+    }
+
+    /// Returns one slice over this one and `next`, if that starts where this one ends.
+    pub fn joined(&self, next: &Self) -> Option<Self> {
+        let follows = self
+            .allocation
+            .as_ref()
+            .zip(next.allocation.as_ref())
+            .is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+            && self.offset + self.len == next.offset;
+        follows.then(|| Self { len: self.len + next.len, ..self.clone() })
     }
 
     /// Returns a slice of the first `bytes`.

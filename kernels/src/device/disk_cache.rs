@@ -6,7 +6,7 @@
 use std::fmt;
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
@@ -58,6 +58,19 @@ impl DiskCache {
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         check_private(&fs::metadata(&path)?)?;
         Ok(Self { path, max_bytes, slack: AtomicU64::new(0) })
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.path.join(key.to_owned() + SUFFIX).exists()
+    }
+
+    /// Adds one to a count that all processes share, and returns it. The count is the length of a
+    /// file, which is pruned as entries are.
+    pub fn tally(&self, key: &str) -> io::Result<usize> {
+        let path = self.path.join(format!("{key}.tally{SUFFIX}"));
+        let mut file = File::options().create(true).append(true).mode(0o600).open(path)?;
+        file.write_all(b"|")?;
+        Ok(file.metadata()?.len() as usize)
     }
 
     pub fn read(&self, key: &str) -> Option<Vec<u8>> {

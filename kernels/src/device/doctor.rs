@@ -3,7 +3,9 @@
 use std::time::Instant;
 
 use super::headers::with_headers;
-use super::{Device, DeviceId, DeviceMemoryPool, Kernel, Stream, cuda};
+use super::{
+    Atomic, Device, DeviceId, DeviceMemoryPool, LibraryKernel, Stream, cuda, library_kernel,
+};
 
 use crate::error::{Error, Result, bytes};
 
@@ -55,15 +57,19 @@ fn check_compiler(device: &Device) -> Result<String> {
     Ok(format!("built the common code in {:.0?}", started.elapsed()))
 }
 
+library_kernel! {
+    struct AddNumbers for add_numbers in "doctor.cuh" {
+        count: usize = "u32",
+        sum: Atomic<'a> = "u64*",
+    }
+}
+
 fn check_kernel(device: &'static Device) -> Result<String> {
     const COUNT: usize = 100_000;
     let stream = Stream::new(&DeviceMemoryPool::unlimited(device)?)?;
     let sum = stream.upload(&[0; 8])?;
-    Kernel::new(&stream, "doctor.cuh", "add_numbers")
-        .count("count", COUNT)
-        .atomic("u64", "sum", &sum)
-        .for_each(COUNT)?;
-    match stream.read(&sum)?.wait()?.as_slice::<usize>()[0] == COUNT * (COUNT - 1) / 2 {
+    AddNumbers { count: COUNT, sum: Atomic(&sum) }.for_each(&stream, COUNT)?;
+    match stream.fetch(&sum, 0usize)? == COUNT * (COUNT - 1) / 2 {
         true => Ok("ran, and gave the right answer".into()),
         false => Err(Error::Device(
             "it gave a wrong answer: reinstall the driver, and test the GPU".into(),

@@ -3,7 +3,8 @@
 use std::any::Any;
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::process::Command;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::{self, Thread};
@@ -11,7 +12,10 @@ use std::time::{Duration, Instant};
 use std::{fs, ptr};
 
 use libloading::Library;
+use parking_lot::Mutex;
+use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::backend::{Backend, Description, Direction, Function, Queue, Space, Timestamp};
 use super::pageable;
@@ -58,7 +62,9 @@ impl Host {
             name: format!("the CPU, {} threads", threads.current_num_threads()),
             memory: system.total(),
             compiler: format!("{version} {} {flags}", std::env::consts::ARCH),
+            compile_time: Duration::from_millis(100),
             addressable: true,
+            busy_blocks: threads.current_num_threads(),
         };
         Ok(Self { description, compiler, flags, system, threads: Arc::new(threads) })
     }
@@ -91,8 +97,25 @@ impl Host {
     }
 }
 
+/// The compilers that are running. Each leads a process group, so that Ctrl-C at a prompt does not
+/// fail a kernel that another query needs.
+static COMPILERS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+/// Ends the compilers that are running, whose kernels then fail.
+pub(super) fn stop_compilers() {
+    for &group in COMPILERS.lock().iter() {
+        kill_process_group(group, Signal::TERM).ok();
+    }
+}
+
 fn output_of(command: &mut Command) -> io::Result<String> {
-    let output = command.output()?;
+    command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let child = command.spawn()?;
+    let group = Pid::from_child(&child);
+    COMPILERS.lock().push(group);
+    let output = child.wait_with_output();
+    COMPILERS.lock().retain(|&other| other != group);
+    let output = output?;
     if !output.status.success() {
         let errors = String::from_utf8_lossy(&output.stderr);
         return Err(io::Error::other(format!("{}: {errors}", output.status)));
@@ -172,16 +195,33 @@ impl Launch {
 /// The host's queue, which is synchronous: each call does its work before it returns.
 struct Immediate(Arc<ThreadPool>);
 
+impl Immediate {
+    /// Calls `work` with the offset and the size of each chunk of `bytes`.
+    fn in_parallel(&self, bytes: usize, work: impl Fn(u64, usize) + Sync) {
+        /// A chunk takes several times as long as waking a thread.
+        const CHUNK_BYTES: usize = 2 << 20;
+        if bytes <= 2 * CHUNK_BYTES {
+            return work(0, bytes);
+        }
+        let starts = (0..bytes).into_par_iter().step_by(CHUNK_BYTES);
+        self.0.install(|| starts.for_each(|at| work(at as u64, CHUNK_BYTES.min(bytes - at))));
+    }
+}
+
 impl Queue for Immediate {
     unsafe fn copy(&self, _: Direction, to: u64, from: u64, bytes: usize) -> Result<()> {
-        // SAFETY: the caller passes valid ranges.
-        unsafe { ptr::copy(from as *const u8, to as *mut u8, bytes) };
+        self.in_parallel(bytes, |at, count| {
+            // SAFETY: the caller passes valid ranges that do not overlap.
+            unsafe { ptr::copy((from + at) as *const u8, (to + at) as *mut u8, count) }
+        });
         Ok(())
     }
 
     unsafe fn fill(&self, address: u64, bytes: usize, byte: u8) -> Result<()> {
-        // SAFETY: the caller passes a valid range.
-        unsafe { ptr::write_bytes(address as *mut u8, byte, bytes) };
+        self.in_parallel(bytes, |at, count| {
+            // SAFETY: the caller passes a valid range.
+            unsafe { ptr::write_bytes((address + at) as *mut u8, byte, count) }
+        });
         Ok(())
     }
 
@@ -227,6 +267,10 @@ impl Queue for Immediate {
 }
 
 impl Timestamp for Instant {
+    fn is_reached(&self) -> Result<bool> {
+        Ok(true)
+    }
+
     fn wait(&self) -> Result<()> {
         Ok(())
     }

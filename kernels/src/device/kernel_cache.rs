@@ -3,42 +3,36 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use sha2::{Digest, Sha256};
 
-use super::backend::{Backend, Function};
+use super::backend::Function;
 use super::disk_cache::DiskCache;
 use super::headers::with_headers;
-use crate::error::Result;
+use super::{Device, Source, compiler_pool};
+use crate::error::{Error, Result};
 
 /// Each loaded kernel takes memory mappings, of which a process has a limited number.
-const MAX_LOADED: usize = 4096;
+const MAX_KERNELS: usize = 4096;
 
 /// Enough digits of a kernel's hash to tell it from the others in a profile.
 const SHORT_HASH_DIGITS: usize = 8;
 
-pub(crate) struct LoadedKernel {
-    pub(super) function: Function,
-    /// The kernel's entry point and the start of its hash.
-    pub(super) name: Arc<str>,
-}
-
-/// An entry is locked while its kernel is built, so different kernels build in parallel and none is
-/// built twice.
-type Entry = Arc<Mutex<Option<Arc<LoadedKernel>>>>;
+/// How often a launch that waits for the compiler checks whether its query was cancelled.
+const PATIENCE: Duration = Duration::from_millis(20);
 
 pub(super) struct KernelCache {
-    backend: &'static dyn Backend,
-    loaded: Mutex<HashMap<String, Entry>>,
+    kernels: Mutex<HashMap<Arc<str>, Arc<Kernel>>>,
     disk: Result<DiskCache, String>,
 }
 
 impl KernelCache {
-    pub fn new(backend: &'static dyn Backend) -> Self {
+    pub fn new() -> Self {
         let disk = DiskCache::of_user().inspect_err(|why| log::warn!("{why}"));
-        Self { backend, loaded: Mutex::default(), disk }
+        Self { kernels: Mutex::default(), disk }
     }
 
     pub fn describe(&self) -> String {
@@ -46,52 +40,205 @@ impl KernelCache {
     }
 
     pub fn clear(&self) {
-        self.loaded.lock().clear();
+        self.kernels.lock().clear();
     }
 
-    pub fn get(&self, name: &str, source: String) -> Result<Arc<LoadedKernel>> {
-        let entry = {
-            let mut loaded = self.loaded.lock();
-            if loaded.len() >= MAX_LOADED {
-                loaded.clear();
-            }
-            loaded.entry(source.clone()).or_default().clone()
-        };
-        let mut entry = entry.lock();
-        if let Some(kernel) = &*entry {
-            return Ok(kernel.clone());
+    /// Returns the one kernel that all sources with this text share.
+    pub fn get(&self, device: &'static Device, source: &Source) -> Arc<Kernel> {
+        let mut kernels = self.kernels.lock();
+        if kernels.len() >= MAX_KERNELS {
+            kernels.clear();
         }
-        Ok(entry.insert(Arc::new(self.build(name, &source)?)).clone())
+        let new = || Arc::new(Kernel::new(device, source));
+        kernels.entry(source.text.clone()).or_insert_with(new).clone()
     }
+}
 
-    fn build(&self, name: &str, source: &str) -> Result<LoadedKernel> {
-        let expanded = with_headers(source);
+/// A source on one device, at some stage between its text and a function to launch.
+pub(super) struct Kernel {
+    device: &'static Device,
+    name: String,
+    text: Arc<str>,
+    /// Its name in the disk cache, which ends with a hash of all that decides its image.
+    key: String,
+    state: Mutex<State>,
+    compiled: Condvar,
+    /// The number of live [`Demand`]s.
+    demand: AtomicUsize,
+}
+
+enum State {
+    /// It is on disk, or else still has to be compiled.
+    Unloaded,
+    /// It is in the compiler's queue, or being compiled.
+    Compiling,
+    /// Its image stays in memory, because a query is about to load it or the disk refused it.
+    Compiled(Vec<u8>),
+    /// The next launch reports this, and the one after that tries again.
+    Failed(Error),
+    Loaded(Arc<LoadedKernel>),
+}
+
+pub(super) struct LoadedKernel {
+    pub function: Function,
+    /// The kernel's entry point and the start of its hash.
+    pub name: Arc<str>,
+}
+
+/// Says that a running query needs a kernel, which then compiles first and at normal priority.
+pub(super) struct Demand(Arc<Kernel>);
+
+impl Drop for Demand {
+    fn drop(&mut self) {
+        self.0.demand.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Kernel {
+    fn new(device: &'static Device, source: &Source) -> Self {
         let hash = Sha256::new()
-            .chain_update(&self.backend.description().compiler)
-            .chain_update(&expanded);
+            .chain_update(&device.backend.description().compiler)
+            .chain_update(with_headers(&source.text));
         let hex: String = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
-        let key = format!("{name}-{hex}");
-        let loaded = |function| LoadedKernel {
-            function,
-            name: format!("{name}-{}", &hex[..SHORT_HASH_DIGITS]).into(),
-        };
-        if let Some(folder) = std::env::var_os("DATAFUSION_CUDA_DUMP")
-            && let Err(why) =
-                std::fs::write(Path::new(&folder).join(format!("{key}.cu")), &expanded)
-        {
-            log::warn!("could not dump {name} to {}: {why}", folder.display());
+        Self {
+            device,
+            key: format!("{}-{hex}", source.name),
+            name: source.name.clone(),
+            text: source.text.clone(),
+            state: Mutex::new(State::Unloaded),
+            compiled: Condvar::new(),
+            demand: AtomicUsize::new(0),
         }
-        let stored = self.disk.as_ref().ok().and_then(|disk| disk.read(&key));
-        if let Some(Ok(function)) = stored.map(|image| self.backend.load(&image, name)) {
-            return Ok(loaded(function));
-        }
+    }
 
-        let started = Instant::now();
-        let image = self.backend.compile(&expanded)?;
-        log::debug!("compiled {name} in {:.0?}", started.elapsed());
-        if let Ok(Err(why)) = self.disk.as_ref().map(|disk| disk.write(&key, &image)) {
-            log::debug!("could not store {name}: {why}");
+    fn disk(&self) -> Option<&'static DiskCache> {
+        self.device.kernels.disk.as_ref().ok()
+    }
+
+    pub fn demand(&self) -> usize {
+        self.demand.load(Relaxed)
+    }
+
+    pub fn demanded(self: &Arc<Self>) -> Demand {
+        self.demand.fetch_add(1, Relaxed);
+        compiler_pool::reconsider();
+        Demand(self.clone())
+    }
+
+    /// Returns whether a launch would need no compiler. If it would, the kernel is queued.
+    pub fn is_built_else_queue(self: &Arc<Self>) -> bool {
+        let mut state = self.state.lock();
+        match *state {
+            State::Unloaded if !self.disk().is_some_and(|disk| disk.has(&self.key)) => {
+                *state =
+                    compiler_pool::submit(self).map_or_else(State::Failed, |()| State::Compiling);
+                false
+            }
+            State::Compiling => false,
+            _ => true,
         }
-        self.backend.load(&image, name).map(loaded)
+    }
+
+    /// Estimates how long it takes to compile. A longer text has more expressions to optimise.
+    pub fn compile_time(&self) -> Duration {
+        /// This much generated text takes as long as the headers and the template do.
+        const BYTES_PER_BASE: f64 = 8000.0;
+        self.device
+            .backend
+            .description()
+            .compile_time
+            .mul_f64(1.0 + self.text.len() as f64 / BYTES_PER_BASE)
+    }
+
+    /// Returns how often queries have run without it, counting this time. Without a disk cache no
+    /// later process would gain from a wait, so that is never.
+    pub fn note_deferral(&self) -> usize {
+        self.disk().and_then(|disk| disk.tally(&self.key).ok()).unwrap_or(0)
+    }
+
+    /// Returns the kernel, ready to launch, and whether this call had to queue it. While it waits for
+    /// the compiler, it calls `check` now and then, and gives up if that fails.
+    pub fn load(
+        self: &Arc<Self>,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<(Arc<LoadedKernel>, bool)> {
+        let (mut state, mut demand, mut is_late) = (self.state.lock(), None, false);
+        loop {
+            check()?;
+            *state = match std::mem::replace(&mut *state, State::Unloaded) {
+                State::Loaded(kernel) => {
+                    *state = State::Loaded(kernel.clone());
+                    return Ok((kernel, is_late));
+                }
+                State::Failed(error) => return Err(error),
+                State::Compiled(image) => State::Loaded(self.load_image(&image)?),
+                State::Compiling => {
+                    *state = State::Compiling;
+                    demand.get_or_insert_with(|| self.demanded());
+                    self.compiled.wait_for(&mut state, PATIENCE);
+                    continue;
+                }
+                State::Unloaded => {
+                    let stored = self.disk().and_then(|disk| disk.read(&self.key));
+                    match stored.map(|image| self.load_image(&image)) {
+                        Some(Ok(kernel)) => State::Loaded(kernel),
+                        _ => {
+                            demand.get_or_insert_with(|| self.demanded());
+                            compiler_pool::submit(self)?;
+                            is_late = true;
+                            State::Compiling
+                        }
+                    }
+                }
+            };
+        }
+    }
+
+    fn load_image(&self, image: &[u8]) -> Result<Arc<LoadedKernel>> {
+        self.dump();
+        let function = self.device.backend.load(image, &self.name)?;
+        let name = self.key[..self.name.len() + 1 + SHORT_HASH_DIGITS].into();
+        Ok(Arc::new(LoadedKernel { function, name }))
+    }
+
+    /// Compiles the kernel on this thread, for the compiler pool.
+    pub fn compile(&self) {
+        let started = Instant::now();
+        let compiled = self.device.backend.compile(&with_headers(&self.text));
+        log::debug!("compiled {} in {:.0?}", self.name, started.elapsed());
+        self.settle(match compiled {
+            Ok(image) if self.store(&image) && self.demand() == 0 => State::Unloaded,
+            Ok(image) => State::Compiled(image),
+            Err(error) => {
+                self.dump();
+                State::Failed(error)
+            }
+        });
+    }
+
+    /// Ends a compilation that could not start.
+    pub fn fail(&self, error: Error) {
+        self.settle(State::Failed(error));
+    }
+
+    fn settle(&self, state: State) {
+        *self.state.lock() = state;
+        self.compiled.notify_all();
+    }
+
+    fn store(&self, image: &[u8]) -> bool {
+        let stored = self.disk().map(|disk| disk.write(&self.key, image));
+        if let Some(Err(why)) = &stored {
+            log::debug!("could not store {}: {why}", self.name);
+        }
+        matches!(stored, Some(Ok(())))
+    }
+
+    fn dump(&self) {
+        let Some(folder) = std::env::var_os("DATAFUSION_CUDA_DUMP") else { return };
+        let path = Path::new(&folder).join(format!("{}.cu", self.key));
+        if let Err(why) = std::fs::write(path, with_headers(&self.text)) {
+            log::warn!("could not dump {} to {}: {why}", self.name, folder.display());
+        }
     }
 }

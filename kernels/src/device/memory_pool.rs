@@ -13,7 +13,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use super::{Buffer, Device, Operation, slab};
+use parking_lot::Mutex;
+
+use super::{Buffer, Device, KernelSet, Operation, Victims, slab};
 use crate::error::{Error, Result, bytes};
 
 /// The cap on working memory, which is enough for the largest batches of one island.
@@ -47,11 +49,13 @@ pub struct DeviceMemoryPool {
     host: Box<HostAccount>,
     is_cancelled: AtomicBool,
     overflow: AtomicUsize,
+    /// Present in a [rehearsal](super::rehearsal): the kernels that it would have launched.
+    pub(super) rehearsed: Option<Mutex<KernelSet>>,
 }
 
 impl DeviceMemoryPool {
     /// The lowest limit. Under it, not even the smallest batches and states fit.
-    pub const MIN_LIMIT: usize = 128 << 10;
+    const MIN_LIMIT: usize = 128 << 10;
 
     /// Returns a pool for one island. The process may hold no more on the device than `limit`, nor
     /// more than other processes leave free. `host` accounts for what overflows.
@@ -62,7 +66,37 @@ impl DeviceMemoryPool {
     ) -> Result<Arc<Self>> {
         let limit = device.enforce(limit)?;
         device.islands.fetch_add(1, Relaxed);
-        Ok(Arc::new(Self { device, limit, host, is_cancelled: false.into(), overflow: 0.into() }))
+        Ok(Arc::new(Self {
+            device,
+            limit,
+            host,
+            is_cancelled: false.into(),
+            overflow: 0.into(),
+            rehearsed: None,
+        }))
+    }
+
+    /// Returns a pool whose streams only rehearse. It has room for anything, and takes none.
+    pub fn for_rehearsal(device: &'static Device) -> Arc<Self> {
+        let (host, rehearsed) = (Box::new(|_| Ok(Box::new(()) as _)), Some(Mutex::default()));
+        Arc::new(Self {
+            device,
+            limit: usize::MAX / 2,
+            host,
+            is_cancelled: false.into(),
+            overflow: 0.into(),
+            rehearsed,
+        })
+    }
+
+    /// Returns whether it is [for a rehearsal](Self::for_rehearsal).
+    pub fn is_rehearsal(&self) -> bool {
+        self.rehearsed.is_some()
+    }
+
+    /// Returns the kernels that its rehearsal has come to.
+    pub fn rehearsed_kernels(&self) -> KernelSet {
+        self.rehearsed.as_ref().map(|kernels| kernels.lock().clone()).unwrap_or_default()
     }
 
     /// Returns a pool with no limit of its own and no accounting of host memory.
@@ -77,13 +111,21 @@ impl DeviceMemoryPool {
 
     /// Returns the target size of a batch, given how many islands are running now.
     pub fn batch_bytes(&self) -> usize {
+        if self.is_rehearsal() {
+            return self.limit;
+        }
         let batches = self.device.islands.load(Relaxed).max(1) * BATCHES_PER_ISLAND;
         (working_bytes(self.limit) / batches).max(MIN_BATCH_BYTES)
     }
 
     /// Returns an empty reservation.
     pub fn new_reservation(&self) -> DeviceReservation {
-        DeviceReservation { device: self.device, limit: self.limit, bytes: 0 }
+        DeviceReservation {
+            device: self.device,
+            limit: self.limit,
+            bytes: 0,
+            is_pretended: self.is_rehearsal(),
+        }
     }
 
     /// Makes the next launch on each of this pool's streams fail with [`Error::Cancelled`].
@@ -117,13 +159,21 @@ impl DeviceMemoryPool {
         buffer.ok_or_else(|| refused(&"there is no more to pin"))
     }
 
+    /// Allocates on the device, outside the bounce reserve, if that needs no eviction.
+    pub(super) fn allocate_if_free(&self, size: usize) -> Result<Option<Buffer>> {
+        if self.is_rehearsal() {
+            return Ok(Some(Buffer::pretended(size)));
+        }
+        self.device.faults.check(Operation::Allocation)?;
+        self.device.memory.allocate(size, self.limit - self.bounce_reserve())
+    }
+
     /// Allocates on the device, outside the bounce reserve. It evicts cached tables until there is
     /// room.
     pub(super) fn allocate_on_device(&self, size: usize) -> Result<Option<Buffer>> {
-        self.device.faults.check(Operation::Allocation)?;
         loop {
-            let buffer = self.device.memory.allocate(size, self.limit - self.bounce_reserve())?;
-            if buffer.is_some() || !self.device.evict_one() {
+            let buffer = self.allocate_if_free(size)?;
+            if buffer.is_some() || !self.device.evict_one(Victims::Any) {
                 return Ok(buffer);
             }
         }
@@ -166,7 +216,7 @@ impl DeviceMemoryPool {
 impl Drop for DeviceMemoryPool {
     fn drop(&mut self) {
         // When the last island ends, nothing accounts for overflowed memory any more, so free it.
-        if self.device.islands.fetch_sub(1, Relaxed) == 1 {
+        if !self.is_rehearsal() && self.device.islands.fetch_sub(1, Relaxed) == 1 {
             self.device.host_memory.trim_overflow();
         }
     }
@@ -181,9 +231,10 @@ fn reservable_bytes(limit: usize) -> usize {
 }
 
 impl Device {
-    /// Returns the bytes that one more cached table could reserve under `limit`.
-    pub fn unreserved_bytes(&'static self, limit: Option<usize>) -> Result<usize> {
-        Ok(reservable_bytes(self.enforce(limit)?).saturating_sub(*self.reserved.lock()))
+    /// Returns the bytes that more cached columns could reserve under `limit`, by evicting `victims`.
+    pub fn room_for_cache(&'static self, limit: Option<usize>, victims: Victims) -> Result<usize> {
+        let capacity = reservable_bytes(self.enforce(limit)?) + self.evictable_bytes(victims);
+        Ok(capacity.saturating_sub(*self.reserved.lock()))
     }
 
     /// Returns the part of `limit` that is kept for bounce buffers. The host device needs none,
@@ -206,12 +257,12 @@ impl Device {
         let reachable = self.memory.bytes_at_driver() + self.backend.free_memory()?;
         let available = reachable.min(self.backend.description().memory) / 16 * 15;
         let limit = limit.unwrap_or(usize::MAX).min(available);
-        while *self.reserved.lock() > reservable_bytes(limit) && self.evict_one() {}
+        while *self.reserved.lock() > reservable_bytes(limit) && self.evict_one(Victims::Any) {}
         // Even a small table may keep a slab that is too large for this limit.
         let most = limit - self.bounce_reserve_bytes(limit);
         loop {
             self.memory.trim(most);
-            if self.usage().held <= most || !self.evict_one() {
+            if self.usage().held <= most || !self.evict_one(Victims::Any) {
                 return Ok(limit);
             }
         }
@@ -224,17 +275,18 @@ pub struct DeviceReservation {
     device: &'static Device,
     limit: usize,
     bytes: usize,
+    is_pretended: bool,
 }
 
 impl DeviceReservation {
     /// Resizes the reservation, and returns false if there is no room. It evicts cached tables if
     /// that makes room, and requires a third more to be free for the operators downstream.
     pub fn try_resize(&mut self, bytes: usize) -> bool {
-        if bytes <= self.bytes.max(self.limit / FLOOR_SHARE).max(MIN_FLOOR) {
+        if self.is_pretended || bytes <= self.bytes.max(self.limit / FLOOR_SHARE).max(MIN_FLOOR) {
             self.resize(bytes);
             return true;
         }
-        self.take(bytes, bytes + bytes / 3, true)
+        self.take(bytes, bytes + bytes / 3, Victims::Any)
     }
 
     /// Like [`Self::try_resize`], but adds `bytes` to the present size.
@@ -242,16 +294,18 @@ impl DeviceReservation {
         self.try_resize(self.bytes + bytes)
     }
 
-    /// Resizes the reservation of a cached table, which may take all the room there is. With
-    /// `evicts`, it may evict other tables. Returns false if there is no room.
-    pub fn try_resize_for_cache(&mut self, bytes: usize, evicts: bool) -> bool {
-        self.take(bytes, bytes, evicts)
+    /// Resizes the reservation of a cached column, which may take all the room there is and that of
+    /// `victims`. Returns false if that is not enough.
+    pub(crate) fn try_resize_for_cache(&mut self, bytes: usize, victims: Victims) -> bool {
+        self.take(bytes, bytes, victims)
     }
 
     /// Resizes the reservation even past the limit, for a state that cannot spill.
     pub(crate) fn resize(&mut self, bytes: usize) {
-        let mut reserved = self.device.reserved.lock();
-        *reserved = *reserved - std::mem::replace(&mut self.bytes, bytes) + bytes;
+        if !self.is_pretended {
+            let mut reserved = self.device.reserved.lock();
+            *reserved = *reserved - std::mem::replace(&mut self.bytes, bytes) + bytes;
+        }
     }
 
     /// Returns the most bytes that all reservations may add up to.
@@ -259,7 +313,7 @@ impl DeviceReservation {
         reservable_bytes(self.limit)
     }
 
-    fn take(&mut self, bytes: usize, needed: usize, evicts: bool) -> bool {
+    fn take(&mut self, bytes: usize, needed: usize, victims: Victims) -> bool {
         loop {
             let mut reserved = self.device.reserved.lock();
             let missing = (*reserved - self.bytes + needed).saturating_sub(self.capacity());
@@ -268,7 +322,7 @@ impl DeviceReservation {
                 return true;
             }
             drop(reserved);
-            if !evicts || self.device.evictable_bytes() < missing || !self.device.evict_one() {
+            if self.device.evictable_bytes(victims) < missing || !self.device.evict_one(victims) {
                 return false;
             }
         }

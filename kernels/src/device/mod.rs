@@ -1,15 +1,17 @@
 //! The lowest layer: devices, their memory, streams of work, and compiling and launching kernels.
 //!
 //! A [`Device`] wraps a backend, which is `cuda` or `host`. An island opens a [`DeviceMemoryPool`]
-//! on it, and queues copies and [`Kernel`]s on a [`Stream`]. This layer sees only bytes, and knows
+//! on it, and queues copies and kernels on a [`Stream`]. This layer sees only bytes, and knows
 //! nothing of columns.
 
 pub(crate) mod abi;
 mod allocator;
+mod argument;
 mod backend;
 mod bandwidth;
 mod bounce;
 mod buffer;
+mod compiler_pool;
 mod cuda;
 mod disk_cache;
 mod doctor;
@@ -17,16 +19,21 @@ mod eviction;
 mod faults;
 mod headers;
 mod host;
-mod kernel;
 mod kernel_cache;
+mod kernel_set;
+mod library;
 mod memory_pool;
 mod pageable;
+mod pending;
 mod pinned;
 mod profile;
 mod reaper;
+mod rehearsal;
 mod slab;
+mod source;
 mod stream;
 mod system;
+mod transfer;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -39,22 +46,28 @@ use parking_lot::Mutex;
 use crate::error::{Error, Result};
 use allocator::SlabAllocator;
 pub use allocator::Usage;
+pub(crate) use argument::{Argument, Atomic, Field, Fields, List, WithHeaps, fields};
 use backend::{Backend, Queue, Space};
 pub use bandwidth::Bandwidth;
 pub(crate) use buffer::Buffer;
+pub use compiler_pool::exit_at_once;
 pub use doctor::{Finding, examine};
 pub(crate) use eviction::Evictable;
+pub use eviction::Victims;
 use faults::Faults;
 pub use faults::Operation;
 pub use headers::{override_headers, write_headers};
-pub(crate) use kernel::Kernel;
 use kernel_cache::KernelCache;
+pub use kernel_set::{KernelSet, Urgency};
+pub(crate) use library::{LibraryKernel, library_kernel, library_sources};
 pub use memory_pool::{DeviceMemoryPool, DeviceReservation, HostAccount};
+pub(crate) use pending::Failure;
 use pinned::HostMemory;
 use profile::Profiler;
 pub use profile::{KernelProfile, Profile};
+pub(crate) use source::{Outline, Source};
 pub use stream::Stream;
-pub(crate) use stream::{Readback, Received, Staging};
+pub(crate) use transfer::{Readback, Received, Staging};
 
 /// Unused memory beyond 1/n of the device's total is returned to the driver.
 const UNUSED_SHARE: usize = 4;
@@ -145,7 +158,7 @@ impl Device {
             ),
             bounce_reserve: Mutex::default(),
             host_memory: HostMemory::new(backend),
-            kernels: KernelCache::new(backend),
+            kernels: KernelCache::new(),
             idle_queues: Mutex::default(),
             islands: AtomicUsize::new(0),
             reserved: Mutex::default(),
@@ -172,7 +185,7 @@ impl Device {
 
     /// Returns to the driver all memory that no running query is using, cached tables included.
     pub fn release_memory(&'static self) {
-        while self.evict_one() {}
+        while self.evict_one(Victims::Any) {}
         self.release_idle_memory();
     }
 

@@ -54,6 +54,18 @@ impl HostMemory {
         if let Some(pinned) = self.pinned_within_bound(bytes)? {
             return Ok(pinned);
         }
+        self.pageable(bytes)
+    }
+
+    /// Returns pageable memory that is all zeros.
+    pub fn zeros(&'static self, bytes: usize) -> Result<Buffer> {
+        let buffer = self.pageable(bytes)?;
+        // SAFETY: this is host memory with no other owner.
+        unsafe { std::ptr::write_bytes(buffer.address() as *mut u8, 0, bytes) };
+        Ok(buffer)
+    }
+
+    fn pageable(&'static self, bytes: usize) -> Result<Buffer> {
         self.pageable.allocate(bytes, usize::MAX)?.ok_or_else(|| {
             Error::TooLarge(format!(
                 "the host has no {} left for a copy: free some memory, or lower gpu.batch_rows",

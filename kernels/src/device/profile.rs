@@ -16,12 +16,12 @@ use crate::error::Result;
 /// What a device did between [`Device::start_profile`] and [`Device::finish_profile`].
 ///
 /// A GPU is timed by events on either side of each launch and copy, so a time includes the latency
-/// of starting that work. The host device is timed by the wall clock. Fills are not timed.
+/// of starting that work. The host device is timed by the wall clock.
 #[derive(Debug, Clone, Default)]
 pub struct Profile {
     /// The time during which at least one kernel was running.
     pub busy: Duration,
-    /// The time during which at least one copy was running, in any direction.
+    /// The time during which at least one fill or copy was running, in any direction.
     pub copying: Duration,
     /// Each kernel that ran, starting with the one that took longest in all.
     pub kernels: Vec<KernelProfile>,

@@ -1,47 +1,57 @@
-//! Streams, and the transfers between host and device that run on them.
+//! Streams: queues of copies and kernels that the host fills without waiting.
 
 use std::any::Any;
-use std::mem::{ManuallyDrop, take};
-use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use bytemuck::Pod;
 use parking_lot::Mutex;
 
-use super::backend::{Direction, Queue};
-use super::kernel_cache::LoadedKernel;
+use super::abi::MAX_BLOCK_TILES;
+use super::backend::{Direction, Queue, Timestamp};
+use super::pending::{Failure, Pending};
 use super::profile::Activity;
-use super::{Buffer, Device, DeviceMemoryPool, Operation};
+use super::rehearsal::Pretence;
+use super::{Argument, Buffer, Device, DeviceMemoryPool, Operation, Readback, Received, Source};
 use crate::error::Result;
+
+/// How far the host may get ahead of the device. This bounds the memory that finished batches
+/// keep, and how long an error or a cancellation goes unnoticed.
+const MAX_PENDING_LAUNCHES: usize = 12;
+const MAX_PENDING_BYTES: usize = 512 << 20;
 
 /// A queue of copies and kernels that run in order. Different streams overlap.
 ///
-/// A stream keeps whatever its pending work uses alive until it is synchronised, so buffers can be
-/// dropped at any time. Data made on one stream is ready for one that [waits for](Self::wait_for) it,
-/// and for all after [`Self::synchronize`].
+/// A stream keeps whatever its work uses alive until an event shows that work to be done, so
+/// buffers can be dropped at any time. Data made on one stream is ready for one that
+/// [waits for](Self::wait_for) it, and for all after [`Self::synchronize`].
+///
+/// A kernel's failure is found after its launch has returned. Later kernels still run, on safe but
+/// meaningless values, and the next wait returns the error in place of anything that they computed.
 pub struct Stream {
-    device: &'static Device,
     memory_pool: Arc<DeviceMemoryPool>,
-    queue: ManuallyDrop<Box<dyn Queue>>,
-    /// What the pending work uses. It is locked while work is queued or awaited, so that it always
-    /// matches the queue.
-    in_use: Mutex<Vec<Box<dyn Any + Send>>>,
+    /// Absent only while the stream is dropped.
+    queue: Option<Box<dyn Queue>>,
+    /// It is locked while work is queued or awaited, so that it always matches the queue.
+    pending: Mutex<Pending>,
     compile_time: Mutex<Duration>,
+    late_kernels: AtomicUsize,
 }
 
 impl Stream {
     /// Returns a stream that allocates from `memory_pool`.
     pub fn new(memory_pool: &Arc<DeviceMemoryPool>) -> Result<Self> {
         let device = memory_pool.device;
-        let idle = device.idle_queues.lock().pop();
-        let queue = idle.map_or_else(|| device.backend.queue(), Ok)?;
+        let idle = match memory_pool.is_rehearsal() {
+            true => Some(Box::new(Pretence) as _),
+            false => device.idle_queues.lock().pop(),
+        };
         Ok(Self {
-            device,
             memory_pool: memory_pool.clone(),
-            queue: ManuallyDrop::new(queue),
-            in_use: Mutex::default(),
+            queue: Some(idle.map_or_else(|| device.backend.queue(), Ok)?),
+            pending: Mutex::default(),
             compile_time: Mutex::default(),
+            late_kernels: AtomicUsize::new(0),
         })
     }
 
@@ -50,29 +60,107 @@ impl Stream {
         &self.memory_pool
     }
 
+    /// Returns whether it only [rehearses](DeviceMemoryPool::for_rehearsal).
+    pub fn is_rehearsal(&self) -> bool {
+        self.memory_pool.is_rehearsal()
+    }
+
+    pub(super) fn device(&self) -> &'static Device {
+        self.memory_pool.device
+    }
+
+    fn queue(&self) -> &dyn Queue {
+        self.queue.as_deref().expect("the stream is alive")
+    }
+
     /// Returns how long its launches have waited for kernels to be compiled or loaded.
     pub fn compile_time(&self) -> Duration {
         *self.compile_time.lock()
     }
 
-    /// Waits for all queued work.
+    /// Returns how many kernels began to compile only when a launch needed them, since the last call.
+    pub fn take_late_kernels(&self) -> usize {
+        self.late_kernels.swap(0, Relaxed)
+    }
+
+    /// Returns whether [`Self::synchronize`] would have nothing to wait for or to report.
+    pub fn is_idle(&self) -> bool {
+        let pending = self.pending.lock();
+        pending.is_idle() && pending.failure.is_none()
+    }
+
+    /// Waits for all queued work, and returns the error of the first kernel that failed.
     pub fn synchronize(&self) -> Result<()> {
-        let mut in_use = self.in_use.lock();
-        if !in_use.is_empty() {
-            self.queue.synchronize()?;
-            drop(take(&mut *in_use));
+        self.drain()?;
+        let failure = self.pending.lock().failure.take();
+        failure.map_or(Ok(()), |explain| Err(explain(self)))
+    }
+
+    /// Waits for all queued work, and leaves any failure for the next [`Self::synchronize`].
+    pub(super) fn drain(&self) -> Result<()> {
+        let mut pending = self.pending.lock();
+        if !pending.is_idle() {
+            self.queue().synchronize()?;
+            pending.clear();
         }
         Ok(())
     }
 
-    /// Synchronises this stream, and then makes its later work wait for what `other` has queued so
-    /// far. The host does not wait for `other`: this stream takes over keeping its buffers alive.
+    /// Waits only if the host is too far ahead of the device, and returns the error of any kernel
+    /// that is known to have failed. A caller that streams batches calls this after each.
+    pub fn pace(&self) -> Result<()> {
+        let mut pending = self.pending.lock();
+        let bytes = MAX_PENDING_BYTES.min(self.memory_pool.batch_bytes());
+        pending.limit_to(MAX_PENDING_LAUNCHES, bytes)?;
+        let has_failed = pending.failure.is_some();
+        drop(pending);
+        if has_failed { self.synchronize() } else { Ok(()) }
+    }
+
+    /// Makes this stream's later work wait for what `other` has queued so far. The host does not
+    /// wait: this stream takes over that work's buffers and its failures.
     pub fn wait_for(&self, other: &Self) -> Result<()> {
-        self.synchronize()?;
-        let (mut in_use, mut theirs) = (self.in_use.lock(), other.in_use.lock());
-        self.queue.wait_event(other.queue.record_event()?)?;
-        in_use.append(&mut theirs);
+        let (mut pending, mut theirs) = (self.pending.lock(), other.pending.lock());
+        self.queue().wait_event(other.queue().record_event()?)?;
+        pending.adopt(std::mem::take(&mut *theirs));
         Ok(())
+    }
+
+    /// Calls `work`, and tells `report` how long the host and the device took over it, not counting
+    /// the compiler. If the device is still busy, that happens once it is done.
+    pub fn timed<T>(
+        &self,
+        work: impl FnOnce() -> Result<T>,
+        report: impl FnOnce(Duration) + Send + 'static,
+    ) -> Result<T> {
+        let (started, compiled, start) =
+            (Instant::now(), self.compile_time(), self.queue().timestamp()?);
+        let outcome = work()?;
+        let compiling = self.compile_time() - compiled;
+        let check = move |elapsed: Duration| {
+            report(elapsed.saturating_sub(compiling));
+            None
+        };
+        if self.pending.lock().is_idle() {
+            check(started.elapsed());
+        } else {
+            self.when_done(start, check)?;
+        }
+        Ok(outcome)
+    }
+
+    /// Calls `check` with the time since `start`, once the work queued so far is done.
+    fn when_done(
+        &self,
+        start: Box<dyn Timestamp>,
+        check: impl FnOnce(Duration) -> Option<Failure> + Send + 'static,
+    ) -> Result<()> {
+        let mut pending = self.pending.lock();
+        let end: Arc<dyn Timestamp> = self.queue().timestamp()?.into();
+        let event = end.clone();
+        let timed = move || check(end.since(start.as_ref()).unwrap_or_default());
+        pending.latest.checks.push(Box::new(timed));
+        pending.mark(event)
     }
 
     fn enqueue(
@@ -81,43 +169,53 @@ impl Stream {
         activity: Option<Activity>,
         work: impl FnOnce(&dyn Queue) -> Result<()>,
     ) -> Result<()> {
-        let (mut in_use, queue) = (self.in_use.lock(), self.queue.as_ref());
-        in_use.push(Box::new(used));
-        self.device.profiler.time(queue, activity, || work(queue))
+        let (mut pending, queue) = (self.pending.lock(), self.queue());
+        pending.latest.held.push(Box::new(used));
+        self.device().profiler.time(queue, activity, || work(queue))
     }
 
     pub(super) fn transfer(&self, direction: Direction, to: &Buffer, from: &Buffer) -> Result<()> {
         assert!(from.len() <= to.len(), "copied past the end of a buffer");
-        if from.len() == 0 {
+        if from.len() == 0 || self.is_rehearsal() {
             return Ok(());
         }
-        self.device.faults.check(Operation::Copy)?;
-        let activity = self.device.profiler.describe(|| Activity::Copy);
+        self.device().faults.check(Operation::Copy)?;
+        let activity = self.device().profiler.describe(|| Activity::Copy);
         self.enqueue([to.clone(), from.clone()], activity, |queue| {
-            // SAFETY: both ranges were checked above and are held until the next wait.
+            // SAFETY: both ranges were checked above, and are held until the copy is done.
             unsafe { queue.copy(direction, to.address(), from.address(), from.len()) }
         })
     }
 
     /// Returns uninitialised device memory, or mapped host memory if the device is full.
     pub(crate) fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        self.memory_pool.allocate(bytes)
+        match self.allocate_if_free(bytes)? {
+            Some(buffer) => Ok(buffer),
+            None => self.memory_pool.allocate(bytes),
+        }
+    }
+
+    /// If there is no room, this waits for the queued work, which may be all that holds some.
+    fn allocate_if_free(&self, bytes: usize) -> Result<Option<Buffer>> {
+        let buffer = self.memory_pool.allocate_if_free(bytes)?;
+        if buffer.is_none() {
+            self.drain()?;
+        }
+        self.pending.lock().latest.bytes += bytes;
+        Ok(buffer)
     }
 
     /// Like [`Self::allocate`], for buffers on which one kernel will use atomics. Returns `None` if
     /// they fit neither on the device nor in its bounce reserve, so that the caller can try smaller
     /// ones.
-    pub(crate) fn try_allocate_atomic<const N: usize>(
-        &self,
-        sizes: [usize; N],
-    ) -> Result<Option<[Buffer; N]>> {
+    pub(crate) fn try_allocate_atomic(&self, sizes: &[usize]) -> Result<Option<Vec<Buffer>>> {
         let may_overflow = self.memory_pool.can_bounce(sizes.iter().sum());
-        let buffers = sizes.into_iter().map(|bytes| match may_overflow {
-            true => self.memory_pool.allocate(bytes).map(Some),
-            false => self.memory_pool.allocate_on_device(bytes),
+        let buffers = sizes.iter().map(|&bytes| match self.allocate_if_free(bytes)? {
+            Some(buffer) => Ok(Some(buffer)),
+            None if may_overflow => self.memory_pool.allocate(bytes).map(Some),
+            None => self.memory_pool.allocate_on_device(bytes),
         });
-        let buffers: Option<Vec<_>> = buffers.collect::<Result<_>>()?;
-        Ok(buffers.and_then(|buffers| buffers.try_into().ok()))
+        buffers.collect()
     }
 
     pub(crate) fn filled(&self, bytes: usize, byte: u8) -> Result<Buffer> {
@@ -131,11 +229,12 @@ impl Stream {
     }
 
     pub(crate) fn fill(&self, buffer: &Buffer, byte: u8) -> Result<()> {
-        if buffer.len() == 0 {
+        if buffer.len() == 0 || self.is_rehearsal() {
             return Ok(());
         }
-        // SAFETY: the buffer is held until the next wait.
-        self.enqueue(buffer.clone(), None, |queue| unsafe {
+        let activity = self.device().profiler.describe(|| Activity::Copy);
+        // SAFETY: the buffer is held until the fill is done.
+        self.enqueue(buffer.clone(), activity, |queue| unsafe {
             queue.fill(buffer.address(), buffer.len(), byte)
         })
     }
@@ -145,128 +244,87 @@ impl Stream {
         self.transfer(Direction::WithinDevice, to, from)
     }
 
-    /// Returns host memory through which to copy `buffer`, or `None` if the host can address it
-    /// directly.
-    fn staging_for(&self, buffer: &Buffer) -> Result<Option<Buffer>> {
-        if self.device.backend.description().addressable {
-            return Ok(None);
-        }
-        self.device.faults.check(Operation::Allocation)?;
-        self.device.host_memory.staging(buffer.len()).map(Some)
+    /// Returns how many blocks keep the device busy.
+    pub(crate) fn busy_blocks(&self) -> usize {
+        self.device().backend.description().busy_blocks
     }
 
-    /// Returns host memory to fill and then send to the device.
-    pub(crate) fn stage(&self, bytes: usize) -> Result<Staging<'_>> {
-        let target = self.allocate(bytes)?;
-        Ok(Staging { stream: self, host: self.staging_for(&target)?, target })
-    }
-
-    pub(crate) fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
-        let mut staging = self.stage(bytes.len())?;
-        staging.as_mut().copy_from_slice(bytes);
-        staging.send()
-    }
-
-    /// Starts to copy `buffer` to the host. No later work may write to it.
-    pub(crate) fn read(&self, buffer: &Buffer) -> Result<Readback<'_>> {
-        let host = self.staging_for(buffer)?;
-        if let Some(host) = &host {
-            self.transfer(Direction::ToHost, host, buffer)?;
-        }
-        Ok(Readback { stream: self, host: host.unwrap_or_else(|| buffer.clone()) })
-    }
-
-    /// Returns the kernel `name` of `source`, which is compiled if it is new.
-    pub(crate) fn load(&self, name: &str, source: String) -> Result<Arc<LoadedKernel>> {
-        self.memory_pool.check_cancelled()?;
-        self.device.faults.check(Operation::Compile)?;
-        let started = Instant::now();
-        let kernel = self.device.kernels.get(name, source)?;
-        *self.compile_time.lock() += started.elapsed();
-        Ok(kernel)
-    }
-
-    /// Runs `kernel` with enough blocks for `tiles`.
+    /// Queues a kernel with enough blocks for `tiles`. This waits only if it must be compiled first.
     ///
-    /// # Safety
-    /// Given `argument`, the kernel must touch only `buffers`, or their bounce buffers, and only
-    /// within their bounds.
-    pub(crate) unsafe fn launch(
-        &self,
-        kernel: &Arc<LoadedKernel>,
-        tiles: usize,
-        argument: &[u64],
-        buffers: Vec<Buffer>,
-    ) -> Result<()> {
-        self.device.faults.check(Operation::Launch)?;
-        let blocks = tiles.clamp(1, kernel.function.resident_blocks) as u32;
-        let activity = self.device.profiler.describe(|| Activity::kernel(&kernel.name, &buffers));
-        self.enqueue((kernel.clone(), buffers), activity, |queue| {
-            // SAFETY: the caller vouches for the kernel, and all it uses is held until the next wait.
-            unsafe { queue.launch(&kernel.function, blocks, argument) }
-        })
+    /// The caller sizes the argument's buffers for the algorithm, which is all that keeps the
+    /// kernel within their bounds.
+    pub(crate) fn launch(&self, source: &Source, tiles: usize, argument: Argument) -> Result<()> {
+        self.enqueue_kernel(source, tiles, argument, || Ok(()))?;
+        self.pending.lock().mark(self.queue().timestamp()?.into())
     }
+
+    /// Like [`Self::launch`], and once the kernel is done, `check` is given what it wrote to
+    /// `status` and the time that it took.
+    pub(crate) fn launch_checked(
+        &self,
+        source: &Source,
+        tiles: usize,
+        argument: Argument,
+        status: Option<&Buffer>,
+        check: impl FnOnce(Option<Received>, Duration) -> Option<Failure> + Send + 'static,
+    ) -> Result<()> {
+        let start = self.enqueue_kernel(source, tiles, argument, || self.queue().timestamp())?;
+        let status = status.map(|status| self.read(status)).transpose()?;
+        self.when_done(start, move |elapsed| check(status.map(Readback::arrived), elapsed))
+    }
+
+    /// Calls `before` between loading the kernel and queueing it.
+    fn enqueue_kernel<T>(
+        &self,
+        source: &Source,
+        tiles: usize,
+        argument: Argument,
+        before: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let Argument { mut words, pointers, mut buffers, atomics } = argument;
+        assert_eq!(words.len(), source.words, "{} was bound to other fields", source.name);
+        let (device, started) = (self.device(), Instant::now());
+        if let Some(rehearsed) = &self.memory_pool.rehearsed {
+            rehearsed.lock().insert(source.kernel_on(device));
+            return before();
+        }
+        device.faults.check(Operation::Compile)?;
+        let (kernel, is_late) =
+            source.kernel_on(device).load(|| self.memory_pool.check_cancelled())?;
+        *self.compile_time.lock() += started.elapsed();
+        self.late_kernels.fetch_add(is_late.into(), Relaxed);
+
+        let outcome = before()?;
+        self.with_atomics_on(&atomics, |bounced| {
+            pointers.iter().for_each(|&word| words[word] = bounced.translate(words[word]));
+            if source.needs_table {
+                let table = self.upload(bytemuck::cast_slice(&words))?;
+                words = vec![table.address()];
+                buffers.push(table);
+            }
+            device.faults.check(Operation::Launch)?;
+            let blocks = grid(tiles, kernel.function.resident_blocks) as u32;
+            let activity = device.profiler.describe(|| Activity::kernel(&kernel.name, &buffers));
+            self.pending.lock().latest.launches += 1;
+            self.enqueue((kernel.clone(), buffers), activity, |queue| {
+                // SAFETY: every pointer is into `buffers` or their bounce buffers, which are held
+                // until the kernel is done.
+                unsafe { queue.launch(&kernel.function, blocks, &words) }
+            })
+        })?;
+        Ok(outcome)
+    }
+}
+
+/// Returns the blocks for `tiles`: as many as run at once, or more if each would have too many tiles.
+fn grid(tiles: usize, resident_blocks: usize) -> usize {
+    tiles.clamp(1, resident_blocks).max(tiles.div_ceil(MAX_BLOCK_TILES))
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        let healthy = self.synchronize().is_ok();
-        // SAFETY: the field is not used again.
-        let queue = unsafe { ManuallyDrop::take(&mut self.queue) };
-        if healthy {
-            self.device.idle_queues.lock().push(queue);
+        if self.drain().is_ok() && !self.is_rehearsal() {
+            self.memory_pool.device.idle_queues.lock().extend(self.queue.take());
         }
-    }
-}
-
-/// A device buffer whose contents the host is still writing.
-pub(crate) struct Staging<'a> {
-    stream: &'a Stream,
-    host: Option<Buffer>,
-    target: Buffer,
-}
-
-impl Staging<'_> {
-    pub fn device_address(&self) -> u64 {
-        self.target.address()
-    }
-
-    /// Returns the memory to write. It is not cleared, and holds leftovers of earlier use.
-    pub fn as_mut<T: Pod>(&mut self) -> &mut [T] {
-        let host = self.host.as_ref().unwrap_or(&self.target);
-        // SAFETY: this is host memory with no other owner and no pending work.
-        let bytes = unsafe { slice::from_raw_parts_mut(host.address() as *mut u8, host.len()) };
-        bytemuck::cast_slice_mut(bytes)
-    }
-
-    pub fn send(self) -> Result<Buffer> {
-        if let Some(host) = &self.host {
-            self.stream.transfer(Direction::ToDevice, &self.target, host)?;
-        }
-        Ok(self.target)
-    }
-}
-
-/// A device buffer on its way to the host.
-pub(crate) struct Readback<'a> {
-    stream: &'a Stream,
-    host: Buffer,
-}
-
-impl Readback<'_> {
-    pub fn wait(self) -> Result<Received> {
-        self.stream.synchronize()?;
-        Ok(Received(self.host))
-    }
-}
-
-/// A device buffer's contents, on the host.
-pub(crate) struct Received(Buffer);
-
-impl Received {
-    pub fn as_slice<T: Pod>(&self) -> &[T] {
-        // SAFETY: this is host memory, and the work that wrote it has finished.
-        let bytes = unsafe { slice::from_raw_parts(self.0.address() as *const u8, self.0.len()) };
-        bytemuck::cast_slice(bytes)
     }
 }

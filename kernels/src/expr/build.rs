@@ -4,9 +4,11 @@
 use std::ops::Not;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
-use arrow::compute::sort_limit;
+use arrow::array::{Array, ArrayRef, UInt64Array, make_comparator};
+use arrow::compute::{SortOptions, is_not_null, sort_limit, take};
 use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
+use itertools::Itertools;
 
 use super::functions::{numerals, string, time};
 use super::{Arithmetic, Comparison, Expr, Failure, Op, Zeros, digits_of, route};
@@ -35,6 +37,19 @@ fn is_bytes(data_type: &DataType) -> bool {
 
 fn is_number(data_type: &DataType) -> bool {
     data_type.is_numeric() && !is_in_row_format(data_type)
+}
+
+/// Returns the distinct keys that are not null in sorted order, the first result of each, and
+/// whether that is not null.
+fn lookup_table(keys: &dyn Array, results: &dyn Array) -> Result<[ArrayRef; 3], ArrowError> {
+    let keys = values_of(keys)?;
+    let order = make_comparator(&keys, &keys, SortOptions::default())?;
+    let rows = (0..keys.len()).filter(|&row| keys.is_valid(row)).sorted_by(|&a, &b| order(a, b));
+    let rows = UInt64Array::from_iter_values(
+        rows.dedup_by(|&a, &b| order(a, b).is_eq()).map(|row| row as u64),
+    );
+    let results = take(&values_of(results)?, &rows, None)?;
+    Ok([take(&keys, &rows, None)?, results.clone(), Arc::new(is_not_null(&results)?)])
 }
 
 impl Expr {
@@ -119,11 +134,45 @@ impl Expr {
         if !alike(self.data_type(), list.data_type()) {
             return refuse(format_args!("a list of {} for {}", list.data_type(), self.data_type()));
         }
-        let nulls_last = arrow::compute::SortOptions::default().nulls_last();
+        let nulls_last = SortOptions::default().nulls_last();
         let sorted = sort_limit(&list, Some(nulls_last), Some(present))
             .map_err(|why| Unsupported::Expression(format!("a list that does not sort ({why})")))?;
         let found = Self::new(Op::In(sorted), vec![self], DataType::Boolean);
         Ok(if present < list.len() { found.or(Self::null(&DataType::Boolean)) } else { found })
+    }
+
+    /// A `CASE` over constants, as a table that is searched, so that its size costs no code. It
+    /// returns the result for the first of `keys` that equals the value, and else `default`.
+    pub fn mapped(
+        self,
+        keys: &dyn Array,
+        results: &dyn Array,
+        default: Option<Expr>,
+        result: &DataType,
+    ) -> Built {
+        check_key(keys.data_type()).and(check_type(results.data_type()))?;
+        let table = lookup_table(keys, results).map_err(|why| {
+            Unsupported::Expression(format!("a CASE whose values do not sort ({why})"))
+        })?;
+        let [keys, results, validity] = table;
+        if !alike(self.data_type(), keys.data_type())
+            || keys.data_type().is_floating()
+            || keys.is_empty()
+            || results.data_type().is_null()
+        {
+            return refuse(format_args!(
+                "looking up {} among {}",
+                self.data_type(),
+                keys.data_type()
+            ));
+        }
+        let (index, has_nulls) =
+            (Self::new(Op::Find(keys), vec![self], DataType::UInt32), results.null_count() > 0);
+        let element = |values: ArrayRef| {
+            Self::new(Op::Element(values.clone()), vec![index.clone()], values.data_type().clone())
+        };
+        let found = element(results).only_if(has_nulls, || element(validity));
+        Self::case(vec![(!index.clone().is_null(), found)], default, result)
     }
 
     /// SQL's three-valued `AND`. `other` raises no error in rows where `self` is false.

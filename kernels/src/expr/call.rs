@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 use super::{Expr, Failure, Op};
 
 /// Describes a device function in `cuda/`. A call returns null if any argument is null.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Function {
     pub header: &'static str,
     pub name: String,

@@ -43,6 +43,8 @@ pub struct Expr(pub(crate) Arc<Node>);
 pub(crate) type Explanation =
     dyn Fn(&[ArrayRef]) -> Box<dyn std::error::Error + Send + Sync> + Send + Sync;
 
+pub(crate) type Parameter = dyn Fn() -> Result<ArrayRef> + Send + Sync;
+
 pub(crate) struct Node {
     pub op: Op,
     pub args: Vec<Expr>,
@@ -60,7 +62,7 @@ pub(crate) enum Op {
     Input(usize),
     /// A literal that this callback supplies, as an array of one value, when the kernel is
     /// launched.
-    Parameter(Arc<dyn Fn() -> Result<ArrayRef> + Send + Sync>),
+    Parameter(Arc<Parameter>),
     /// A value that is known while planning, as an array of one.
     Constant(ArrayRef),
     /// The device address of a lookup table with these words.
@@ -83,6 +85,10 @@ pub(crate) enum Op {
     Compare(Comparison, Zeros),
     /// Whether the argument is among these values, which are sorted and not null.
     In(ArrayRef),
+    /// The index of the argument among these values, which are sorted and not null, or else null.
+    Find(ArrayRef),
+    /// The value at the index in the argument among these, whose own nulls are ignored.
+    Element(ArrayRef),
     And,
     Or,
     Not,
@@ -111,14 +117,14 @@ impl Op {
 }
 
 /// What happens when an operation has no result: it raises an error, or returns null.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Failure {
     Error,
     Null,
 }
 
 /// An arithmetic operator. Integers wrap, except in division. Decimals fail past 128 bits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[expect(missing_docs)]
 pub enum Arithmetic {
     Add,
@@ -129,7 +135,7 @@ pub enum Arithmetic {
 }
 
 /// A comparison operator. Floats compare by IEEE 754's total order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[expect(missing_docs)]
 pub enum Comparison {
     Equal,
@@ -143,7 +149,7 @@ pub enum Comparison {
 }
 
 /// How `-0.0` compares with `0.0`. DataFusion's answer depends on the operator.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[expect(missing_docs)]
 pub enum Zeros {
     Equal,
@@ -235,6 +241,14 @@ impl Expr {
     /// Returns the node's address, which only its clones share.
     pub(crate) fn identity(&self) -> usize {
         Arc::as_ptr(&self.0) as usize
+    }
+
+    /// Returns the expression under any [`Op::Retype`]s.
+    pub(crate) fn untyped(&self) -> &Self {
+        match self.0.op {
+            Op::Retype => self.0.args[0].untyped(),
+            _ => self,
+        }
     }
 
     /// Returns `exprs` with each input replaced by its column. Nodes that they share stay shared.

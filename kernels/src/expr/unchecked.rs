@@ -74,6 +74,16 @@ impl Expr {
         }
     }
 
+    /// Returns the column that this reads, and the stored column of row numbers that it reads
+    /// through if there is one.
+    pub(crate) fn as_gather(&self) -> Option<(&Column, Option<&Column>)> {
+        match (&self.0.op, self.as_stored()) {
+            (_, Some(column)) => Some((column, None)),
+            (Op::Load(column), _) => Some((column, Some(self.0.args[0].as_stored()?))),
+            _ => None,
+        }
+    }
+
     /// Returns an upper bound on its number of distinct values, null included.
     pub(crate) fn max_distinct(&self) -> usize {
         match &self.0.op {
@@ -114,6 +124,11 @@ impl Expr {
     pub fn only_when(self, condition: Expr) -> Self {
         let null = Self::null(self.data_type());
         self.when(condition, null)
+    }
+
+    /// Like [`Self::only_when`], if `may_be_null`. Otherwise the condition is known to hold.
+    pub(crate) fn only_if(self, may_be_null: bool, condition: impl FnOnce() -> Expr) -> Self {
+        if may_be_null { self.only_when(condition()) } else { self }
     }
 
     /// Normalises `-0.0` to `0.0`.

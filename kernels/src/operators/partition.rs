@@ -40,7 +40,7 @@ pub fn partition(
             .is(Comparison::GreaterOrEqual, Expr::position())
     });
     let starts =
-        stream.read(&Pipeline::compute(stream, parts + 1, start)?.values.buffer)?.wait()?;
+        stream.read(&Pipeline::compute(stream, parts + 1, start)?.values.buffer)?.wait(stream)?;
     let ranges = starts.as_slice::<u32>().windows(2).map(|pair| pair[0] as usize..pair[1] as usize);
     Ok((
         Pipeline::new(0..batch.rows, batch.at(&Expr::stored(order))).collect(stream)?,

@@ -2,36 +2,85 @@
 
 use std::collections::HashSet;
 
+use arrow::datatypes::DataType;
+
 use super::Pipeline;
+use super::collect::allocate;
+use crate::codegen::Form;
 use crate::column::{Batch, Column, MAX_ROWS};
+use crate::device::Stream;
+use crate::error::Result;
+use crate::expr::Expr;
 
 /// A list of batches in order. A string heap that several of them share is counted once.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct BufferedBatches {
-    pub(crate) batches: Vec<Batch>,
-    pub(crate) rows: usize,
-    /// Counted apart from the heaps, because concatenation copies values but not heaps.
+    batches: Vec<Batch>,
+    rows: usize,
+    /// The source rows of the pipelines that were appended, before any filter.
+    source_rows: usize,
+    /// The memory that their values keep alive, and the part of it that they fill.
+    value_footprint: usize,
     value_bytes: usize,
     heap_bytes: usize,
     heaps: HashSet<u64>,
-}
-
-fn value_bytes(batch: &Batch) -> usize {
-    batch.columns.iter().flat_map(Column::vectors).map(|vector| vector.buffer.footprint()).sum()
+    /// The unused end of the last batch's buffers.
+    spare: Option<Batch>,
 }
 
 impl BufferedBatches {
+    /// Collects a pipeline's rows at the end.
+    ///
+    /// A filter's rows are written right after the earlier ones where there is room. Otherwise each
+    /// of its batches would be copied twice: to free its slack, and to be concatenated.
+    pub fn append(&mut self, stream: &Stream, pipeline: &Pipeline) -> Result<()> {
+        let (source_rows, is_one_of_many) =
+            (pipeline.max_len(), pipeline.rows_to_come > 0 || self.spare.is_some());
+        self.source_rows += source_rows;
+        if !(is_one_of_many && source_rows > 0 && pipeline.drops_rows() && pipeline.is_one_write())
+        {
+            self.spare = None;
+            return pipeline.collect(stream).map(|batch| self.push(batch));
+        }
+        let mut targets = |exprs: &[Expr], forms: &[Form]| {
+            let fits = |(column, form): (&Column, &Form)| {
+                column.values.repr == form.repr && column.validity.is_some() == form.is_nullable
+            };
+            let spare = self.spare.take().filter(|spare| {
+                spare.rows >= source_rows && spare.columns.iter().zip(forms).all(fits)
+            });
+            let row_bytes: usize = forms.iter().map(|form| form.repr.width() + 1).sum();
+            let more =
+                source_rows.max(self.rows).min(stream.memory_pool().batch_bytes() / row_bytes);
+            let rows = source_rows + more.min(pipeline.rows_to_come);
+            let new =
+                || allocate(stream, exprs, forms, rows).map(|columns| Batch { rows, columns });
+            Ok(self.spare.insert(spare.map_or_else(new, Ok)?).columns.clone())
+        };
+        let mut batch = pipeline.write(stream, &pipeline.columns, &mut targets)?;
+        batch.release_heaps_if_sparse(stream, source_rows)?;
+        self.spare = self.spare.take().map(|spare| spare.slice(batch.rows..spare.rows));
+        self.push(batch);
+        Ok(())
+    }
+
     /// Adds a batch at the end.
-    pub fn push(&mut self, batch: Batch) {
+    pub(crate) fn push(&mut self, batch: Batch) {
         if batch.is_empty() {
             return;
         }
-        self.rows += batch.rows;
-        self.value_bytes += value_bytes(&batch);
+        (self.rows, self.value_bytes) =
+            (self.rows + batch.rows, self.value_bytes + batch.value_bytes());
         let heaps = batch.columns.iter().flat_map(|column| &column.heaps);
         let unseen = heaps.filter(|heap| self.heaps.insert(heap.address()));
         self.heap_bytes += unseen.map(|heap| heap.footprint()).sum::<usize>();
-        self.batches.push(batch);
+        match self.batches.last_mut().and_then(|last| Some((last.joined(&batch)?, last))) {
+            Some((both, last)) => *last = both,
+            None => {
+                self.value_footprint += batch.value_footprint();
+                self.batches.push(batch);
+            }
+        }
     }
 
     /// Returns the total number of rows.
@@ -39,9 +88,13 @@ impl BufferedBatches {
         self.rows
     }
 
+    pub(crate) fn source_rows(&self) -> usize {
+        self.source_rows
+    }
+
     /// Returns the device memory that the batches take.
     pub fn bytes(&self) -> usize {
-        self.value_bytes + self.heap_bytes
+        self.value_footprint + self.heap_bytes
     }
 
     /// Returns the peak memory for concatenating the batches, with `per_row` more bytes for each
@@ -63,13 +116,31 @@ impl BufferedBatches {
     /// [`Self::bytes`].
     pub fn pop(&mut self) -> Pipeline {
         let last = self.batches.pop().expect("it can be split");
-        (self.rows, self.value_bytes) =
-            (self.rows - last.rows, self.value_bytes - value_bytes(&last));
+        self.rows -= last.rows;
+        self.value_bytes -= last.value_bytes();
+        self.value_footprint -= last.value_footprint();
+        self.spare = None;
         Pipeline::from(&last)
+    }
+
+    /// Returns the same batches, to which nothing can be appended in place.
+    pub fn share(&self) -> Self {
+        Self { batches: self.batches.clone(), heaps: self.heaps.clone(), spare: None, ..*self }
     }
 
     /// Returns a pipeline over each batch.
     pub fn into_pipelines(self) -> Vec<Pipeline> {
         self.batches.iter().map(Pipeline::from).collect()
+    }
+
+    /// Returns the types of its columns, if it has any rows.
+    pub(crate) fn types(&self) -> Vec<DataType> {
+        self.batches.first().map(|first| Pipeline::from(first).types()).unwrap_or_default()
+    }
+
+    /// Returns all its rows as one batch of `types`.
+    pub(crate) fn concat(self, stream: &Stream, types: &[DataType]) -> Result<Batch> {
+        let all = Batch::concat(stream, types, self.batches)?;
+        if self.spare.is_some() { all.shrunk(stream, 0) } else { Ok(all) }
     }
 }

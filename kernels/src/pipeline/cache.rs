@@ -1,64 +1,104 @@
-//! Cached tables, which stay on a device between queries until their memory is needed.
+//! Cached columns, which stay on a device between queries until their memory is needed.
 
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrow::array::ArrayRef;
 use parking_lot::Mutex;
 
 use super::Pipeline;
+use crate::column::{Column, ZoneMap, scalar_from_bits};
 use crate::device::{Device, DeviceReservation, Evictable};
+use crate::expr::Expr;
 
-/// A table in device memory.
-pub struct DeviceTable {
-    /// The table's batches, as [`Uploader`](super::Uploader) returned them.
-    pub batches: Vec<Pipeline>,
-    /// The device memory that they take.
-    pub bytes: usize,
-    /// The reservation for that memory.
-    pub reservation: DeviceReservation,
+/// One column of a cached table, in *segments* of one length. They all have the same form, so a
+/// query runs one kernel on them.
+pub struct CachedColumn {
+    /// The values of each segment, or their codes, and its zone map.
+    pub(super) segments: Vec<(Column, Arc<ZoneMap>)>,
+    /// The strings that the codes of all segments stand for.
+    pub(super) dictionary: Option<Column>,
+    pub(super) bytes: usize,
+    pub(super) _reservation: DeviceReservation,
 }
 
-/// Holds a table until the device evicts it, which happens only while no query is reading it.
+impl CachedColumn {
+    /// Returns the device memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Returns the minimum and maximum of an integer column that has any value.
+    pub fn range(&self) -> Option<[ArrayRef; 2]> {
+        let (first, _) = self.segments.first().filter(|_| self.dictionary.is_none())?;
+        let [least, greatest] =
+            first.range?.map(|bits| scalar_from_bits(&first.data_type, bits).ok());
+        Some([least?, greatest?])
+    }
+
+    /// Returns a pipeline over each segment of `columns`, which hold the same `rows` rows in
+    /// segments of `segment_rows`.
+    pub fn scan(columns: &[Arc<Self>], rows: usize, segment_rows: usize) -> Vec<Pipeline> {
+        let segment = |(index, first): (usize, usize)| {
+            let position = Expr::position();
+            let columns = columns.iter().map(|column| {
+                let (values, zones) = &column.segments[index];
+                let stored = [values].into_iter().chain(&column.dictionary).cloned();
+                (
+                    stored.fold(position.clone(), |index, column| Expr::load(column, &index)),
+                    zones.clone(),
+                )
+            });
+            let count = segment_rows.min(rows - first);
+            Pipeline::with_zones(count, columns.collect()).followed_by(rows - first - count)
+        };
+        (0..rows).step_by(segment_rows).enumerate().map(segment).collect()
+    }
+}
+
+/// Holds a column until the device evicts it, which happens only while no query is reading it.
 #[derive(Default)]
-pub struct CacheEntry(Mutex<Option<(Arc<DeviceTable>, Instant)>>);
+pub struct CacheEntry(Mutex<Slot>);
+
+#[derive(Default)]
+struct Slot {
+    column: Option<Arc<CachedColumn>>,
+    wanted_at: Option<Instant>,
+}
 
 impl CacheEntry {
-    /// Returns an entry that holds `table` until `device` evicts it.
-    pub fn new(device: &Device, table: Arc<DeviceTable>) -> Arc<Self> {
-        let entry = Arc::new(Self(Mutex::new(Some((table, Instant::now())))));
+    /// Returns an empty entry, which `device` may empty again whenever it needs the room.
+    pub fn new(device: &Device) -> Arc<Self> {
+        let entry = Arc::new(Self::default());
         device.register_evictable(Arc::<Self>::downgrade(&entry));
         entry
     }
 
-    /// Returns the table unless it was evicted, and marks it as recently used.
-    pub fn get(&self) -> Option<Arc<DeviceTable>> {
-        let mut slot = self.0.lock();
-        let (table, used) = slot.as_mut()?;
-        *used = Instant::now();
-        Some(table.clone())
+    /// Replaces its column. The old one's memory is freed once no query is reading it.
+    pub fn set(&self, column: Option<Arc<CachedColumn>>) {
+        let old = std::mem::replace(&mut self.0.lock().column, column);
+        drop(old);
     }
 
-    /// Returns the size of the table, if there is one.
-    pub fn bytes(&self) -> Option<usize> {
-        self.0.lock().as_ref().map(|(table, _)| table.bytes)
+    /// Returns the column, unless it was evicted.
+    pub fn get(&self) -> Option<Arc<CachedColumn>> {
+        self.0.lock().column.clone()
     }
 
-    /// Empties the entry. The memory is freed once no query is reading the table.
-    pub fn clear(&self) {
-        let table = self.0.lock().take();
-        drop(table);
+    /// Records that a query wants the column, and returns when one last did.
+    pub fn touch(&self) -> Option<Instant> {
+        self.0.lock().wanted_at.replace(Instant::now())
     }
 }
 
 impl Evictable for CacheEntry {
     fn evict(&self) {
-        self.clear();
+        self.set(None);
     }
 
-    fn idle(&self) -> Option<(Instant, usize)> {
+    fn idle(&self) -> Option<(Option<Instant>, usize)> {
         let slot = self.0.lock();
-        slot.as_ref()
-            .filter(|(table, _)| Arc::strong_count(table) == 1)
-            .map(|(table, used)| (*used, table.bytes))
+        let column = slot.column.as_ref().filter(|column| Arc::strong_count(column) == 1)?;
+        Some((slot.wanted_at, column.bytes))
     }
 }

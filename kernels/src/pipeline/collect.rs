@@ -1,59 +1,64 @@
 //! The sink that materialises a pipeline's rows in device memory, in order.
 //!
 //! If the pipeline filters, this is a single-pass stream compaction by decoupled look-back
-//! (`collect.cuh`). Otherwise each row is written at its own position, and columns that are already
-//! stored are passed on without a copy.
+//! (`collect.cuh`), and the host waits to learn how many rows came out. Otherwise each row is
+//! written at its own position (`write.cuh`) with no wait, and columns that are already stored are
+//! passed on without a copy.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::{MAX_SIZE, Pipeline, Program, Step};
-use crate::codegen::Emitter;
-use crate::column::{Batch, Column, Repr, Vector};
-use crate::device::Stream;
+use super::describe::Described;
+use super::launch::{Launch, MAX_STRING_ROWS};
+use super::{MAX_SIZE, Pipeline};
+use crate::codegen::{CollectFields, Form, Sink};
+use crate::column::{Batch, Column, Repr, Vector, gathered};
+use crate::device::{Atomic, Stream};
 use crate::error::{Error, Result};
 use crate::expr::{Expr, Op};
 
-/// More columns take several launches, which share one compiled kernel where their columns have the
-/// same forms.
+/// More columns are written in groups. Groups whose columns have the same forms share a kernel.
 const COLUMNS_PER_KERNEL: usize = 16;
 
-/// Columns are allocated before the rows are counted. If they turn out this many times too long,
-/// they are copied to free the rest.
-const SLACK: usize = 4;
+/// From this many groups with one kernel on, they share a launch too.
+const MIN_PARTS: usize = 3;
+
+/// Makes the uninitialised columns that some expressions are written to, given their forms.
+pub(super) type Targets<'a> = dyn FnMut(&[Expr], &[Form]) -> Result<Vec<Column>> + 'a;
 
 impl Pipeline {
-    /// Runs the pipeline, and returns its rows in order.
+    /// Runs the pipeline, and returns its rows in order. An expression's error may show only when
+    /// the stream is next synchronised.
     pub fn collect(&self, stream: &Stream) -> Result<Batch> {
-        let drops_rows = self.steps.iter().any(|step| matches!(step, Step::Filter(_)));
         let unmoved = |expr: &Expr| {
-            let column = expr.as_stored().filter(|column| column.is_plain());
-            column.filter(|_| !drops_rows && self.range.start == 0).cloned()
+            let column = expr.as_stored().filter(|column| column.is_plain() && !self.drops_rows());
+            column.map(|column| column.slice(self.range.clone()))
         };
-        let wanted = self.columns.iter().filter(|expr| unmoved(expr).is_none());
-        let wanted = wanted.unique_by(|expr| expr.identity()).cloned().collect_vec();
-        let mut groups = kernel_groups(&wanted);
-
-        let (mut rows, mut written) = (self.max_len(), Vec::new());
-        if wanted.is_empty() && !self.has_work() {
-            self.tell_observers();
-        } else if rows > 0 {
-            (rows, written) =
-                self.write(stream, groups.next().unwrap_or_default(), drops_rows, rows)?;
-        }
-        if rows == 0 {
+        if self.max_len() == 0 {
             return Batch::concat(stream, &self.types(), Vec::new());
         }
-        for group in groups {
-            written.extend(self.without_effects().write(stream, group, drops_rows, rows)?.1);
+        let wanted = self.columns.iter().filter(|expr| unmoved(expr).is_none());
+        let wanted = wanted.unique_by(|expr| expr.identity()).cloned().collect_vec();
+        let sources: Option<Vec<_>> = wanted.iter().map(Expr::as_gather).collect();
+        let written = match sources.filter(|_| !self.has_work()) {
+            Some(sources) => {
+                self.observers().for_each(|observer| observer(self.max_len(), Duration::ZERO));
+                Batch {
+                    rows: self.max_len(),
+                    columns: gathered(stream, &sources, self.range.clone())?,
+                }
+            }
+            None => self.write_all(stream, &wanted)?,
+        };
+        if written.is_empty() {
+            return Batch::concat(stream, &self.types(), Vec::new());
         }
-        if rows * SLACK < self.max_len() {
-            written.iter_mut().try_for_each(|column| column.shrink(stream, rows))?;
-        }
-
+        let Batch { rows, columns } = written.shrunk(stream, self.max_len())?;
         let written: HashMap<usize, Column> =
-            wanted.iter().map(Expr::identity).zip(written).collect();
+            wanted.iter().map(Expr::identity).zip(columns).collect();
         let column =
             |expr: &Expr| unmoved(expr).unwrap_or_else(|| written[&expr.identity()].clone());
         Ok(Batch { rows, columns: self.columns.iter().map(column).collect() })
@@ -64,6 +69,9 @@ impl Pipeline {
     pub fn collect_some(&mut self, stream: &Stream) -> Result<Batch> {
         let (mut count, most) =
             (self.max_len(), self.max_string_bytes.min(stream.memory_pool().batch_bytes()));
+        if self.builds_string() {
+            count = count.min(MAX_STRING_ROWS);
+        }
         loop {
             let mut first = self.clone().take_first(count);
             first.max_string_bytes = if count > 1 { most } else { self.max_string_bytes };
@@ -84,33 +92,68 @@ impl Pipeline {
         Ok(Self::new(0..rows, vec![value]).collect(stream)?.columns.remove(0))
     }
 
-    fn write(
+    /// Returns whether one kernel writes all its columns, each to a place of its own.
+    pub(super) fn is_one_write(&self) -> bool {
+        kernel_groups(&self.columns).count() == 1 && !self.builds_string()
+    }
+
+    fn write_all(&self, stream: &Stream, exprs: &[Expr]) -> Result<Batch> {
+        let mut groups = kernel_groups(exprs);
+        let (first, capacity) =
+            (groups.next().unwrap_or_default(), self.known_len.unwrap_or(self.max_len()));
+        let mut batch = self
+            .write(stream, first, &mut |exprs, forms| allocate(stream, exprs, forms, capacity))?;
+        if batch.is_empty() {
+            return Ok(batch);
+        }
+        let rest = Self { known_len: Some(batch.rows), ..self.without_effects() };
+        let targets =
+            &mut |exprs: &[Expr], forms: &[Form]| allocate(stream, exprs, forms, batch.rows);
+        let groups = groups.map(|group| {
+            let described = rest.describe(|describer| describer.nodes(group).map(Sink::WriteParts));
+            described.map(|described| (group, described))
+        });
+        let groups: Vec<(&[Expr], Described)> = groups.try_collect()?;
+        for alike in groups.chunk_by(|a, b| Arc::ptr_eq(&a.1.program, &b.1.program)) {
+            if alike.len() < MIN_PARTS || self.drops_rows() || alike[0].1.program.reports {
+                for (group, _) in alike {
+                    batch.columns.extend(rest.write(stream, group, targets)?.columns);
+                }
+                continue;
+            }
+            let mut parts = Vec::new();
+            for (group, described) in alike {
+                let mut launch = described.bind(stream, 0)?;
+                batch.columns.extend(add_targets(&mut launch, group, targets)?);
+                parts.push(launch);
+            }
+            Launch::enqueue_parts(stream, parts)?;
+        }
+        Ok(batch)
+    }
+
+    /// Writes `exprs` with one kernel.
+    pub(super) fn write(
         &self,
         stream: &Stream,
         exprs: &[Expr],
-        drops_rows: bool,
-        capacity: usize,
-    ) -> Result<(usize, Vec<Column>)> {
-        let mut columns = Vec::new();
-        let mut body = |emitter: &mut Emitter| {
-            columns = exprs.iter().map(|expr| store(emitter, expr, capacity)).try_collect()?;
-            Ok(())
+        targets: &mut Targets,
+    ) -> Result<Batch> {
+        let sink = if self.drops_rows() { Sink::Collect } else { Sink::Write };
+        let described = self.describe(|describer| describer.nodes(exprs).map(sink))?;
+        let (outcome, columns) = described.run(stream, |launch| {
+            if self.drops_rows() {
+                let look_back = stream.zeroed(launch.tiles() * 8)?;
+                launch.add(&CollectFields { look_back: Atomic(&look_back) });
+            }
+            add_targets(launch, exprs, targets)
+        })?;
+        let rows = match self.known_len {
+            _ if !self.drops_rows() => self.max_len(),
+            Some(rows) => rows,
+            None => outcome.wait(stream)?.produced,
         };
-        let rows = if drops_rows {
-            Program::run(stream, self, ("collect.cuh", "collect"), |program| {
-                program.kernel.atomic("u64", "look_back", &stream.zeroed(program.tiles * 8)?);
-                program.method("void write(At at, u32 place)", |emitter| {
-                    body(emitter).map(|()| String::new())
-                })
-            })?
-        } else {
-            self.visit(stream, "pipeline.cuh", |emitter| {
-                emitter.line("u32 place = at.index[0] - start;");
-                body(emitter)
-            })?;
-            capacity
-        };
-        Ok((rows, columns))
+        Ok(Batch { rows, columns }.slice(0..rows))
     }
 }
 
@@ -125,27 +168,32 @@ fn kernel_groups(mut columns: &[Expr]) -> impl Iterator<Item = &[Expr]> {
     })
 }
 
-/// Allocates a column, and emits the code that stores `expr` in it at `place`.
-fn store(emitter: &mut Emitter, expr: &Expr, capacity: usize) -> Result<Column> {
-    let value = emitter.value(expr)?;
-    // Only loaded values are narrowed. A computed value's bound depends on the query's literals,
-    // and those must not change the kernel.
-    let repr = match expr.0.op {
-        Op::Load(_) => Repr::narrowest(expr.data_type(), value.bound),
-        _ => value.repr,
+pub(super) fn allocate(
+    stream: &Stream,
+    exprs: &[Expr],
+    forms: &[Form],
+    rows: usize,
+) -> Result<Vec<Column>> {
+    let column = |(expr, form): (&Expr, &Form)| {
+        let values = Vector::allocate(stream, form.repr, rows)?;
+        let validity =
+            form.is_nullable.then(|| Vector::allocate(stream, Repr::Bool, rows)).transpose()?;
+        let column = Column::from_buffer(expr.data_type().clone(), &values.buffer);
+        Ok(Column { values, validity, ..column })
     };
-    let mut vector = |repr: Repr, code: &str| -> Result<Vector> {
-        let vector = Vector::allocate(emitter.kernel.stream, repr, capacity)?;
-        let pointer = emitter.pointer("", &vector);
-        emitter.line(format_args!("store({pointer}, place, {code});"));
-        Ok(vector)
-    };
-    Ok(Column {
-        data_type: expr.data_type().clone(),
-        values: vector(repr, &value.code)?,
-        validity: value.valid.as_ref().map(|valid| vector(Repr::Bool, valid)).transpose()?,
-        bound: value.bound,
-        range: None,
-        heaps: value.heaps,
-    })
+    exprs.iter().zip(forms).map(column).collect()
+}
+
+/// Binds the columns that a launch writes, and returns them as they will be once it has.
+fn add_targets(launch: &mut Launch, exprs: &[Expr], targets: &mut Targets) -> Result<Vec<Column>> {
+    let program = launch.program.clone();
+    let mut columns = targets(exprs, &program.forms)?;
+    for (column, (expr, form)) in columns.iter_mut().zip(exprs.iter().zip(&program.forms)) {
+        column.vectors().for_each(|vector| launch.add(&&vector.buffer));
+        (column.bound, column.heaps) = (form.bound, launch.heaps_of(expr));
+        if let Op::Load(source) = &expr.0.op {
+            column.range = source.range;
+        }
+    }
+    Ok(columns)
 }

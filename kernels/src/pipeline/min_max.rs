@@ -1,17 +1,17 @@
 //! The sink that finds a minimum and a maximum, from which the host chooses layouts and sizes.
 //!
-//! It is the `aggregate_all` reduction of `aggregate.cuh` over one record: the number of rows, the
-//! number of nulls, the minimum and the maximum.
+//! It is an aggregate with no keys, over one record: the number of rows, the number of nulls, the
+//! minimum and the maximum.
 
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, Schema};
 
-use super::{Pipeline, Program};
-use crate::codegen::AccumulatorKind;
+use super::Pipeline;
+use crate::codegen::{AccumulatorKind, AggregateFields, Grouping, Sink, State};
 use crate::column::{Column, Repr, Vector, download};
-use crate::device::Stream;
+use crate::device::{Atomic, Stream};
 use crate::error::Result;
 use crate::expr::{Comparison, Expr};
 
@@ -24,38 +24,36 @@ pub(crate) fn min_max(stream: &Stream, rows: usize, value: Expr) -> Result<[Arra
     let schema =
         Schema::new(["min", "max"].map(|name| Field::new(name, data_type.clone(), true)).to_vec());
     let results =
-        download(stream, &results, &Arc::new(schema), 1)?.0.next().expect("there is one row")?;
+        download(stream, &results, &Arc::new(schema), 1)?.next().expect("there is one row")?;
     Ok([0, 1].map(|index| results.column(index).clone()))
 }
 
 /// Reduces the pipeline's only column, and returns expressions that read the two results.
 fn reduce(stream: &Stream, mut pipeline: Pipeline) -> Result<[Expr; 2]> {
+    use AccumulatorKind::*;
     let data_type = pipeline.columns[0].data_type().clone();
-    let repr = Repr::of(&data_type);
-    let words = AccumulatorKind::extreme_words(repr);
-    let (both, stride) =
-        ([(AccumulatorKind::Min, 2), (AccumulatorKind::Max, 2 + words)], 2 + 2 * words);
-    let record = stream.zeroed(stride * 8)?;
-    let (mut bound, mut heaps) = (0, Vec::new());
+    let words = AccumulatorKind::extreme_words(Repr::of(&data_type));
+    let (both, stride) = ([(Min, 2), (Max, 2 + words)], 2 + 2 * words);
+    let (record, mut heaps) = (stream.zeroed(stride * 8)?, Vec::new());
     if pipeline.max_len() > 0 {
         if !pipeline.can_fuse() {
             pipeline = Pipeline::from(&pipeline.collect(stream)?);
         }
-        Program::run(stream, &pipeline, ("aggregate.cuh", "aggregate_all"), |program| {
-            program
-                .kernel
-                .count("first_state", 0)
-                .atomic("u64", "records", &record)
-                .count("stride", stride);
-            program.method("auto states(At at)", |emitter| {
-                let value = emitter.value(&pipeline.columns[0])?;
-                let nulls = value.valid.is_some().then_some((AccumulatorKind::CountNulls, 1));
-                let all = [(AccumulatorKind::CountRows, 0)].into_iter().chain(nulls).chain(both);
-                let states: Vec<_> =
-                    all.map(|(kind, word)| kind.state(word, repr, &value)).collect();
-                (bound, heaps) = (value.bound.min(repr.loosest()), value.heaps);
-                Ok(format!("make_states({})", states.join(", ")))
-            })
+        let described = pipeline.describe(|describer| {
+            let value = describer.nodes(&pipeline.columns)?;
+            let state = |(kind, word)| State {
+                kind,
+                word,
+                arguments: if kind == CountRows { Vec::new() } else { value.clone() },
+            };
+            Ok(Sink::Aggregate(
+                Grouping::None,
+                [(CountRows, 0), (CountNulls, 1), both[0], both[1]].map(state).to_vec(),
+            ))
+        })?;
+        (_, heaps) = described.run(stream, |launch| {
+            launch.add(&AggregateFields::of_records(Atomic(&record), stride));
+            Ok(launch.heaps_of(&pipeline.columns[0]))
         })?;
     }
 
@@ -65,7 +63,7 @@ fn reduce(stream: &Stream, mut pipeline: Pipeline) -> Result<[Expr; 2]> {
     };
     let [count, nulls] = [0, 1].map(|word| Expr::stored(field(&DataType::Int64, word)));
     Ok(both.map(|(kind, word)| {
-        let extreme = kind.read(Column { bound, heaps: heaps.clone(), ..field(&data_type, word) });
+        let extreme = kind.read(Column { heaps: heaps.clone(), ..field(&data_type, word) });
         extreme.only_when(count.clone().is(Comparison::Greater, nulls.clone()))
     }))
 }

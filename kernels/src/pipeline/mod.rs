@@ -1,41 +1,55 @@
 //! Pipelines: rows that are described but not yet computed.
 //!
 //! A *source*, such as an upload, a cached table or an operator's output, starts a [`Pipeline`].
-//! Filters, projections and join probes only add to its description. A *sink* then generates one
+//! Filters, projections and join probes only add to its description. A *sink* then runs one
 //! fused kernel for all of it, so no intermediate result is written to memory.
 //!
 //! ```text
 //!  source            steps, in stages                      sink
-//!  row range ──▶ filter ▸ filter │ probe ▸ filter ──▶ collect, aggregate or visit
+//!  row range ──▶ filter ▸ filter │ probe ▸ filter ──▶ collect, aggregate or discard
 //!                                └ the selection vector is compacted here
 //! ```
+//!
+//! Running one has five steps:
+//!
+//! | Step | Gives | Happens |
+//! |---|---|---|
+//! | describe | A [`Description`](crate::codegen::Description), and the inputs of its fields | for each batch |
+//! | compile | A [`Program`](crate::codegen::Program) and its kernel | once for each description |
+//! | bind | The kernel's argument | for each batch, with no text made or hashed |
+//! | enqueue | An [`Outcome`] that is not known yet | for each batch, with no wait |
+//! | wait | Counts and errors | only where the host must decide something |
 //!
 //! The device side is `pipeline.cuh`.
 
 mod buffered;
 mod cache;
+mod cache_loader;
 mod collect;
+mod describe;
+mod forecast;
+mod launch;
 mod min_max;
-mod program;
-mod step;
+mod pruning;
+mod status;
 mod upload;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, UInt64Type};
 
 use crate::column::Batch;
-use crate::device::{Buffer, Stream};
-use crate::error::Result;
+use crate::device::Buffer;
 use crate::expr::{Expr, Op, RowAt};
 pub use buffered::BufferedBatches;
-pub use cache::{CacheEntry, DeviceTable};
+pub use cache::{CacheEntry, CachedColumn};
+pub use cache_loader::{ColumnLoader, Place};
+pub use forecast::Forecast;
 pub(crate) use min_max::min_max;
-pub(crate) use program::Program;
-use step::Step;
+use pruning::Zones;
+pub(crate) use status::Outcome;
 pub use upload::Uploader;
 
 /// The most rows that one batch may be asked to have.
@@ -57,6 +71,8 @@ pub(crate) const MAX_SIZE: usize = 2000;
 /// whole kernel took.
 pub type Observer = Arc<dyn Fn(usize, Duration) + Send + Sync>;
 
+type Step = crate::codegen::Step<Expr, Buffer, Observer>;
+
 /// A range of source rows, the filters and join probes that they go through, and an expression for
 /// each output column. The sink that consumes it runs all of that in one kernel.
 ///
@@ -73,6 +89,12 @@ pub struct Pipeline {
     /// The most bytes of strings that one kernel may build. This also keeps each length within 31
     /// bits.
     max_string_bytes: usize,
+    /// The zone maps of a cached table, and the zones that its filters rule out.
+    zones: Option<Zones>,
+    /// How many rows pass the steps, if that is known without running them.
+    known_len: Option<usize>,
+    /// About how many more rows its source has after these.
+    rows_to_come: usize,
 }
 
 impl Pipeline {
@@ -83,6 +105,9 @@ impl Pipeline {
             columns,
             unchecked: Vec::new(),
             max_string_bytes: i32::MAX as usize,
+            zones: None,
+            known_len: None,
+            rows_to_come: 0,
         }
     }
 
@@ -94,6 +119,30 @@ impl Pipeline {
     /// Returns the number of source rows, which is an upper bound on the output.
     pub fn max_len(&self) -> usize {
         self.range.len()
+    }
+
+    /// Says that its source is expected to have `rows` more rows. Operators size their memory by that.
+    pub fn followed_by(self, rows: usize) -> Self {
+        Self { rows_to_come: rows, ..self }
+    }
+
+    /// Returns about how many source rows there are from this pipeline's first on.
+    pub(crate) fn rows_ahead(&self) -> usize {
+        self.max_len().saturating_add(self.rows_to_come)
+    }
+
+    /// Says how many rows pass its steps so far, which spares a sink the wait for that number.
+    pub(crate) fn of_known_len(self, rows: usize) -> Self {
+        Self { known_len: Some(rows), ..self }
+    }
+
+    pub(crate) fn drops_rows(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Filter(_)))
+    }
+
+    /// Returns whether a step leaves something that later pipelines read.
+    pub(crate) fn sets_flags(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::SetFlag(..)))
     }
 
     /// Keeps the rows for which `predicate` is true.
@@ -143,7 +192,7 @@ impl Pipeline {
     }
 
     fn step_exprs(&self) -> impl Iterator<Item = &Expr> {
-        self.steps.iter().filter_map(Step::expr)
+        self.steps.iter().filter_map(Step::value)
     }
 
     /// Returns a pipeline over at most `fetch` rows of `batch`, after the first `skip`.
@@ -153,13 +202,14 @@ impl Pipeline {
     }
 
     /// Splits off the first `count` source rows.
-    pub(crate) fn take_first(&mut self, count: usize) -> Self {
+    pub fn take_first(&mut self, count: usize) -> Self {
+        self.known_len = self.known_len.filter(|_| count == self.max_len());
         let range = self.range.start..self.range.start + count;
         self.range.start = range.end;
-        Self { range, ..self.clone() }
+        Self { range, rows_to_come: self.rows_ahead(), ..self.clone() }
     }
 
-    /// Splits the source into ranges of at most `batch_rows`. The steps must have no effects.
+    /// Splits the source into ranges of at most `batch_rows`. They must be consumed in order.
     pub fn split(mut self, batch_rows: usize) -> Vec<Self> {
         let next = || (self.max_len() > 0).then(|| self.take_first(self.max_len().min(batch_rows)));
         std::iter::from_fn(next).collect()
@@ -184,11 +234,6 @@ impl Pipeline {
     pub fn without_column(mut self, index: usize) -> Self {
         self.columns.remove(index);
         self
-    }
-
-    /// Returns the minimum and maximum of an integer column of a cached table, if they are known.
-    pub fn extremes_of(&self, column: usize) -> Option<[ArrayRef; 2]> {
-        self.columns[column].as_stored()?.range_values()
     }
 
     /// Returns the types of the columns.
@@ -217,6 +262,8 @@ impl Pipeline {
             self.push_filter(left.clone());
             self.push_filter(right.clone());
         } else {
+            self.skip_zones(&condition);
+            self.known_len = None;
             self.steps.push(Step::Filter(condition));
         }
     }
@@ -233,21 +280,18 @@ impl Pipeline {
         self.steps.push(Step::SetFlag(flags.clone(), index));
     }
 
-    /// Runs the steps for their effects alone.
-    pub(crate) fn run(mut self, stream: &Stream) -> Result<()> {
-        self.check();
-        self.visit(stream, "pipeline.cuh", |_| Ok(())).map(drop)
-    }
-
-    /// Returns a pipeline that selects the same rows but has no effects and no columns, for a
+    /// Returns a pipeline that selects the same rows but has no effects, for a
     /// second kernel that computes more of their values.
     pub(crate) fn without_effects(&self) -> Self {
         let chooses = |step: &&Step| matches!(step, Step::Filter(_) | Step::Carry(_));
         let steps = self.steps.iter().filter(chooses).cloned().collect();
         Self {
             steps,
-            max_string_bytes: self.max_string_bytes,
-            ..Self::new(self.range.clone(), Vec::new())
+            columns: self.columns.clone(),
+            unchecked: Vec::new(),
+            range: self.range.clone(),
+            zones: self.zones.clone(),
+            ..*self
         }
     }
 

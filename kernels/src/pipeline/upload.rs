@@ -3,14 +3,11 @@
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, SchemaRef};
-use arrow::error::ArrowError;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::{Pipeline, min_max};
-use crate::column::{
-    Column, Repr, dictionary_encode, encoded, scalar_bits, strings, upload_column, value_type,
-};
+use super::{Forecast, Pipeline};
+use crate::column::{Column, Repr, Vector, strings, upload_column};
 use crate::device::Stream;
 use crate::error::Result;
 use crate::expr::Expr;
@@ -18,22 +15,31 @@ use crate::expr::Expr;
 /// Uploads the batches of one input, from any number of threads.
 pub struct Uploader {
     schema: SchemaRef,
-    /// Each column's greatest bound so far. It only grows, so later batches reuse earlier kernels.
-    bounds: Mutex<Vec<u128>>,
-    is_for_cache: bool,
+    /// The form of each column. It only widens, so later batches reuse earlier kernels.
+    forecasts: Mutex<Vec<Forecast>>,
 }
 
 impl Uploader {
-    /// Every type in `schema` must have passed [`check_type`](crate::column::check_type).
+    /// Returns an uploader that makes each column as narrow as its data so far allows. Every type in
+    /// `schema` must have passed [`check_type`](crate::column::check_type).
     pub fn new(schema: SchemaRef) -> Self {
-        let bounds = Mutex::new(vec![0; schema.fields().len()]);
-        Self { schema, bounds, is_for_cache: false }
+        Self::expecting(vec![Forecast::default(); schema.fields().len()], schema)
     }
 
-    /// Returns an uploader for a cached table, which is worth more work: it dictionary-encodes
-    /// strings with few distinct values, and finds the range of each integer column.
-    pub fn for_cache(schema: SchemaRef) -> Self {
-        Self { is_for_cache: true, ..Self::new(schema) }
+    /// Like [`Self::new`], but no column is narrower than its forecast.
+    pub fn expecting(forecasts: Vec<Forecast>, schema: SchemaRef) -> Self {
+        Self { schema, forecasts: Mutex::new(forecasts) }
+    }
+
+    /// Returns a pipeline like one that uploading `rows` rows would give, for a rehearsal.
+    pub fn rehearse(&self, stream: &Stream, rows: usize) -> Result<Pipeline> {
+        let (forecasts, position) = (self.forecasts.lock(), Expr::position());
+        let columns = forecasts.iter().zip(self.schema.fields()).map(|(forecast, field)| {
+            forecast
+                .column(stream, field.data_type(), rows)
+                .map(|column| Expr::load(column, &position))
+        });
+        Ok(Pipeline::new(0..rows, columns.try_collect()?))
     }
 
     /// Estimates the bytes of `batch`, not counting what its buffers share with other batches.
@@ -52,69 +58,42 @@ impl Uploader {
         batch.columns().iter().map(size).sum()
     }
 
-    /// Uploads `batches`, concatenated. Returns a pipeline over them and the bytes that were sent,
-    /// or for a cached table the bytes that it takes.
+    /// Returns the arrays of one column of `batches`, as `data_type`. Some sources return other types
+    /// than they declare. For example, a placeholder row is all `Null`.
+    pub fn arrays_of(
+        batches: &[RecordBatch],
+        index: usize,
+        data_type: &DataType,
+    ) -> Result<Vec<ArrayRef>> {
+        let conformed = |array: &ArrayRef| {
+            if array.data_type() == data_type { Ok(array.clone()) } else { cast(array, data_type) }
+        };
+        Ok(batches.iter().map(|batch| conformed(batch.column(index))).try_collect()?)
+    }
+
+    /// Uploads `batches`, concatenated. Returns a pipeline over them and the bytes that were sent.
     pub fn upload(&self, stream: &Stream, batches: &[RecordBatch]) -> Result<(Pipeline, usize)> {
-        let (mut columns, mut sent) = (Vec::new(), 0);
+        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+        let (mut columns, mut sent, position) = (Vec::new(), 0, Expr::position());
         for (index, field) in self.schema.fields().iter().enumerate() {
-            // Some sources return other types than they declare. For example, a placeholder row is
-            // all `Null`.
-            let arrays =
-                batches.iter().map(|batch| conformed(batch.column(index), field.data_type()));
-            let arrays: Vec<ArrayRef> = arrays.try_collect()?;
-            let known = self.bounds.lock()[index];
-            let stored = match self.is_for_cache {
-                true => upload_for_cache(stream, field.data_type(), &arrays, known)?,
-                false => vec![upload_column(stream, field.data_type(), &arrays, known)?],
-            };
-            let bound = &mut self.bounds.lock()[index];
-            *bound = stored[stored.len() - 1].bound.max(*bound);
-            let buffers = stored.iter().flat_map(|column| {
-                column.vectors().map(|vector| &vector.buffer).chain(&column.heaps)
-            });
-            sent += buffers
-                .map(|buffer| if self.is_for_cache { buffer.footprint() } else { buffer.len() })
-                .sum::<usize>();
-            columns.push(
-                stored
-                    .into_iter()
-                    .fold(Expr::position(), |index, column| Expr::load(column, &index)),
-            );
+            let arrays = Self::arrays_of(batches, index, field.data_type())?;
+            let Forecast { bound, has_nulls, .. } = self.forecasts.lock()[index];
+            let mut column = upload_column(stream, field.data_type(), &arrays, bound)?;
+            if has_nulls && column.validity.is_none() {
+                column.validity =
+                    Some(Vector::dense(stream.filled(rows.div_ceil(8), 0xFF)?, Repr::Bits));
+            }
+            self.widen(index, &column);
+            let buffers = column.vectors().map(|vector| &vector.buffer).chain(&column.heaps);
+            sent += buffers.map(|buffer| buffer.len()).sum::<usize>();
+            columns.push(Expr::load(column, &position));
         }
-        let rows = batches.iter().map(RecordBatch::num_rows).sum();
         Ok((Pipeline::new(0..rows, columns), sent))
     }
-}
 
-fn conformed(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
-    if array.data_type() == data_type { Ok(array.clone()) } else { cast(array, data_type) }
-}
-
-/// Returns one column with its range, or else a column of dictionary codes and then the dictionary.
-fn upload_for_cache(
-    stream: &Stream,
-    data_type: &DataType,
-    arrays: &[ArrayRef],
-    known: u128,
-) -> Result<Vec<Column>> {
-    let rows = arrays.iter().map(|array| array.len()).sum();
-    if Repr::of(data_type) == Repr::String
-        && let Some((codes, strings)) =
-            dictionary_encode(&arrays.iter().map(encoded).try_collect::<_, Vec<_>, _>()?, rows)
-    {
-        let strings = Column {
-            data_type: value_type(data_type).clone(),
-            ..upload_column(stream, &DataType::BinaryView, &[strings], known)?
-        };
-        return Ok(vec![upload_column(stream, &DataType::Int16, &[codes], 0)?, strings]);
+    fn widen(&self, index: usize, column: &Column) {
+        let mut forecasts = self.forecasts.lock();
+        forecasts[index].bound = forecasts[index].bound.max(column.bound);
+        forecasts[index].has_nulls |= column.validity.is_some();
     }
-    let mut column = upload_column(stream, data_type, arrays, known)?;
-    if matches!(Repr::of(data_type), Repr::Int(_) | Repr::UInt(_)) {
-        let both = min_max(stream, rows, Expr::stored(column.clone()))?;
-        if both[0].is_valid(0) {
-            column.range =
-                Some([scalar_bits(&encoded(&both[0])?), scalar_bits(&encoded(&both[1])?)]);
-        }
-    }
-    Ok(vec![column])
 }

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use datafusion_cuda_kernels::{CacheEntry, DeviceTable, Error};
+use arrow::array::Int64Array;
+use arrow::datatypes::DataType;
+use datafusion_cuda_kernels::{CacheEntry, ColumnLoader, Error, Victims};
 
 use super::*;
 
@@ -81,15 +83,16 @@ fn only_an_explicit_release_waits_for_the_whole_context() {
 fn a_small_table_does_not_keep_a_slab_that_is_past_a_lower_limit() {
     in_child(&[], || {
         let stream = stream_on(gpu(), None);
-        let (batches, reservation) =
-            (vec![work::occupy(&stream, KIB)], stream.memory_pool().new_reservation());
-        let entry =
-            CacheEntry::new(gpu(), Arc::new(DeviceTable { batches, bytes: KIB, reservation }));
+        let reservation = stream.memory_pool().new_reservation();
+        let loader = ColumnLoader::new(&DataType::Int64, reservation, Victims::Any);
+        loader.add(&stream, (0, 0), &[Arc::new(Int64Array::from_iter_values(0..100))]).unwrap();
+        let entry = CacheEntry::new(gpu());
+        entry.set(loader.finish(&stream, 1000).unwrap().map(Arc::new));
         drop(stream);
         drop(stream_on(gpu(), Some(16 * MIB)));
-        assert_eq!(entry.bytes(), Some(KIB));
+        assert!(entry.get().is_some());
         drop(stream_on(gpu(), Some(MIB)));
-        assert_eq!((entry.bytes(), gpu().usage().held), (None, 0));
+        assert_eq!((entry.get().is_some(), gpu().usage().held), (false, 0));
     });
 }
 

@@ -51,7 +51,7 @@ fn fetch(
     let mut values = Vec::new();
     for pipeline in all.into_iter().filter(|pipeline| pipeline.max_len() > 0) {
         let batch = pipeline.project(&[number(column)]).collect(stream)?;
-        for piece in download(stream, &batch, &schema, usize::MAX >> 1)?.0 {
+        for piece in download(stream, &batch, &schema, usize::MAX >> 1)? {
             values.extend(piece?.column(0).as_primitive::<Int64Type>().values());
         }
     }
@@ -67,16 +67,17 @@ pub fn filter(stream: &Stream) -> Result<()> {
     Ok(())
 }
 
-/// Uses group records and slots, and rehashes them.
+/// Uses group records, and rehashes them.
 pub fn aggregate(stream: &Stream) -> Result<()> {
     let sum = Aggregate::new(AggregateFunction::Sum, vec![number(0)], vec![DataType::Int64]);
     let plan =
         AggregationPlan::new(vec![number(0)], vec![], vec![sum], [Phase::Values; 2]).unwrap();
     let mut aggregation = Aggregation::new(stream, Arc::new(plan))?;
     for keys in [0..100, 0..300] {
-        assert!(aggregation.update(stream, upload(stream, keys)?)?.is_none());
+        aggregation.add(stream, upload(stream, keys)?)?;
+        assert!(aggregation.advance(stream, true)?);
     }
-    let sums = fetch(stream, aggregation.finish(1000), 1)?;
+    let sums = fetch(stream, [aggregation.finish()], 1)?;
     let expected = (0..300).map(|key| if key < 100 { 2 * key } else { key });
     assert!(sums.into_iter().sorted().eq(expected.sorted()));
     Ok(())
@@ -92,12 +93,15 @@ pub fn wide_aggregate(stream: &Stream) -> Result<()> {
         Arc::new(AggregationPlan::new(vec![number(0)], vec![], sums, [Phase::Values; 2]).unwrap());
     let column =
         |factor| Arc::new(Int64Array::from_iter_values((0..500).map(|key| key * factor))) as _;
-    let mut rest = Some(upload_columns(stream, (1..=SUMS as i64 + 1).map(column))?);
-    let mut last_sums = Vec::new();
-    while let Some(rows) = rest {
-        let mut aggregation = Aggregation::new(stream, plan.clone())?;
-        rest = aggregation.update(stream, rows)?;
-        last_sums.extend(fetch(stream, aggregation.finish(1000), SUMS)?);
+    let (mut aggregation, mut last_sums) = (Aggregation::new(stream, plan)?, Vec::new());
+    aggregation.add(stream, upload_columns(stream, (1..=SUMS as i64 + 1).map(column))?)?;
+    loop {
+        let is_done = aggregation.advance(stream, true)?;
+        last_sums.extend(fetch(stream, [aggregation.finish()], SUMS)?);
+        if is_done {
+            break;
+        }
+        aggregation.drain(stream)?;
     }
     assert!(last_sums.into_iter().sorted().eq((0..500).map(|key| key * (SUMS as i64 + 1))));
     Ok(())
@@ -130,7 +134,7 @@ pub fn join(stream: &Arc<Stream>, keys: &[i64]) -> Result<()> {
         right_types: vec![DataType::Int64],
     };
     let mut left = BufferedBatches::default();
-    left.push(upload(stream, keys.iter().copied())?.collect(stream)?);
+    left.append(stream, &upload(stream, keys.iter().copied())?)?;
     let mut join =
         Join::build(stream, Arc::new(plan), left, stream.memory_pool().new_reservation())?;
     let mut probe = upload(stream, keys.iter().copied().unique().step_by(2))?;

@@ -65,11 +65,16 @@ fn fetch(
         .flat_map(|pipeline| {
             download(stream, &pipeline.collect(stream).unwrap(), &schema, 1000)
                 .unwrap()
-                .0
                 .map(Result::unwrap)
         })
         .collect();
     concat_batches(&schema, &pieces).unwrap()
+}
+
+/// Collects `pipeline`, and waits to learn whether an expression failed.
+fn collect_checked(stream: &Stream, pipeline: Pipeline) -> Result<Batch> {
+    let batch = pipeline.collect(stream)?;
+    stream.synchronize().map(|()| batch)
 }
 
 /// `expr` for each row, with `columns` as its inputs.
@@ -77,7 +82,8 @@ fn evaluate(expr: &Expr, columns: &[ArrayRef]) -> Result<ArrayRef> {
     let stream = stream();
     let columns = columns.iter().map(|column| ("", column.clone(), true));
     let pipeline = upload(&stream, &RecordBatch::try_from_iter_with_nullable(columns)?);
-    let values = Pipeline::from(&pipeline.project(std::slice::from_ref(expr)).collect(&stream)?);
+    let values =
+        Pipeline::from(&collect_checked(&stream, pipeline.project(std::slice::from_ref(expr)))?);
     Ok(fetch(&stream, [values], std::slice::from_ref(expr.data_type())).column(0).clone())
 }
 
@@ -138,6 +144,16 @@ fn small_values_cross_the_link_narrow() {
     assert_eq!(Uploader::new(batch.schema()).upload(&stream(), &[batch]).unwrap().1, 10_000 * 4);
 }
 
+fn add_to(aggregation: &mut Aggregation, stream: &Stream, batch: &RecordBatch) {
+    aggregation.add(stream, upload(stream, batch)).unwrap();
+    assert!(aggregation.advance(stream, false).unwrap());
+}
+
+fn finish(aggregation: &mut Aggregation, stream: &Stream) -> [Pipeline; 1] {
+    assert!(aggregation.advance(stream, true).unwrap());
+    [aggregation.finish()]
+}
+
 #[test]
 fn groups_are_summed() {
     let stream = stream();
@@ -147,12 +163,12 @@ fn groups_are_summed() {
     let (mut aggregation, mut expected) =
         (Aggregation::new(&stream, Arc::new(plan)).unwrap(), BTreeMap::new());
     for batch in SIZES.map(table) {
-        assert!(aggregation.update(&stream, upload(&stream, &batch)).unwrap().is_none());
+        add_to(&mut aggregation, &stream, &batch);
         for (key, row) in integers(&batch, 0).into_iter().zip(integers(&batch, 1)) {
             *expected.entry(key).or_insert(0) += row.unwrap();
         }
     }
-    let groups = fetch(&stream, aggregation.finish(300), &TYPES[..2]);
+    let groups = fetch(&stream, finish(&mut aggregation, &stream), &TYPES[..2]);
     assert_eq!(groups.num_rows(), expected.len());
     assert_eq!(
         integers(&groups, 0)
@@ -174,9 +190,9 @@ fn many_groups_are_counted() {
     for keys in [0..20_000, 0..25_000] {
         let keys = Arc::new(Int64Array::from_iter_values(keys.flat_map(|key| [key, key])));
         let batch = RecordBatch::try_from_iter([("key", keys as _)]).unwrap();
-        assert!(aggregation.update(&stream, upload(&stream, &batch)).unwrap().is_none());
+        add_to(&mut aggregation, &stream, &batch);
     }
-    let groups = fetch(&stream, aggregation.finish(30_000), &TYPES[..2]);
+    let groups = fetch(&stream, finish(&mut aggregation, &stream), &TYPES[..2]);
     let mut groups: Vec<_> = integers(&groups, 0).into_iter().zip(integers(&groups, 1)).collect();
     groups.sort();
     let expected = (0..25_000).map(|key| (Some(key), Some(if key < 20_000 { 4 } else { 2 })));
@@ -212,7 +228,7 @@ fn a_join_gives_every_pair_in_probe_order() {
             right_types: TYPES.to_vec(),
         };
         let mut left = BufferedBatches::default();
-        left.push(upload(&stream, &build).collect(&stream).unwrap());
+        left.append(&stream, &upload(&stream, &build)).unwrap();
         let join = Arc::new(
             Join::build(&stream, Arc::new(plan), left, stream.memory_pool().new_reservation())
                 .unwrap(),

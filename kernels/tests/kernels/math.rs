@@ -74,7 +74,7 @@ pub(super) fn verify(checks: &[Check]) {
             exprs.push((check.build)(&args).only_when(wanted));
         }
         let pipeline = upload(&stream, &RecordBatch::try_from_iter_with_nullable(columns).unwrap());
-        pipeline.project(&exprs).collect(&stream)
+        collect_checked(&stream, pipeline.project(&exprs))
     };
     let types = checks.iter().map(|check| check.expected.data_type().clone()).collect_vec();
     let results = fetch(&stream, [Pipeline::from(&run(None).unwrap())], &types);

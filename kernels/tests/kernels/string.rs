@@ -10,7 +10,7 @@ use datafusion_cuda_kernels::{Error, Expr, Pipeline, Result};
 use fastrand::Rng;
 use itertools::{Itertools, iproduct};
 
-use crate::{fetch, stream, upload};
+use crate::{collect_checked, fetch, stream, upload};
 
 const ROWS: usize = 1500;
 
@@ -59,7 +59,7 @@ fn evaluate_all(exprs: &[Expr], columns: &[&dyn Array]) -> Result<Vec<ArrayRef>>
     let stream = stream();
     let columns = columns.iter().map(|column| ("", make_array(column.to_data()), true));
     let pipeline = upload(&stream, &RecordBatch::try_from_iter_with_nullable(columns)?);
-    let values = Pipeline::from(&pipeline.project(exprs).collect(&stream)?);
+    let values = Pipeline::from(&collect_checked(&stream, pipeline.project(exprs))?);
     let types = exprs.iter().map(|expr| expr.data_type().clone()).collect_vec();
     Ok(fetch(&stream, [values], &types).columns().to_vec())
 }

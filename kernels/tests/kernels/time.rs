@@ -68,7 +68,7 @@ impl Checks {
         let compute = |columns: &[ArrayRef]| {
             let columns = columns.iter().map(|column| ("", column.clone(), true));
             let batch = RecordBatch::try_from_iter_with_nullable(columns).unwrap();
-            upload(&stream, &batch).project(&self.exprs).collect(&stream)
+            collect_checked(&stream, upload(&stream, &batch).project(&self.exprs))
         };
         let types: Vec<_> = self.exprs.iter().map(|expr| expr.data_type().clone()).collect();
         let actual = fetch(&stream, [Pipeline::from(&compute(&self.columns).unwrap())], &types);

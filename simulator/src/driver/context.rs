@@ -201,9 +201,7 @@ pub extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamSynchronize(stream: Handle) -> Code {
-    let wait_ms = lock().as_ref().map_or(0, |driver| driver.settings.wait_ms);
-    // Without the lock, so that other threads can queue work meanwhile, as they can on a GPU.
-    sleep(Duration::from_millis(wait_ms));
+    take_time();
     with_device("cuStreamSynchronize", |device| device.synchronize_stream(stream))
 }
 
@@ -243,10 +241,17 @@ pub extern "C" fn cuEventQuery(event: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuEventSynchronize(event: Handle) -> Code {
+    take_time();
     with_device("cuEventSynchronize", |device| device.synchronize_event(event))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuEventDestroy_v2(event: Handle) -> Code {
     with_device("cuEventDestroy", |device| device.destroy_event(event))
+}
+
+/// Sleeps without the lock, so that other threads can queue work meanwhile, as they can on a GPU.
+fn take_time() {
+    let wait_ms = lock().as_ref().map_or(0, |driver| driver.settings.wait_ms);
+    sleep(Duration::from_millis(wait_ms));
 }

@@ -119,8 +119,13 @@ async fn a_frame_is_stored_compactly() {
 }
 
 #[tokio::test]
-async fn a_table_that_does_not_fit_is_refused_and_still_reads() {
+async fn a_table_with_no_column_that_fits_is_refused_and_still_reads() {
     let ctx = with_table().await;
+    on_stock(
+        &ctx,
+        "CREATE OR REPLACE TABLE t AS SELECT i << 40 AS i, i << 41 AS k, s FROM t, range(2)",
+    )
+    .await;
     set(&ctx, "gpu.memory_limit", "128K").unwrap();
     let error = ctx.cache_table("t").await.unwrap_err().to_string();
     assert!(
@@ -128,6 +133,54 @@ async fn a_table_that_does_not_fit_is_refused_and_still_reads() {
         "{error}"
     );
     same_as_stock(&ctx, TOTALS).await;
+}
+
+#[tokio::test]
+async fn a_table_that_fits_in_part_keeps_the_columns_that_queries_read() {
+    let ctx = with_table().await;
+    let columns: Vec<_> = (0..12).map(|n| format!("(value << 40) + {n} AS c{n}")).collect();
+    let create = format!("CREATE TABLE wide AS SELECT {} FROM range(100000)", columns.join(", "));
+    on_stock(&ctx, &create).await;
+    set(&ctx, "gpu.memory_limit", "8M").unwrap();
+    ctx.cache_table("wide").await.unwrap();
+    let listed = "SELECT resident, resident_bytes BETWEEN 1 AND 8388608 FROM gpu_cached_tables()";
+    assert_eq!(on_stock(&ctx, listed).await.rows().unwrap(), [["false", "true"]]);
+    // Columns that were loaded at different times must still line up row by row.
+    for n in [11, 1, 10, 5, 9] {
+        let sql = format!("SELECT min(c{n} - c0), max(c{n} - c0), max(c{n}) FROM wide");
+        assert_reads_the_cache(&ctx, &sql).await;
+    }
+}
+
+#[tokio::test]
+async fn a_filter_skips_the_zones_that_it_rules_out() {
+    let ctx = with_table().await;
+    set(&ctx, "datafusion.execution.target_partitions", 1).unwrap();
+    let create = "CREATE TABLE z AS SELECT value AS i, value / 8192 % 4 AS phase, \
+                  CAST(value - 50000 AS DOUBLE) AS x, 'name ' || (100 + value / 1000) AS s, \
+                  CASE WHEN value < 90000 THEN value END AS n FROM range(100000)";
+    on_stock(&ctx, create).await;
+    ctx.cache_table("z").await.unwrap();
+    for (filter, is_selective) in [
+        ("i BETWEEN 40959 AND 40960", true),
+        ("i < 5 OR i >= 99999", true),
+        ("i > 100000", true),
+        ("phase = 2", true),
+        ("x = -0.0 OR x = 0.0", true),
+        ("s = 'name 150'", true),
+        ("s > 'name 190'", true),
+        ("n IS NULL", true),
+        ("n > 80000", true),
+        ("phase <> 2", false),
+        ("n IS DISTINCT FROM 7", false),
+        ("i < 5 OR i % 9 = 0", false),
+    ] {
+        let sql = format!("SELECT count(*), sum(i), min(s) FROM z WHERE {filter}");
+        let scanned = metric(&same_as_stock(&ctx, &sql).await, "GpuCachedScanExec", "output_rows");
+        assert!(!is_selective || scanned < 30_000, "{filter}: {scanned}");
+    }
+    let failing = "SELECT count(*) FROM z WHERE 1 / (i - 70000) + i < 5";
+    assert!(error_of(&ctx, failing).await.contains("Divide by zero"));
 }
 
 #[tokio::test]

@@ -168,3 +168,23 @@ async fn queries_run_side_by_side() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_case_of_constants_is_a_table_however_many_arms_it_has() {
+    let ctx = with_table().await;
+    let arms = |count: usize, arm: fn(usize) -> String| (0..count).map(arm).collect::<String>();
+    for case in [
+        format!("CASE s {} END", arms(2000, |n| format!("WHEN 'row number {}' THEN {n} ", n * 3))),
+        // The first arm that matches wins, and an arm may give null.
+        format!(
+            "CASE nullif(i, 4) % 50 WHEN 7 THEN NULL {} ELSE s END",
+            arms(300, |n| format!("WHEN {} THEN 'a long label {n}' ", n % 40))
+        ),
+        format!(
+            "CASE {} ELSE -1 END",
+            arms(20, |n| format!("WHEN i IN ({n}, {}) OR i = {} THEN {n} ", n + 1, n * 100))
+        ),
+    ] {
+        same_as_stock(&ctx, &format!("SELECT i, {case} FROM t")).await;
+    }
+}

@@ -4,6 +4,7 @@ mod cached;
 mod encodings;
 mod files;
 mod gpu_check;
+mod grouping;
 mod limits;
 mod planning;
 mod random;

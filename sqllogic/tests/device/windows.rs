@@ -271,3 +271,22 @@ async fn rolling_follows_its_size_its_closed_side_and_min_periods() {
         assert!(rolled(window, Statistic::Sum, "n").await.unwrap_err().to_string().contains(cause));
     }
 }
+
+#[tokio::test]
+async fn many_columns_of_mixed_types_share_their_frames() {
+    let ctx = with_table().await;
+    let column = |n: usize| match n % 3 {
+        0 => format!("CAST(i * {n} % 1000 AS DOUBLE) AS c{n}"),
+        1 => format!("nullif((i + {n}) % 13, 5) AS c{n}"),
+        _ => format!("CAST(i * {n} AS DECIMAL(12, 2)) AS c{n}"),
+    };
+    let columns: Vec<_> = (0..54).map(column).collect();
+    let create =
+        format!("CREATE TABLE w AS SELECT i, k, {} FROM t WHERE i < 2500", columns.join(", "));
+    on_stock(&ctx, &create).await;
+    for frame in ["ROWS 29 PRECEDING", "ROWS BETWEEN 700 PRECEDING AND 3 FOLLOWING"] {
+        let calls: Vec<_> = (0..54).map(|n| format!("sum(c{n}) OVER f AS s{n}")).collect();
+        let window = format!("WINDOW f AS (PARTITION BY k % 2 ORDER BY i {frame})");
+        same_as_stock(&ctx, &format!("SELECT i, {} FROM w {window}", calls.join(", "))).await;
+    }
+}

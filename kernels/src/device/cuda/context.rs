@@ -70,8 +70,18 @@ impl Context {
 
     /// Makes a call that allocates, and returns false if the driver is out of memory.
     pub fn allocate(&self, name: &str, call: impl FnOnce(&Driver) -> Code) -> Result<bool> {
+        self.attempt(name, OUT_OF_MEMORY, call)
+    }
+
+    /// Makes a call for which the code `refusal` is no failure, and returns false for that code.
+    pub fn attempt(
+        &self,
+        name: &str,
+        refusal: Code,
+        call: impl FnOnce(&Driver) -> Code,
+    ) -> Result<bool> {
         match self.enter(call) {
-            OUT_OF_MEMORY => Ok(false),
+            code if code == refusal => Ok(false),
             code => self.check(name, code).map(|()| true),
         }
     }

@@ -22,6 +22,7 @@ pub const SUCCESS: Code = 0;
 pub const OUT_OF_MEMORY: Code = 2;
 const STUB_LIBRARY: Code = 34;
 const NO_DEVICE: Code = 100;
+pub const NOT_READY: Code = 600;
 
 /// One of the driver's opaque pointers: a context, a module, a function, a stream or an event.
 pub type Handle = usize;
@@ -88,6 +89,7 @@ functions! {
     cuStreamDestroy_v2(Handle);
     cuEventCreate(*mut Handle, c_uint);
     cuEventRecord(Handle, Handle);
+    cuEventQuery(Handle);
     cuEventSynchronize(Handle);
     cuEventElapsedTime(*mut f32, Handle, Handle);
     cuEventDestroy_v2(Handle);

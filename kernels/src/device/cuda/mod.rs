@@ -25,6 +25,9 @@ use stream::CudaStream;
 
 const BLOCK: u32 = abi::GPU_BLOCK as u32;
 
+/// Kernels are compiled so that this many blocks fit on a multiprocessor, as a rule.
+const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
+
 const HOST_ALLOC_DEVICE_MAP: c_uint = 2;
 
 pub(super) struct Cuda {
@@ -51,7 +54,9 @@ impl Cuda {
                 name: format!("{}, NVRTC {}", gpu.name, nvrtc.version()),
                 memory: system.as_ref().map_or(gpu.memory, |system| system.total().min(gpu.memory)),
                 compiler: nvrtc.identity(),
+                compile_time: std::time::Duration::from_millis(150),
                 addressable: false,
+                busy_blocks: gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR,
             },
             nvrtc,
             system,

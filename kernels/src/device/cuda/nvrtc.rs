@@ -16,9 +16,11 @@ use crate::error::{Error, Result};
 const FOLDER_VARIABLE: &str = "DATAFUSION_CUDA_NVRTC";
 const NAMES: [&str; 2] = ["libnvrtc.so.13", "libnvrtc.so.12"];
 
-/// No fused multiply-add, so floats round as DataFusion's do. Line information lets profilers
-/// show source, and puts the PTX in the image without changing the machine code.
-const OPTIONS: [&str; 4] = ["--std=c++17", "--device-int128", "--fmad=false", "-lineinfo"];
+/// NVRTC takes a generic lambda for host code unless it is told otherwise. There is no fused
+/// multiply-add, so floats round as DataFusion's do. Line information lets profilers show source, and
+/// puts the PTX in the image without changing the machine code.
+const OPTIONS: [&str; 5] =
+    ["--std=c++17", "-default-device", "--device-int128", "--fmad=false", "-lineinfo"];
 
 /// With line information, NVRTC 12.0 and 12.1 crash the process on some inlined calls.
 const FIRST_WITH_LINES: (c_int, c_int) = (12, 4);

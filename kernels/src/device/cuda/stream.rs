@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::BLOCK;
 use super::context::{Context, warn_of};
-use super::driver::{Handle, call};
+use super::driver::{Handle, NOT_READY, call};
 use crate::device::backend::{Direction, Function, Queue, Timestamp};
 use crate::error::Result;
 
@@ -116,6 +116,13 @@ impl Event {
 }
 
 impl Timestamp for Event {
+    fn is_reached(&self) -> Result<bool> {
+        // SAFETY: the event is ours.
+        self.context.attempt("cuEventQuery", NOT_READY, |driver| unsafe {
+            (driver.cuEventQuery)(self.handle)
+        })
+    }
+
     fn wait(&self) -> Result<()> {
         // SAFETY: the event is ours.
         unsafe { call!(self.context, cuEventSynchronize(self.handle)) }

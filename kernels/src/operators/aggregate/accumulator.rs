@@ -1,16 +1,10 @@
-//! An accumulator keeps one running state per group. This file sizes it in the group's record, and
-//! generates the code that adds a row to it.
+//! An accumulator keeps one running state per group. This file sizes it in the group's record.
 
 use arrow::datatypes::DataType;
-use itertools::Itertools;
 
-use crate::codegen::{AccumulatorKind, Value};
+use crate::codegen::AccumulatorKind;
 use crate::column::Repr;
 use crate::expr::Expr;
-
-/// A launch sums in 64 bits if that cannot overflow for this many rows, or for the batch if it has
-/// more. This floor keeps small batches on the same kernel as large ones.
-const ASSUMED_ROWS: usize = 1 << 22;
 
 #[derive(Clone)]
 pub(super) struct Accumulator {
@@ -51,26 +45,6 @@ impl Accumulator {
             AccumulatorKind::Min | AccumulatorKind::Max => AccumulatorKind::extreme_words(repr),
             _ => repr.width().div_ceil(8),
         }
-    }
-
-    /// Returns the C++ state of one row, for the record's word `at`. Returns `None` if no row of
-    /// this batch can change the state.
-    pub fn code(&self, at: usize, values: &[Value], rows: usize) -> Option<String> {
-        let repr = Repr::of(&self.data_type());
-        let fits_a_word = |value: &Value| {
-            value.bound.saturating_mul(rows.max(ASSUMED_ROWS) as u128) <= i64::MAX as u128
-        };
-        Some(match (self.kind, values) {
-            (AccumulatorKind::CountRows, _) => AccumulatorKind::one_row(at),
-            (AccumulatorKind::CountNulls, [Value { valid: None, .. }]) => return None,
-            (AccumulatorKind::Sum, [value]) if repr == Repr::Int(16) && fits_a_word(value) => {
-                format!("SmallWideSum<{at}>{{(i64){}}}", value.or_zero())
-            }
-            (kind, [value]) => kind.state(at, repr, value),
-            (kind, fields) => {
-                format!("{kind:?}<{at}>{{{}}}", fields.iter().map(Value::or_zero).join(", "))
-            }
-        })
     }
 
     /// Returns the accumulator that merges states of this one.

@@ -2,290 +2,297 @@
 //!
 //! An [`AggregationPlan`] breaks the aggregate functions into accumulators. An [`Aggregation`] is
 //! the sink of its input pipelines: one kernel filters a batch, finds each row's group and updates
-//! that group's states. Groups are found in an open-addressing hash table with linear probing,
-//! whose slots point to dense records:
+//! the states in that group's record. The keys of the first batch decide how a group is found:
 //!
 //! ```text
-//!  slots                  records, in 8-byte words
-//!  ┌─────┬───────┐        ┌────────────────┬──────────┬──────────────┐
-//!  │ tag │ group ├───────▶│ validity bytes │ keys ... │ states ...   │
-//!  └─────┴───────┘        └────────────────┴──────────┴──────────────┘
+//!  direct   code ──────────────────▶ │ states ... │
+//!  packed   code ─ hash ───────────▶ │ 1 + code │ states ... │
+//!  slotted  keys ─ hash ─▶ │ tag │ group ├──▶ │ validity │ keys ... │ states ... │
 //! ```
 //!
-//! A record has a validity byte per key, each key in one word or two, and then each accumulator's
-//! words. The layout depends on types alone, so batches that are stored at different widths share
-//! one table.
+//! A *code* is all the keys in one word. If a later batch's keys do not fit it, the groups move to
+//! a table of another layout. The states' words depend on types alone, so batches that are stored
+//! at different widths share one table.
 //!
-//! The table grows before a launch, so a kernel never finds it full. If it cannot grow, the caller
-//! drains the partial states, spills them and merges them later. Grouping sets, and functions that
-//! need their rows in order, first go through a [`Preparation`]. The device side is
-//! `aggregate.cuh`, `groups.cuh` and `accumulator.cuh`.
+//! The host does not wait for a launch. A kernel stops taking rows before its table is full, and
+//! the host runs the rest once it has heard of that and grown the table. If the table cannot grow,
+//! the caller drains the partial states, spills them and merges them later. Grouping sets, and
+//! functions that need their rows in order, first go through a [`Preparation`]. The device side is
+//! `aggregate.cuh`, `codes.cuh`, `groups.cuh` and `accumulator.cuh`.
 
 mod accumulator;
+mod coding;
 mod function;
+mod job;
 mod plan;
 mod preparation;
+mod records;
 mod table;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
-use itertools::Itertools;
-
-use crate::codegen::{Emitter, key_code, validity_words};
-use crate::column::{Column, INLINE_BYTES, Repr, heap_bytes, merge_heaps, repack_strings};
-use crate::device::{Buffer, Stream};
+use crate::column::heap_bytes;
+use crate::device::{Stream, abi};
 use crate::error::Result;
-use crate::expr::{Comparison, Expr};
-use crate::pipeline::{Pipeline, Program};
+use crate::expr::Expr;
+use crate::pipeline::{Outcome, Pipeline};
+use coding::{Domain, KeyCoding};
 pub use function::{Aggregate, AggregateFunction, Phase};
+use job::{Gate, Job};
 pub use plan::AggregationPlan;
 pub use preparation::{GroupingSet, Marking, Preparation};
-use table::GroupTable;
+use records::Records;
+use table::{GroupTable, Layout};
+pub(crate) use table::{RehashRecords, RehashSlots};
 
-/// More would spill registers, so a wider aggregate takes several kernels.
-const STATES_PER_KERNEL: usize = 8;
+/// A direct table is cleared and scanned whole. That is cheap if it has at most this size, or this
+/// many records for each source row. A filter is assumed to leave few of those rows.
+const SMALL_DIRECT_BYTES: usize = 256 << 10;
+const DIRECT_RECORDS_PER_ROW: usize = 2;
+const FILTERED_SHARE: usize = 16;
 
-/// Input heaps that total less than this are not worth repacking.
-const SMALL_HEAPS: usize = 16 << 20;
+/// A table grows at once by as many groups as the rest of its input is on course to start, but at
+/// most by this factor: the first rows of any input all look distinct.
+const MAX_GROWTH: usize = 8;
 
-/// A key or an accumulator in the records, with its bound and nullability over the batches so far.
-struct Field {
-    data_type: DataType,
-    word: usize,
-    bound: u128,
-    has_nulls: bool,
-}
+/// In a slotted table, groups from earlier launches are the quickest to find. So a large first batch
+/// launches this many rows ahead, to create the common groups.
+const FIRST_ROWS: usize = 8192;
 
 /// An aggregation in progress.
 pub struct Aggregation {
     plan: Arc<AggregationPlan>,
-    table: GroupTable,
-    keys: Vec<Field>,
-    states: Vec<Field>,
-    /// The buffers that the long strings in the records point into.
-    heaps: Vec<Buffer>,
-    packed_bytes: usize,
+    records: Records,
+    /// Absent until there are rows to choose its layout by.
+    table: Option<GroupTable>,
+    /// The rows that have not been launched, and the launches into a hash table that the host has
+    /// not heard back from.
+    waiting: VecDeque<Job>,
+    launched: VecDeque<(Job, Outcome)>,
+    /// The source rows that have gone into the table.
+    consumed: usize,
 }
 
 impl Aggregation {
     /// Returns an aggregation that has seen no rows.
     pub fn new(stream: &Stream, plan: Arc<AggregationPlan>) -> Result<Self> {
-        let mut stride = validity_words(plan.keys.len());
-        let mut field = |data_type: DataType, words: usize| {
-            stride += words;
-            Field { data_type, word: stride - words, bound: 0, has_nulls: false }
-        };
-        let key_types = plan.keys.iter().map(Expr::data_type);
-        let keys =
-            key_types.map(|key| field(key.clone(), Repr::of(key).width().div_ceil(8))).collect();
-        let states = plan
-            .accumulators
-            .iter()
-            .map(|accumulator| field(accumulator.data_type(), accumulator.words()))
-            .collect();
-        let table = GroupTable::new(stream, stride, !plan.keys.is_empty())?;
-        Ok(Self { plan, table, keys, states, heaps: Vec::new(), packed_bytes: 0 })
+        let records = Records::new(&plan);
+        let table = plan
+            .keys
+            .is_empty()
+            .then(|| GroupTable::new(stream, Layout::Single, records.state_words));
+        let (waiting, launched) = Default::default();
+        Ok(Self { plan, records, table: table.transpose()?, waiting, launched, consumed: 0 })
     }
 
-    /// Adds the pipeline's rows to their groups. If the groups outgrow the device's memory, it
-    /// returns the remaining rows, which must be added after [`Self::drain`].
-    pub fn update(&mut self, stream: &Stream, mut pipeline: Pipeline) -> Result<Option<Pipeline>> {
-        let keys = Expr::bind_all(&self.plan.keys, &pipeline.columns);
-        let keys = keys.iter().map(Expr::max_distinct).fold(1, usize::saturating_mul);
-        while pipeline.max_len() > 0 {
-            let mut count = pipeline.max_len();
-            if !self.keys.is_empty() {
-                count = self.table.reserve(stream, count, keys, heap_bytes(&self.heaps))?;
-            }
-            if count == 0 {
-                return Ok(Some(pipeline));
-            }
-            self.update_with_room(stream, pipeline.take_first(count))?;
-        }
-        self.release_input_heaps(stream).map(|()| None)
-    }
-
-    fn update_with_room(&mut self, stream: &Stream, mut pipeline: Pipeline) -> Result<()> {
-        let arguments =
-            self.plan.accumulators.iter().flat_map(|accumulator| &accumulator.arguments);
-        let inputs = self.plan.keys.iter().chain(arguments).cloned().collect_vec();
-        pipeline = pipeline.project(&inputs);
-        if !pipeline.can_fuse() {
-            pipeline = Pipeline::from(&pipeline.collect(stream)?);
-        }
-        let mut inputs = pipeline.columns.clone().into_iter();
-        let keys = inputs.by_ref().take(self.keys.len()).collect_vec();
-        let arguments = self
-            .plan
-            .accumulators
-            .iter()
-            .map(|accumulator| inputs.by_ref().take(accumulator.arguments.len()).collect_vec());
-        let arguments = arguments.collect_vec();
-
-        let mut done = self.run_kernel(stream, &pipeline, &keys, &arguments, 0)?;
-        while done < arguments.len() {
-            done = self.run_kernel(stream, &pipeline.without_effects(), &keys, &arguments, done)?;
+    /// Adds a pipeline's rows to those that [`Self::advance`] takes next.
+    pub fn add(&mut self, stream: &Stream, pipeline: Pipeline) -> Result<()> {
+        for job in Job::of(stream, self.plan.clone(), pipeline)? {
+            job.announce(&mut self.records);
+            self.waiting.push_back(job);
         }
         Ok(())
     }
 
-    /// Updates as many accumulators from `first` on as one kernel takes, and returns the index of
-    /// the next.
-    fn run_kernel(
+    /// Launches the rows that have been added. With `is_last`, it also makes sure that they all
+    /// found room. Returns false if the groups have outgrown the device's memory. Then
+    /// [`Self::drain`] must be called, and this again.
+    pub fn advance(&mut self, stream: &Stream, is_last: bool) -> Result<bool> {
+        // Later pipelines may read the flags, so those must all be set before this returns.
+        let must_settle = is_last || self.waiting.iter().any(|job| job.rows.sets_flags());
+        loop {
+            self.hear_back();
+            match self.waiting.pop_front() {
+                Some(job) if job.rows.max_len() == 0 => {}
+                Some(job) => {
+                    if !self.launch(stream, job)? {
+                        return self.settle(stream).map(|()| false);
+                    }
+                }
+                None if must_settle && !self.launched.is_empty() => self.settle(stream)?,
+                None => return Ok(true),
+            }
+        }
+    }
+
+    /// Takes in the outcomes that are known, and queues again the rows that they did not get to.
+    fn hear_back(&mut self) {
+        while let Some(counts) = self.launched.front().and_then(|(_, outcome)| outcome.get())
+            && let (Some((mut job, _)), Some(table)) = (self.launched.pop_front(), &mut self.table)
+        {
+            table.groups = table.groups.max(counts.produced.min(table.capacity()));
+            self.consumed += job.take_first(counts.consumed).rows.max_len();
+            self.waiting.push_back(job);
+        }
+    }
+
+    fn settle(&mut self, stream: &Stream) -> Result<()> {
+        if let Some((_, outcome)) = self.launched.back() {
+            outcome.wait(stream)?;
+        }
+        self.hear_back();
+        Ok(())
+    }
+
+    /// Launches as much of `job` as there is room for, or makes room. Returns false if there is
+    /// none to be had.
+    fn launch(&mut self, stream: &Stream, job: Job) -> Result<bool> {
+        let mut table = match self.table.take() {
+            Some(table) => table,
+            None => self.first_table(stream, &job)?,
+        };
+        let fits = job.fits(&table.layout);
+        let needs_repacking = self.records.is_worth_repacking(stream, &table);
+        let has_heap_room =
+            self.records.heaps.is_empty() || table.reserve_heaps(heap_bytes(&self.records.heaps));
+        let gate =
+            self.gate(stream, &table, &job).filter(|_| fits && has_heap_room && !needs_repacking);
+
+        let has_room = match gate {
+            Some(gate) => self.enqueue(stream, &table, job, gate).map(|()| true)?,
+            // Everything else takes a table that no kernel is changing.
+            None if !self.launched.is_empty() => {
+                self.table = Some(table);
+                self.waiting.push_front(job);
+                return self.settle(stream).map(|()| true);
+            }
+            None if !fits => {
+                table = self.recode(stream, &table)?;
+                self.waiting.push_back(job);
+                true
+            }
+            None if needs_repacking || !has_heap_room => {
+                self.waiting.push_front(job);
+                needs_repacking && self.records.repack(stream, &table).map(|()| true)?
+            }
+            None => self.grow(stream, &mut table, job)?,
+        };
+        self.table = Some(table);
+        Ok(has_room)
+    }
+
+    fn first_table(&self, stream: &Stream, job: &Job) -> Result<GroupTable> {
+        let ((keys, forms), words) = (job.keys(), self.records.state_words);
+        let coding =
+            KeyCoding::new(keys.iter().zip(forms).map(|(key, &form)| Domain::of(key, form)));
+        if let Some(coding) = &coding {
+            let rows =
+                job.rows.rows_ahead() / if job.rows.drops_rows() { FILTERED_SHARE } else { 1 };
+            let most =
+                rows.saturating_mul(DIRECT_RECORDS_PER_ROW).max(SMALL_DIRECT_BYTES / (8 * words));
+            let is_cheap = coding.is_settled() && coding.span() <= most as u128;
+            if is_cheap && let Some(table) = GroupTable::direct(stream, coding.clone(), words)? {
+                return Ok(table);
+            }
+        }
+        self.hash_table(stream, coding)
+    }
+
+    fn hash_table(&self, stream: &Stream, coding: Option<KeyCoding>) -> Result<GroupTable> {
+        let layout = coding.map_or(Layout::Slotted(self.records.key_words), |coding| {
+            Layout::Packed(coding.widened())
+        });
+        GroupTable::new(stream, layout, self.records.state_words)
+    }
+
+    /// Returns a table for all the keys so far, and queues the groups of `old` to be merged into it.
+    fn recode(&mut self, stream: &Stream, old: &GroupTable) -> Result<GroupTable> {
+        let groups = self.records.groups(&self.plan, old);
+        if groups.max_len() > 0 {
+            self.waiting.extend(Job::of(stream, self.plan.merging(), groups)?);
+        }
+        let domains = self.records.keys.iter().map(|key| Domain::of_form(&key.data_type, key.form));
+        self.hash_table(stream, KeyCoding::new(domains))
+    }
+
+    /// Returns how `job` may be launched with the room that the table is known to have. The inner
+    /// `None` says that all its rows are sure to fit.
+    fn gate(&self, stream: &Stream, table: &GroupTable, job: &Job) -> Option<Option<Gate>> {
+        let room = table.capacity() - table.groups;
+        let pending: usize = self.launched.iter().map(|(job, _)| job.max_groups()).sum();
+        if pending + job.max_groups() <= room {
+            return Some(None);
+        }
+        let slack = Self::slack(stream, job);
+        let gate =
+            || Some(Gate { blocks: stream.busy_blocks(), max_groups: table.capacity() - slack });
+        (slack + slack / 2 <= room).then(gate)
+    }
+
+    /// Returns the groups that the tiles in progress may start after a kernel has decided to stop.
+    fn slack(stream: &Stream, job: &Job) -> usize {
+        job.max_groups().min(stream.busy_blocks() * abi::TILE)
+    }
+
+    fn enqueue(
         &mut self,
         stream: &Stream,
-        pipeline: &Pipeline,
-        keys: &[Expr],
-        arguments: &[Vec<Expr>],
-        first: usize,
-    ) -> Result<usize> {
-        let entry = if keys.is_empty() { "aggregate_all" } else { "aggregate_groups" };
-        let mut next = first;
-        self.table.groups += Program::run(stream, pipeline, ("aggregate.cuh", entry), |program| {
-            next = self.add_sink(program, pipeline, keys, arguments, first)?;
-            Ok(())
-        })?;
-        Ok(next)
-    }
-
-    fn add_sink(
-        &mut self,
-        program: &mut Program,
-        pipeline: &Pipeline,
-        keys: &[Expr],
-        arguments: &[Vec<Expr>],
-        first: usize,
-    ) -> Result<usize> {
-        let first_word = self.states.get(first).map_or(0, |state| state.word);
-        self.table.pass_to(program.kernel.count("first_state", first_word).holds(&self.heaps));
-        program.method("auto key(At at)", |emitter| self.key(emitter, keys))?;
-        let mut has_code = false;
-        program.method("u64 code(At at)", |emitter| {
-            let code = key_code(keys.iter().map(Expr::data_type), &emitter.values(keys)?);
-            has_code = code.is_some() && !keys.is_empty();
-            Ok(code.filter(|_| has_code).unwrap_or("0".into()))
-        })?;
-        program.kernel.constant("HAS_CODE", has_code.into());
-
-        let mut next = first;
-        program.method("auto states(At at)", |emitter| {
-            let (mut parts, mut states) = (Vec::new(), 0);
-            while next < arguments.len() && states < STATES_PER_KERNEL {
-                let (accumulator, field) = (&self.plan.accumulators[next], &mut self.states[next]);
-                let values = emitter.values(&arguments[next])?;
-                if let Some(part) =
-                    accumulator.code(field.word - first_word, &values, pipeline.max_len())
-                {
-                    parts.push(part);
-                    states += accumulator.states();
-                }
-                let each = values.first().map_or(0, |value| value.bound);
-                let bound = accumulator.kind.grown_bound(field.bound, each, pipeline.max_len());
-                field.bound = bound.min(Repr::of(&field.data_type).loosest());
-                if accumulator.counts.is_some() {
-                    field.has_nulls |= values[0].valid.is_some();
-                    merge_heaps(&mut self.heaps, &values[0].heaps);
-                }
-                if values.len() > 1 {
-                    emitter.kernel.include("moments.cuh");
-                }
-                next += 1;
-            }
-            Ok(format!("make_states({})", parts.join(", ")))
-        })?;
-        Ok(next)
-    }
-
-    fn key(&mut self, emitter: &mut Emitter, keys: &[Expr]) -> Result<String> {
-        let values = emitter.values(keys)?;
-        for (field, value) in self.keys.iter_mut().zip(&values) {
-            field.bound = field.bound.max(value.bound);
-            field.has_nulls |= value.valid.is_some();
-            merge_heaps(&mut self.heaps, &value.heaps);
-        }
-        Ok(emitter.key(keys.iter().map(Expr::data_type), &values, true))
-    }
-
-    /// Repacks the records' strings once the input heaps that they keep alive have doubled. Memory
-    /// then grows with the groups and not with the input, at an amortised constant cost per input
-    /// byte.
-    fn release_input_heaps(&mut self, stream: &Stream) -> Result<()> {
-        let groups = self.table.groups;
-        if groups == 0 {
-            self.heaps.clear();
-        }
-        if heap_bytes(&self.heaps)
-            <= 2 * self.packed_bytes
-                + groups * Repr::String.width()
-                + SMALL_HEAPS.min(stream.memory_pool().batch_bytes())
+        table: &GroupTable,
+        mut job: Job,
+        gate: Option<Gate>,
+    ) -> Result<()> {
+        let is_first = self.consumed == 0 && self.launched.is_empty();
+        if is_first
+            && matches!(table.layout, Layout::Slotted(_))
+            && job.rows.max_len() > 8 * FIRST_ROWS
         {
-            return Ok(());
+            let first = job.take_first(FIRST_ROWS);
+            self.waiting.push_front(std::mem::replace(&mut job, first));
         }
-        let fields = self.keys.iter().chain(&self.states);
-        let strings = fields.filter(|field| {
-            Repr::of(&field.data_type) == Repr::String && field.bound > INLINE_BYTES
-        });
-        let heaps = strings.map(|field| {
-            let strings = self.table.field(field.word * 8, Repr::String);
-            repack_strings(stream, &strings, &self.heaps, groups, &strings.buffer, usize::MAX)
-        });
-        self.heaps = heaps.flatten_ok().try_collect()?;
-        self.packed_bytes = heap_bytes(&self.heaps);
+        let outcome = job.launch(stream, table, &mut self.records, gate)?;
+        if table.layout.is_hashed() {
+            self.launched.push_back((job, outcome));
+        }
         Ok(())
     }
 
-    /// Returns the results, in no particular order. Their memory stays reserved for as long as
-    /// `self` lives.
-    pub fn finish(&self, batch_rows: usize) -> Vec<Pipeline> {
-        self.groups(batch_rows, |states| Expr::bind_all(&self.plan.results, &states))
+    /// Grows the table for `job`. If memory is too short for that, it launches the rows that fit.
+    fn grow(&mut self, stream: &Stream, table: &mut GroupTable, mut job: Job) -> Result<bool> {
+        let on_course = table.groups.saturating_mul(job.rows.rows_ahead()) / self.consumed.max(1);
+        let slack = Self::slack(stream, &job);
+        // An input in one batch needs no room for later ones to be launched ahead.
+        let least = if job.rows.rows_ahead() <= slack { slack } else { 2 * slack };
+        let more = on_course.min(table.groups * (MAX_GROWTH - 1)).max(least);
+        let may_stay = table.grow(stream, more, heap_bytes(&self.records.heaps))?;
+
+        let room = table.capacity() - table.groups;
+        // Report a nearly full table as full, because ever smaller launches would fill the rest slowly.
+        let has_room = may_stay && room >= job.max_groups().min(table.capacity() / 8).max(1);
+        if has_room && self.gate(stream, table, &job).is_none() {
+            let blocks = room / 2 / abi::TILE;
+            let gate = (blocks > 0)
+                .then(|| Gate { blocks, max_groups: table.capacity() - blocks * abi::TILE });
+            let first = job.take_first(if blocks > 0 { job.rows.max_len() } else { room });
+            self.enqueue(stream, table, first, gate)?;
+        }
+        self.waiting.push_front(job);
+        Ok(has_room)
+    }
+
+    /// Returns the results, in no particular order, once [`Self::advance`] has been told of the last
+    /// rows. Their memory stays reserved for as long as `self` lives.
+    pub fn finish(&self) -> Pipeline {
+        let mut groups = self.groups();
+        if groups.max_len() > 0 {
+            let states = groups.columns.split_off(self.plan.keys.len());
+            groups.columns.extend(Expr::bind_all(&self.plan.results, &states));
+        }
+        groups
     }
 
     /// Returns the groups so far as partial states for [`AggregationPlan::merging`], and starts
     /// again with none.
-    pub fn drain(&mut self, stream: &Stream, batch_rows: usize) -> Result<Vec<Pipeline>> {
-        let drained = std::mem::replace(self, Self::new(stream, self.plan.clone())?);
-        Ok(drained.groups(batch_rows, |states| states))
+    pub fn drain(&mut self, stream: &Stream) -> Result<Pipeline> {
+        let groups = self.groups();
+        (self.table, self.consumed) = (Self::new(stream, self.plan.clone())?.table, 0);
+        self.records.keep_only(Vec::new());
+        Ok(groups)
     }
 
-    fn groups(&self, batch_rows: usize, results: impl Fn(Vec<Expr>) -> Vec<Expr>) -> Vec<Pipeline> {
-        if self.table.groups == 0 {
-            return Vec::new();
-        }
-        let column = |field: &Field, word: usize| Column {
-            data_type: field.data_type.clone(),
-            values: self.table.field((field.word + word) * 8, Repr::of(&field.data_type)),
-            validity: None,
-            bound: field.bound,
-            range: None,
-            heaps: if Repr::of(&field.data_type) == Repr::String {
-                self.heaps.clone()
-            } else {
-                Vec::new()
-            },
-        };
-        let keys = self.keys.iter().enumerate().map(|(index, field)| {
-            let validity = field.has_nulls.then(|| self.table.field(index, Repr::Bool));
-            Expr::stored(Column { validity, ..column(field, 0) })
-        });
-
-        let mut states: Vec<Expr> = Vec::new();
-        for (accumulator, field) in self.plan.accumulators.iter().zip(&self.states) {
-            for word in 0..accumulator.states() {
-                let mut state = accumulator.kind.read(column(field, word));
-                // A state can be empty only if its input had nulls, or in the single group of an
-                // aggregate without keys.
-                if let Some([rows, nulls]) = accumulator.counts
-                    && (field.has_nulls || self.keys.is_empty())
-                {
-                    let has_values =
-                        states[rows].clone().is(Comparison::Greater, states[nulls].clone());
-                    state = state.only_when(has_values);
-                }
-                states.push(state);
-            }
-        }
-        let columns = keys.chain(results(states)).collect();
-        Pipeline::new(0..self.table.groups, columns).split(batch_rows)
+    fn groups(&self) -> Pipeline {
+        self.table
+            .as_ref()
+            .map_or_else(Pipeline::nothing, |table| self.records.groups(&self.plan, table))
     }
 }

@@ -49,6 +49,10 @@ impl AggregationPlan {
         let preparation =
             prepares.then(|| Arc::new(Preparation::new(&mut keys, sets, &mut aggregates)));
         let mut plan = Self { preparation, keys, accumulators: Vec::new(), results: Vec::new() };
+        // Its first state tells the records of groups from empty ones.
+        if !plan.keys.is_empty() {
+            plan.add_accumulator(AccumulatorKind::CountRows, &[]);
+        }
         for aggregate in &aggregates {
             let results = aggregate.output.iter().try_for_each(check_type).and_then(|()| {
                 match [input, output] {

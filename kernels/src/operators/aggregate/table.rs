@@ -1,34 +1,67 @@
-//! The memory of a hash aggregate: a record per group, and the open-addressing slots that map keys
-//! to groups.
+//! The memory of a hash aggregate: a record for each group, and the way from keys to records.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::coding::KeyCoding;
+use crate::codegen::AggregateFields;
 use crate::column::{Repr, Vector};
-use crate::device::{Buffer, DeviceReservation, Kernel, Stream};
+use crate::device::{Atomic, Buffer, DeviceReservation, LibraryKernel, Stream, library_kernel};
 use crate::error::Result;
 
-/// A slot's index comes from a 32-bit tag, and a group's number must fit in the slot's other half.
-const MAX_SLOT_BITS: u32 = 31;
+/// A slot's index comes from a 32-bit hash, and the records must be few enough for one pipeline.
+const MAX_SLOT_BITS: u32 = 30;
 const MIN_SLOT_BITS: u32 = 2;
 
-/// The initial size, unless the records are so wide that a low memory limit has no room for it.
+/// The least size, unless the records are so wide that a low memory limit has no room for it.
 const FIRST_SLOT_BITS: u32 = 8;
-
-/// The most that is allocated ahead for groups that may never come. A table may always double,
-/// though.
-const SPARE_BYTES: usize = 256 << 20;
-
-/// Groups from earlier launches are the quickest to find. So a large first batch launches this many
-/// rows ahead, to create the common groups.
-const FIRST_ROWS: usize = 8192;
 
 /// A table with fewer groups than this spills only if it is full.
 const MIN_SPILLED_GROUPS: usize = 64;
 
+library_kernel! {
+    pub(crate) struct RehashSlots for rehash_slots in "rehash.cuh" {
+        old_slots: &'a Buffer = "const u64*",
+        old_bits: usize = "u32",
+        slots: Atomic<'a> = "u64*",
+        slot_bits: usize = "u32",
+    }
+}
+
+library_kernel! {
+    pub(crate) struct RehashRecords for rehash_records in "rehash.cuh" {
+        old_records: &'a Buffer = "const u64*",
+        old_bits: usize = "u32",
+        records: Atomic<'a> = "u64*",
+        slot_bits: usize = "u32",
+        stride: usize = "u32",
+        factor: u64 = "u64",
+    }
+}
+
+/// How a row's keys lead to its group's record.
+pub(super) enum Layout {
+    /// There are no keys, and one record.
+    Single,
+    /// The keys' code is the number of the record.
+    Direct(KeyCoding),
+    /// The records are a hash table, and each starts with its code.
+    Packed(KeyCoding),
+    /// A hash table of slots points to dense records, which start with their keys in this many words.
+    Slotted(usize),
+}
+
 pub(super) struct GroupTable {
-    records: Buffer,
-    /// Absent when there are no keys, and so one group.
-    slots: Option<(Buffer, u32)>,
+    pub layout: Layout,
     /// The size of a record, in words.
     stride: usize,
+    records: Buffer,
+    slots: Option<Buffer>,
+    /// The logarithm of a hash table's size, which is zero until it first grows.
+    slot_bits: u32,
+    factor: u64,
+    /// The `GroupCounts` of a hash table.
+    counts: Option<Buffer>,
+    /// The groups in a hash table, as far as the host has been told.
     pub groups: usize,
     reservation: DeviceReservation,
 }
@@ -39,54 +72,81 @@ fn capacity(slot_bits: u32) -> usize {
 }
 
 impl GroupTable {
-    pub fn new(stream: &Stream, stride: usize, has_keys: bool) -> Result<Self> {
-        let groups = usize::from(!has_keys);
+    /// Returns an empty table whose accumulators take `state_words`.
+    pub fn new(stream: &Stream, layout: Layout, state_words: usize) -> Result<Self> {
+        static TABLES: AtomicU64 = AtomicU64::new(1);
+        let stride = layout.key_words() + state_words;
+        let is_single = matches!(layout, Layout::Single);
         Ok(Self {
-            records: stream.zeroed(groups * stride * 8)?,
-            slots: None,
-            stride,
-            groups,
+            records: stream.zeroed(if is_single { stride * 8 } else { 0 })?,
+            counts: layout.is_hashed().then(|| stream.zeroed(16)).transpose()?,
+            factor: TABLES.fetch_add(1, Relaxed).wrapping_mul(0xD6E8_FEB8_6659_FD93) | 1,
             reservation: stream.memory_pool().new_reservation(),
+            layout,
+            stride,
+            slots: None,
+            slot_bits: 0,
+            groups: 0,
         })
     }
 
-    /// Makes room for up to `rows` more rows, which have at most `keys` distinct keys. Returns how
-    /// many rows a kernel can then add without filling the table, which is zero if the device has
-    /// no more room.
-    pub fn reserve(
-        &mut self,
-        stream: &Stream,
-        rows: usize,
-        keys: usize,
-        heap_bytes: usize,
-    ) -> Result<usize> {
-        let is_first = self.slots.is_none() && rows > 8 * FIRST_ROWS;
-        let rows = if is_first { FIRST_ROWS } else { rows };
-        // Room for twice the distinct keys keeps probe sequences short.
-        let room = self.grow(stream, rows.min(keys.saturating_mul(2)), heap_bytes)?;
-        Ok(if room >= keys { rows } else { room })
+    /// Returns an empty direct table, if the device has room for it.
+    pub fn direct(stream: &Stream, coding: KeyCoding, state_words: usize) -> Result<Option<Self>> {
+        let records = coding.span() as usize;
+        let mut table = Self::new(stream, Layout::Direct(coding), state_words)?;
+        let bytes = records * state_words * 8;
+        let has_room = records <= 1 << MAX_SLOT_BITS && table.reservation.try_resize(bytes);
+        let Some(mut buffers) =
+            has_room.then(|| stream.try_allocate_atomic(&[bytes])).transpose()?.flatten()
+        else {
+            return Ok(None);
+        };
+        (table.records, table.slot_bits) = (buffers.remove(0), records.ilog2());
+        stream.fill(&table.records, 0)?;
+        Ok(Some(table))
     }
 
-    /// Makes room for up to `more` groups, and returns how many it made room for.
-    fn grow(&mut self, stream: &Stream, more: usize, heap_bytes: usize) -> Result<usize> {
-        let spare_bytes = SPARE_BYTES.min(stream.memory_pool().batch_bytes());
-        let more = more.min(self.groups.max(spare_bytes / (self.stride * 8)).max(1));
-        let old_bits = self.slots.as_ref().map_or(0, |(_, bits)| *bits);
-        let parts = |bits: u32| [capacity(bits) * self.stride * 8, 8 << bits];
-        let bytes = |bits: u32| parts(bits).iter().sum::<usize>();
+    /// Returns the number of records that may hold a group.
+    pub fn records(&self) -> usize {
+        match self.layout {
+            Layout::Single => 1,
+            Layout::Slotted(_) => self.groups,
+            _ => self.records.len() / (self.stride * 8),
+        }
+    }
+
+    /// Returns how many groups it may hold.
+    pub fn capacity(&self) -> usize {
+        if self.layout.is_hashed() { capacity(self.slot_bits) } else { usize::MAX }
+    }
+
+    /// Returns the bytes of the records, and of any slots, for a table size.
+    fn parts(&self, bits: u32) -> Vec<usize> {
+        match self.layout {
+            Layout::Slotted(_) => vec![capacity(bits) * self.stride * 8, 8 << bits],
+            _ => vec![((1 << bits) + 1) * self.stride * 8],
+        }
+    }
+
+    /// Grows a hash table towards room for `more` groups, as far as memory allows. No launch may be
+    /// pending. Returns false if the table should spill, whatever room it has left.
+    pub fn grow(&mut self, stream: &Stream, more: usize, heap_bytes: usize) -> Result<bool> {
+        let old_bits = self.slot_bits;
+        let bytes = |table: &Self, bits: u32| table.parts(bits).iter().sum::<usize>();
         let least = (MIN_SLOT_BITS..=FIRST_SLOT_BITS)
-            .rfind(|&bits| stream.memory_pool().can_bounce(bytes(bits)));
+            .rfind(|&bits| stream.memory_pool().can_bounce(bytes(self, bits)));
         let least = least.unwrap_or(MIN_SLOT_BITS).max(old_bits);
         let wanted = (least..MAX_SLOT_BITS).find(|&bits| capacity(bits) >= self.groups + more);
-        // While it grows, both the old and the new table are held.
-        let needed = |bits: u32| {
-            heap_bytes + bytes(old_bits) + if bits > old_bits { bytes(bits) } else { 0 }
-        };
-        let sizes = least..=wanted.unwrap_or(MAX_SLOT_BITS);
         let (mut granted, mut buffers) = (None, None);
-        for bits in sizes.rev().filter(|&bits| self.reservation.try_resize(needed(bits))) {
-            if bits > old_bits {
-                buffers = stream.try_allocate_atomic(parts(bits))?;
+        for bits in (least..=wanted.unwrap_or(MAX_SLOT_BITS)).rev() {
+            // While it grows, both the old and the new table are held.
+            let needed = heap_bytes
+                + bytes(self, old_bits)
+                + if bits > old_bits { bytes(self, bits) } else { 0 };
+            if !self.reservation.try_resize(needed) {
+                continue;
+            } else if bits > old_bits {
+                buffers = stream.try_allocate_atomic(&self.parts(bits))?;
             }
             if bits == old_bits || buffers.is_some() {
                 granted = Some(bits);
@@ -95,50 +155,97 @@ impl GroupTable {
         }
         // The smallest table is always granted, so that every spill has made progress.
         let Some(bits) = granted.or((self.groups < MIN_SPILLED_GROUPS).then_some(least)) else {
-            return Ok(0);
+            return Ok(false);
         };
-        self.reservation.resize(heap_bytes + bytes(bits));
-        let room = capacity(bits) - self.groups;
-        // Report a nearly full table as full, because ever smaller launches would fill the rest
-        // slowly.
-        let more = if room >= more.min(capacity(bits) / 8) { more.min(room) } else { 0 };
-        if bits == old_bits {
-            return Ok(more);
+        self.reservation.resize(heap_bytes + bytes(self, bits));
+        if bits > old_bits {
+            let anywhere =
+                || self.parts(bits).into_iter().map(|bytes| stream.allocate(bytes)).collect();
+            self.move_to(stream, buffers.map_or_else(anywhere, Ok)?, bits)?;
         }
-
-        let [records, slots] = match buffers {
-            Some(buffers) => buffers,
-            None => [stream.allocate(parts(bits)[0])?, stream.allocate(parts(bits)[1])?],
-        };
-        stream.copy(&records, &self.records.take(self.groups * self.stride * 8))?;
-        self.records = records;
-
-        stream.fill(&slots, 0)?;
-        if let Some((old_slots, old_bits)) = self.slots.replace((slots.clone(), bits)) {
-            Kernel::new(stream, "rehash.cuh", "rehash")
-                .pointer("const u64", "old_slots", &old_slots)
-                .count("old_bits", old_bits as usize)
-                .atomic("u64", "slots", &slots)
-                .count("slot_bits", bits as usize)
-                .for_each(1 << old_bits)?;
-        }
-        Ok(more)
+        Ok(true)
     }
 
-    /// Adds the fields that `aggregate.cuh` expects.
-    pub fn pass_to(&self, kernel: &mut Kernel) {
-        kernel.atomic("u64", "records", &self.records).count("stride", self.stride);
-        if let Some((slots, bits)) = &self.slots {
-            kernel
-                .atomic("u64", "slots", slots)
-                .count("slot_bits", *bits as usize)
-                .count("old_groups", self.groups);
+    /// Reserves room for the heaps that its strings keep alive. Returns false if it should spill.
+    pub fn reserve_heaps(&mut self, heap_bytes: usize) -> bool {
+        let own = self.records.len() + self.slots.as_ref().map_or(0, Buffer::len);
+        self.reservation.try_resize(own + heap_bytes)
+            || (self.layout.is_hashed() && self.groups < MIN_SPILLED_GROUPS)
+    }
+
+    fn move_to(&mut self, stream: &Stream, mut buffers: Vec<Buffer>, bits: u32) -> Result<()> {
+        let old_records = &std::mem::replace(&mut self.records, buffers.remove(0));
+        let old_slots = std::mem::replace(&mut self.slots, buffers.pop());
+        let (old_bits, slot_bits) =
+            (std::mem::replace(&mut self.slot_bits, bits) as usize, bits as usize);
+        stream.fill(self.slots.as_ref().unwrap_or(&self.records), 0)?;
+        if self.groups == 0 {
+            return Ok(());
+        }
+        let Self { records, stride, factor, .. } = &*self;
+        match old_slots.as_ref().zip(self.slots.as_ref()) {
+            Some((old_slots, slots)) => {
+                stream.copy(records, &old_records.take(self.groups * stride * 8))?;
+                RehashSlots { old_slots, old_bits, slots: Atomic(slots), slot_bits }
+                    .for_each(stream, 1 << old_bits)
+            }
+            None => RehashRecords {
+                old_records,
+                old_bits,
+                records: Atomic(records),
+                slot_bits,
+                stride: *stride,
+                factor: *factor,
+            }
+            .for_each(stream, (1 << old_bits) + 1),
+        }
+    }
+
+    /// Tells the next launch which groups earlier ones have finished making.
+    pub fn note_old_groups(&self, stream: &Stream) -> Result<()> {
+        let counts = self.counts.as_ref().filter(|_| self.slots.is_some());
+        counts.map_or(Ok(()), |counts| stream.copy(&counts.skip(8), &counts.take(8)))
+    }
+
+    /// Returns the fields for a kernel whose accumulators start at `state_word` among them all.
+    pub fn fields(&self, state_word: usize) -> AggregateFields<'_> {
+        AggregateFields {
+            first_state: self.layout.key_words() + state_word,
+            slots: self.slots.as_ref().map(Atomic),
+            slot_bits: self.slot_bits as usize,
+            factor: self.factor,
+            counts: self.counts.as_ref().map(Atomic),
+            max_groups: u64::MAX,
+            ..AggregateFields::of_records(Atomic(&self.records), self.stride)
         }
     }
 
     /// Returns the field at `offset` bytes into each record, as a strided vector. There must be at
-    /// least one group.
+    /// least one record.
     pub fn field(&self, offset: usize, repr: Repr) -> Vector {
         Vector { buffer: self.records.skip(offset), repr, stride: Some(self.stride * 8) }
+    }
+}
+
+impl Layout {
+    /// Returns the words of a record that come before its accumulators.
+    pub fn key_words(&self) -> usize {
+        match self {
+            Self::Single | Self::Direct(_) => 0,
+            Self::Packed(_) => 1,
+            Self::Slotted(words) => *words,
+        }
+    }
+
+    pub fn coding(&self) -> Option<&KeyCoding> {
+        match self {
+            Self::Direct(coding) | Self::Packed(coding) => Some(coding),
+            _ => None,
+        }
+    }
+
+    /// Returns whether the table may fill up.
+    pub fn is_hashed(&self) -> bool {
+        matches!(self, Self::Packed(_) | Self::Slotted(_))
     }
 }

@@ -6,10 +6,37 @@ use arrow::datatypes::DataType;
 use super::JoinPlan;
 use super::band::SortedPoints;
 use crate::column::{Batch, Column, exclusive_scan, scan_total};
-use crate::device::{Buffer, Kernel, Stream};
+use crate::device::{Atomic, Buffer, LibraryKernel, Stream, library_kernel};
 use crate::error::{Error, Result};
 use crate::expr::{Expr, RowAt};
 use crate::pipeline::Pipeline;
+
+library_kernel! {
+    pub(crate) struct RankMembers for rank_members in "pairs.cuh" {
+        rows: usize = "u32",
+        leaders: &'a Buffer = "const u32*",
+        ranks: &'a Buffer = "u32*",
+        sizes: Atomic<'a> = "u32*",
+    }
+}
+
+library_kernel! {
+    pub(crate) struct ListMembers for list_members in "pairs.cuh" {
+        rows: usize = "u32",
+        leaders: &'a Buffer = "const u32*",
+        ranks: &'a Buffer = "const u32*",
+        starts: &'a Buffer = "const u64*",
+        members: &'a Buffer = "u32*",
+    }
+}
+
+library_kernel! {
+    pub(crate) struct InvertOrder for invert_order in "places.cuh" {
+        rows: usize = "u32",
+        order: &'a Buffer = "const u32*",
+        places: &'a Buffer = "u32*",
+    }
+}
 
 pub(super) struct Members {
     pub listed: Batch,
@@ -28,6 +55,8 @@ enum Index {
 impl Members {
     pub fn list(stream: &Stream, plan: &JoinPlan, build: &Batch, leaders: &Buffer) -> Result<Self> {
         let keyed = (!plan.keys.is_empty()).then_some(leaders);
+        // The table has just been waited for, and the sort waits to count its rows. So a failure
+        // here is that of a point, and of no other kernel.
         let sorted = plan.band.as_ref().map(|band| SortedPoints::sort(stream, band, build, keyed));
         let (index, rows, count) = match sorted {
             Some(Ok((points, rows))) => {
@@ -43,11 +72,8 @@ impl Members {
         let places =
             stream.filled(if plan.kind.marks_build_rows() { build.rows * 4 } else { 0 }, 0xFF)?;
         if places.len() > 0 {
-            Kernel::new(stream, "places.cuh", "invert_order")
-                .count("rows", count)
-                .pointer("const u32", "order", &rows.values.buffer)
-                .pointer("u32", "places", &places)
-                .for_each(count)?;
+            InvertOrder { rows: count, order: &rows.values.buffer, places: &places }
+                .for_each(stream, count)?;
         }
         let is_read = !(plan.only_counts && matches!(index, Index::Band(_)));
         let columns = if is_read { build.at(&Expr::stored(rows)) } else { Vec::new() };
@@ -55,19 +81,11 @@ impl Members {
     }
 
     fn by_key(stream: &Stream, rows: usize, leaders: &Buffer) -> Result<(Index, Column, usize)> {
-        let (sizes, ranks) = (stream.zeroed(rows * 4)?, stream.allocate(rows * 4)?);
-        let mut kernel = Kernel::new(stream, "pairs.cuh", "rank_members");
-        kernel
-            .count("rows", rows)
-            .pointer("const u32", "leaders", leaders)
-            .pointer("u32", "ranks", &ranks);
-        kernel.clone().atomic("u32", "sizes", &sizes).for_each(rows)?;
+        let (sizes, ranks) = (stream.zeroed(rows * 4)?, &stream.allocate(rows * 4)?);
+        RankMembers { rows, leaders, ranks, sizes: Atomic(&sizes) }.for_each(stream, rows)?;
         let (starts, members) = (exclusive_scan(stream, &sizes, rows)?, sizes);
-        kernel
-            .with_entry("list_members")
-            .pointer("const u64", "starts", &starts)
-            .pointer("u32", "members", &members)
-            .for_each(rows)?;
+        ListMembers { rows, leaders, ranks, starts: &starts, members: &members }
+            .for_each(stream, rows)?;
         let count = scan_total(stream, &starts)? as usize;
         Ok((Index::Keys(starts), Column::from_buffer(DataType::UInt32, &members), count))
     }

@@ -40,11 +40,15 @@ use crate::error::Result;
 use crate::expr::{Comparison, Expr, Op, RowAt};
 use crate::pipeline::{BufferedBatches, Pipeline};
 use members::Members;
+pub(crate) use members::{InvertOrder, ListMembers, RankMembers};
+pub(crate) use pairs::ExpandPairs;
 use pairs::Pairs;
 pub use plan::{Band, BandEnd, JoinKind, JoinPlan, Nulls};
 pub use runtime_filter::RuntimeFilter;
+pub(crate) use runtime_filter::SetBits;
 pub use table::KeyRange;
 use table::{BuiltTable, is_set, row_numbers};
+pub(crate) use table::{InsertDirect, InsertHashed};
 
 /// The indices of the flags in `seen`, which record whether the list of a `NOT IN` had a value or a
 /// null.
@@ -56,7 +60,6 @@ pub struct Join {
     plan: Arc<JoinPlan>,
     build: Batch,
     probe_keys: Vec<Expr>,
-    ranges: Vec<Option<KeyRange>>,
     built: BuiltTable,
     /// Present if probes must be expanded into pairs.
     members: Option<Members>,
@@ -93,20 +96,16 @@ impl Join {
         mut reservation: DeviceReservation,
     ) -> Result<Self> {
         let (input_bytes, needed) = (left.bytes(), Self::bytes_to_build(&plan, &left));
-        let build = Batch::concat(stream, &plan.left_types, left.batches)?;
+        let source_rows = left.source_rows();
+        let build = left.concat(stream, &plan.left_types)?;
         let (build_keys, probe_keys): (Vec<_>, Vec<_>) = match plan.keys.as_slice() {
             [] => (vec![Expr::index(0)], vec![Expr::index(0)]),
             keys => keys.iter().cloned().unzip(),
         };
         let keys = Pipeline::from(&build).project(&build_keys).collect(stream)?;
-        let ranges: Vec<_> = keys
-            .columns
-            .iter()
-            .map(|key| table::key_range(stream, key, build.rows))
-            .try_collect()?;
         let has_room = |slots: usize| reservation.try_resize(needed + slots);
         let built =
-            table::fill(stream, keys, &ranges, plan.nulls == Nulls::MatchEachOther, has_room)?;
+            table::build(stream, keys, source_rows, plan.nulls == Nulls::MatchEachOther, has_room)?;
         let expands = built.has_repeats && (plan.kind.gives_pairs() || plan.condition.is_some());
         let table = built.table.slots.buffer.footprint() + built.leaders.footprint();
         reservation
@@ -121,7 +120,6 @@ impl Join {
             plan,
             build,
             probe_keys,
-            ranges,
             built,
         })
     }
@@ -129,7 +127,7 @@ impl Join {
     /// Returns, for each key, the range outside which a probe row has no match, where that is
     /// known.
     pub fn key_ranges(&self) -> &[Option<KeyRange>] {
-        &self.ranges[..self.plan.keys.len()]
+        &self.built.ranges[..self.plan.keys.len()]
     }
 
     /// Builds filters that may be applied to probe rows anywhere before the join. `share` is the
@@ -141,7 +139,7 @@ impl Join {
         {
             return Ok(Vec::new());
         }
-        let (columns, ranges) = (&self.built.table.keys, &self.ranges);
+        let (columns, ranges) = (&self.built.table.keys, &self.built.ranges);
         let keys = runtime_filter::Keys { columns, ranges, rows: self.build.rows, share };
         let runtime_filters = (0..self.plan.keys.len())
             .map(|key| keys.runtime_filter(stream, key, |bytes| self.reservation.try_grow(bytes)));
@@ -151,6 +149,17 @@ impl Join {
     /// Returns false if the output is empty whatever the probe side holds.
     pub fn needs_probe_side(&self) -> bool {
         !self.build.is_empty() || self.plan.kind.keeps_unmatched_probe_rows()
+    }
+
+    /// Returns whether probe rows are collected and expanded into pairs.
+    pub fn expands(&self) -> bool {
+        self.members.is_some()
+    }
+
+    /// Returns whether [`Self::probe`] only adds to the pipeline, and so never uses the device.
+    pub fn probes_lazily(&self) -> bool {
+        let kind = self.plan.kind;
+        self.members.is_none() && (kind.gives_pairs() || !kind.marks_build_rows())
     }
 
     /// Probes the table with a pipeline's rows. Each step of the iterator does bounded work. It may
@@ -289,7 +298,7 @@ impl Join {
                 None => size.greatest(one),
             };
         }
-        pipeline.columns.extend([first, end, size]);
+        pipeline.columns.extend([first, end, size].map(|count| count.converted(DataType::UInt32)));
         let mut probe = pipeline.collect(stream)?;
         let extra = probe.columns.split_off(probe.columns.len() - 3);
         Ok(Expansion {

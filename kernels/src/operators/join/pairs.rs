@@ -4,11 +4,21 @@
 use std::ops::Range;
 
 use crate::column::{exclusive_scan, scan_total};
-use crate::device::{Buffer, Kernel, Stream};
+use crate::device::{Buffer, LibraryKernel, Stream, abi, library_kernel};
 use crate::error::Result;
 
-/// The pairs that a block takes at a time.
-const TILE: usize = 2048;
+library_kernel! {
+    pub(crate) struct ExpandPairs for expand_pairs in "pairs.cuh" {
+        first: u64 = "u64",
+        count: usize = "u32",
+        probe_rows: usize = "u32",
+        pair_starts: &'a Buffer = "const u64*",
+        firsts: &'a Buffer = "const u32*",
+        ends: &'a Buffer = "const u32*",
+        probe_of: &'a Buffer = "u32*",
+        build_of: &'a Buffer = "u32*",
+    }
+}
 
 /// The numbered pairs of one probe batch.
 pub(super) struct Pairs {
@@ -36,17 +46,17 @@ impl Pairs {
     pub fn expand(&self, stream: &Stream, range: Range<usize>) -> Result<(Buffer, Buffer)> {
         let (probe_of, build_of) =
             (stream.allocate(range.len() * 4)?, stream.allocate(range.len() * 4)?);
-        Kernel::new(stream, "pairs.cuh", "expand_pairs")
-            .constant("TILE", TILE)
-            .field("u64", "first", range.start as u64)
-            .count("count", range.len())
-            .count("probe_rows", self.probe_rows)
-            .pointer("const u64", "pair_starts", &self.starts)
-            .pointer("const u32", "firsts", &self.firsts)
-            .pointer("const u32", "ends", &self.ends)
-            .pointer("u32", "probe_of", &probe_of)
-            .pointer("u32", "build_of", &build_of)
-            .launch(range.len().div_ceil(TILE))?;
+        ExpandPairs {
+            first: range.start as u64,
+            count: range.len(),
+            probe_rows: self.probe_rows,
+            pair_starts: &self.starts,
+            firsts: &self.firsts,
+            ends: &self.ends,
+            probe_of: &probe_of,
+            build_of: &build_of,
+        }
+        .launch(stream, range.len().div_ceil(abi::TILE))?;
         Ok((probe_of, build_of))
     }
 }

@@ -6,10 +6,9 @@ use arrow::datatypes::{DataType, UInt64Type};
 
 use super::table::{KeyRange, span_of};
 use crate::column::{Column, Repr, Vector};
-use crate::device::{Buffer, Stream};
+use crate::device::{Atomic, LibraryKernel, Stream, library_kernel};
 use crate::error::Result;
-use crate::expr::{Expr, Function};
-use crate::pipeline::Pipeline;
+use crate::expr::{Comparison, Expr};
 
 /// Integers get one bit for each value in their range, if that is at most this many bits a row.
 /// Such a bitmap has no false positives, and keeps neighbouring keys together.
@@ -29,6 +28,18 @@ const MAX_SELECTIVITY: f64 = 0.5;
 /// range.
 const USUAL_GAPS: f64 = 4.0;
 
+library_kernel! {
+    pub(crate) struct SetBits for set_bits in "runtime_filter.cuh" {
+        rows: usize = "u32",
+        keys: &'a Column = "AnyColumn",
+        lowest: u64 = "u64",
+        factor: u64 = "u64",
+        shift: usize = "u32",
+        last: usize = "u32",
+        words: Atomic<'a> = "u32*",
+    }
+}
+
 /// A filter on one key that passes every value with a match, and few others.
 #[derive(Clone)]
 pub struct RuntimeFilter {
@@ -38,6 +49,8 @@ pub struct RuntimeFilter {
     pub selectivity: f64,
     /// The test, with the key as its only input.
     pub predicate: Expr,
+    /// A weaker test of the key's range, by which a cached table can skip zones.
+    pub within_range: Option<Expr>,
 }
 
 /// The build side's keys.
@@ -80,29 +93,35 @@ impl Keys<'_> {
             return Ok(None);
         }
 
-        let bit_of = |value: Expr| {
-            let [lowest, factor] = [lowest, factor].map(Expr::number::<UInt64Type>);
-            let args = vec![value, lowest, factor, Expr::index(shift as usize), Expr::index(last)];
-            Function::new("runtime_filter.cuh", "bit_of").of(args, DataType::UInt32)
+        let Some(words) = stream.try_allocate_atomic(&[bytes])?.and_then(|mut all| all.pop())
+        else {
+            return Ok(None);
         };
-        let Some([words]) = stream.try_allocate_atomic([bytes])? else { return Ok(None) };
+        let (rows, shift) = (self.rows, shift as usize);
         stream.fill(&words, 0)?;
-        set_bits(stream, &words, self.rows, &bit_of(Expr::stored(column.clone())))?;
+        SetBits { rows, keys: column, lowest, factor, shift, last, words: Atomic(&words) }
+            .for_each(stream, rows)?;
         let bits = Column {
             values: Vector::dense(words.clone(), Repr::Bits),
             ..Column::from_buffer(DataType::Boolean, &words)
         };
-        let input = Expr::column(0, &column.data_type);
-        Ok(Some(RuntimeFilter { key, selectivity, predicate: Expr::load(bits, &bit_of(input)) }))
+        let [lowest, factor] = [lowest, factor].map(Expr::number::<UInt64Type>);
+        let args = vec![
+            Expr::column(0, &column.data_type),
+            lowest,
+            factor,
+            Expr::index(shift),
+            Expr::index(last),
+        ];
+        let predicate = Expr::load(bits, &Expr::call("bit_of", args, DataType::UInt32));
+        let within_range = self.ranges[key].clone().map(|ends| {
+            let (input, [least, greatest]) =
+                (Expr::column(0, &column.data_type), ends.map(Expr::constant));
+            input
+                .clone()
+                .is(Comparison::GreaterOrEqual, least)
+                .and(input.is(Comparison::LessOrEqual, greatest))
+        });
+        Ok(Some(RuntimeFilter { key, selectivity, predicate, within_range }))
     }
-}
-
-fn set_bits(stream: &Stream, words: &Buffer, rows: usize, bit: &Expr) -> Result<()> {
-    let visit = Pipeline::new(0..rows, Vec::new()).visit(stream, "runtime_filter.cuh", |emitter| {
-        let bit = emitter.value(bit)?;
-        emitter.kernel.atomic("u32", "words", words);
-        emitter.line(format_args!("if ({}) set_bit(words, {});", bit.valid_or_true(), bit.code));
-        Ok(())
-    });
-    visit.map(drop)
 }

@@ -2,61 +2,203 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, new_null_array};
 use arrow::datatypes::DataType;
+use itertools::Itertools;
 
-use crate::column::{Batch, Column, Repr, Vector, scalar_bits};
-use crate::device::{Buffer, Stream};
+use crate::column::{
+    Batch, Column, PendingZoneMap, Repr, Vector, ZoneMap, scalar_bits, scalar_from_bits,
+};
+use crate::device::{Atomic, Buffer, LibraryKernel, List, Stream, fields, library_kernel};
 use crate::error::Result;
 use crate::expr::{Comparison, Expr, JoinTable, SlotLayout};
-use crate::pipeline::{Pipeline, min_max};
+use crate::pipeline::min_max;
 
-/// An integer key is direct-addressed if its range has at most this many slots a row. Clearing them
-/// is cheap next to hashing, and a probe then reads one slot and no key.
+/// An integer key is direct-addressed if its range has at most this many slots for each build row,
+/// or for each row that was read to find those. Clearing them is then cheap next to hashing or to
+/// that scan, and a probe reads one slot and no key. Only memory limits their number.
 const DIRECT_SLOTS_PER_ROW: usize = 64;
-const DIRECT_SLOTS: std::ops::RangeInclusive<usize> = 1 << 16..=1 << 28;
+const DIRECT_SLOTS_PER_SOURCE_ROW: usize = 8;
+const MIN_DIRECT_SLOTS: usize = 1 << 16;
+
+/// If the build rows fill this share of the range of their table's column, they are not measured.
+const DENSE_SHARE: u128 = 8;
 
 /// The minimum and maximum of a key, each as an array of one. Both are null if it has no values.
 pub type KeyRange = [ArrayRef; 2];
 
-/// Returns a key's range, or `None` for floats, whose order disagrees with their equality.
-pub(super) fn key_range(stream: &Stream, key: &Column, rows: usize) -> Result<Option<KeyRange>> {
-    let data_type = &key.data_type;
-    if data_type.is_floating() || data_type.is_null() {
-        return Ok(None);
+fields! {
+    pub(crate) struct Key {
+        column: &'a Column = "AnyColumn",
     }
-    key.range_values()
-        .map_or_else(|| min_max(stream, rows, Expr::stored(key.clone())), Ok)
-        .map(Some)
+}
+
+library_kernel! {
+    pub(crate) struct InsertDirect for insert_direct in "join.cuh" {
+        rows: usize = "u32",
+        keys: &'a Column = "AnyColumn",
+        slots: Atomic<'a> = "u32*",
+        lowest: u64 = "u64",
+        leaders: &'a Buffer = "u32*",
+        has_repeats: Atomic<'a> = "u64*",
+    }
+}
+
+library_kernel! {
+    pub(crate) struct InsertHashed for insert_hashed in "join.cuh" {
+        rows: usize = "u32",
+        keys: List<Key<'a>> = "KeyColumn",
+        nulls_match: bool = "bool",
+        slots: Atomic<'a> = "u64*",
+        slot_bits: usize = "u32",
+        leaders: &'a Buffer = "u32*",
+        has_repeats: Atomic<'a> = "u64*",
+    }
+}
+
+/// A table into which every build row has been inserted.
+pub(super) struct BuiltTable {
+    pub table: Arc<JoinTable>,
+    /// Each build row's leader, or `NONE` if its key matches nothing.
+    pub leaders: Buffer,
+    pub has_repeats: bool,
+    /// Each key's range. Floats have none, as their order disagrees with their equality.
+    pub ranges: Vec<Option<KeyRange>>,
+}
+
+/// Builds the table of `keys`, which were found among `source_rows` rows. `has_room` is asked if
+/// direct slots may take more memory than hashed ones.
+pub(super) fn build(
+    stream: &Stream,
+    keys: Batch,
+    source_rows: usize,
+    nulls_match: bool,
+    has_room: impl FnOnce(usize) -> bool,
+) -> Result<BuiltTable> {
+    let rows = keys.rows;
+    let mut ranges: Vec<Range> =
+        keys.columns.iter().map(|key| Range::start(stream, key, rows)).try_collect()?;
+    let most = (rows * DIRECT_SLOTS_PER_ROW)
+        .max(source_rows * DIRECT_SLOTS_PER_SOURCE_ROW)
+        .max(MIN_DIRECT_SLOTS);
+    let fits = |&(_, span): &(i64, u128)| span <= most as u128;
+    // The range of a cached column spares a wait here. The keys' own is read after the insertion.
+    let direct = match (keys.columns.as_slice(), ranges.as_mut_slice()) {
+        ([key], [range]) if is_addressable(&key.data_type) && !nulls_match => {
+            match key.range.map(span).filter(fits) {
+                Some(wider) => Some(wider),
+                None => span_of(range.wait(stream, key)?).filter(fits),
+            }
+        }
+        _ => None,
+    };
+    let wanted =
+        match direct.filter(|&(_, span)| span <= 4 * rows as u128 || has_room(4 * span as usize)) {
+            Some((lowest, span)) => SlotLayout::Direct { lowest, span: span as usize },
+            // Keep the table at most half full, since most probes of a selective join end at an empty slot.
+            None => SlotLayout::hashed(rows * 2),
+        };
+    let (layout, slots) = allocate_slots(stream, wanted, rows)?;
+    let table = JoinTable { slots, layout, keys: keys.columns, nulls_match };
+    let (leaders, repeats) = (stream.allocate(rows * 4)?, stream.zeroed(8)?);
+    insert(stream, &table, rows, &leaders, &repeats)?;
+
+    // A rehearsal expects keys to repeat only if their source has more rows than they have values.
+    let values =
+        table.keys.iter().map(|key| likely_range(key).map_or(u128::MAX, |range| span(range).1));
+    let is_crowded = values.fold(1, u128::saturating_mul) < source_rows as u128;
+    let has_repeats = stream.fetch(&repeats, u64::from(is_crowded))? != 0;
+    let ranges =
+        ranges.iter_mut().zip(&table.keys).map(|(range, key)| range.wait(stream, key).cloned());
+    Ok(BuiltTable { ranges: ranges.try_collect()?, table: Arc::new(table), leaders, has_repeats })
+}
+
+fn insert(
+    stream: &Stream,
+    table: &JoinTable,
+    rows: usize,
+    leaders: &Buffer,
+    repeats: &Buffer,
+) -> Result<()> {
+    let (slots, has_repeats) = (Atomic(&table.slots.buffer), Atomic(repeats));
+    match table.layout {
+        SlotLayout::Direct { lowest, .. } => InsertDirect {
+            rows,
+            keys: &table.keys[0],
+            slots,
+            lowest: lowest as u64,
+            leaders,
+            has_repeats,
+        }
+        .for_each(stream, rows),
+        SlotLayout::Hashed { bits } => {
+            let keys = List::new(stream, table.keys.iter().map(|column| Key { column }))?;
+            let (nulls_match, slot_bits) = (table.nulls_match, bits as usize);
+            InsertHashed { rows, keys, nulls_match, slots, slot_bits, leaders, has_repeats }
+                .for_each(stream, rows)
+        }
+    }
+}
+
+/// A key's range, which may still be on its way from the device.
+struct Range {
+    pending: Option<PendingZoneMap>,
+    known: Option<KeyRange>,
+}
+
+impl Range {
+    fn start(stream: &Stream, key: &Column, rows: usize) -> Result<Self> {
+        let dense = key.range.filter(|&range| span(range).1 <= DENSE_SHARE * rows as u128);
+        let (pending, known) = match Repr::of(&key.data_type) {
+            _ if key.data_type.is_floating() || key.data_type.is_null() => (None, None),
+            Repr::String => (None, Some(min_max(stream, rows, Expr::stored(key.clone()))?)),
+            _ if dense.is_some() => (None, Some(key_range(&key.data_type, dense)?)),
+            _ if stream.is_rehearsal() => {
+                ZoneMap::start(stream, key, None, rows)?;
+                (None, Some(key_range(&key.data_type, likely_range(key))?))
+            }
+            _ => (Some(ZoneMap::start(stream, key, None, rows)?), None),
+        };
+        Ok(Self { pending, known })
+    }
+
+    fn wait(&mut self, stream: &Stream, key: &Column) -> Result<&Option<KeyRange>> {
+        if let Some(pending) = self.pending.take() {
+            self.known = Some(key_range(&key.data_type, pending.wait(stream)?.range())?);
+        }
+        Ok(&self.known)
+    }
+}
+
+fn key_range(data_type: &DataType, range: Option<[i128; 2]>) -> Result<KeyRange> {
+    Ok(match range {
+        Some([least, greatest]) => {
+            [scalar_from_bits(data_type, least)?, scalar_from_bits(data_type, greatest)?]
+        }
+        None => [0, 1].map(|_| new_null_array(data_type, 1)),
+    })
+}
+
+/// Guesses the range of an integer key without reading it.
+fn likely_range(key: &Column) -> Option<[i128; 2]> {
+    let highest = key.bound.min(Repr::of(&key.data_type).highest()) as i128;
+    key.range.or(is_addressable(&key.data_type).then_some([0, highest]))
+}
+
+fn is_addressable(data_type: &DataType) -> bool {
+    matches!(Repr::of(data_type), Repr::Int(..=8) | Repr::UInt(_))
+}
+
+fn span([least, greatest]: [i128; 2]) -> (i64, u128) {
+    (least as i64, greatest.abs_diff(least).saturating_add(1))
 }
 
 /// For integers of up to 8 bytes, returns the minimum and the number of integers in the range.
 pub(super) fn span_of(range: &Option<KeyRange>) -> Option<(i64, u128)> {
-    let [lowest, highest] = range.as_ref().filter(|[lowest, _]| lowest.is_valid(0))?;
-    matches!(Repr::of(lowest.data_type()), Repr::Int(..=8) | Repr::UInt(_)).then(|| {
-        (scalar_bits(lowest) as i64, scalar_bits(highest).abs_diff(scalar_bits(lowest)) + 1)
-    })
-}
-
-/// Chooses direct addressing or hashing. `has_room` is asked if direct slots may take more memory
-/// than hashed ones.
-fn choose_layout(
-    ranges: &[Option<KeyRange>],
-    rows: usize,
-    nulls_match: bool,
-    has_room: impl FnOnce(usize) -> bool,
-) -> SlotLayout {
-    let most = (rows * DIRECT_SLOTS_PER_ROW).clamp(*DIRECT_SLOTS.start(), *DIRECT_SLOTS.end());
-    if let [range] = ranges
-        && let Some((lowest, span)) = span_of(range)
-        && !nulls_match
-        && span <= most as u128
-        && (span <= 4 * rows as u128 || has_room(4 * span as usize))
-    {
-        return SlotLayout::Direct { lowest, span: span as usize };
-    }
-    // Keep the table at most half full, since most probes of a selective join end at an empty slot.
-    SlotLayout::hashed(rows * 2)
+    let range = range
+        .as_ref()
+        .filter(|[lowest, _]| lowest.is_valid(0) && is_addressable(lowest.data_type()))?;
+    Some(span(range.each_ref().map(|end| scalar_bits(end))))
 }
 
 /// Allocates empty slots. If the device has no room for this layout, they are hashed and up to
@@ -66,8 +208,8 @@ fn allocate_slots(
     wanted: SlotLayout,
     rows: usize,
 ) -> Result<(SlotLayout, Vector)> {
-    let (layout, slots) = match stream.try_allocate_atomic([wanted.bytes()])? {
-        Some([slots]) => (wanted, slots),
+    let (layout, slots) = match stream.try_allocate_atomic(&[wanted.bytes()])? {
+        Some(mut slots) => (wanted, slots.remove(0)),
         None => {
             let dense = SlotLayout::hashed(rows + rows / 7 + 1);
             let layout = if dense.bytes() < wanted.bytes() { dense } else { wanted };
@@ -76,49 +218,6 @@ fn allocate_slots(
     };
     stream.fill(&slots, 0)?;
     Ok((layout, Vector::dense(slots, layout.repr())))
-}
-
-/// A table into which every build row has been inserted.
-pub(super) struct BuiltTable {
-    pub table: Arc<JoinTable>,
-    /// Each build row's leader, or `NONE` if its key matches nothing.
-    pub leaders: Buffer,
-    pub has_repeats: bool,
-}
-
-pub(super) fn fill(
-    stream: &Stream,
-    keys: Batch,
-    ranges: &[Option<KeyRange>],
-    nulls_match: bool,
-    has_room: impl FnOnce(usize) -> bool,
-) -> Result<BuiltTable> {
-    let wanted = choose_layout(ranges, keys.rows, nulls_match, has_room);
-    let (layout, slots) = allocate_slots(stream, wanted, keys.rows)?;
-    let leaders = stream.filled(keys.rows * 4, 0xFF)?;
-    let mut pipeline = Pipeline::from(&keys);
-    for (key, column) in pipeline.columns.clone().into_iter().zip(&keys.columns) {
-        if column.validity.is_some() && !nulls_match {
-            pipeline.push_filter(!key.is_null());
-        }
-    }
-    let table = JoinTable { slots, layout, keys: keys.columns, nulls_match };
-    let repeats = pipeline.visit(stream, "join.cuh", |emitter| {
-        let fields = emitter.table_fields(&table, "");
-        let insert = match layout {
-            SlotLayout::Direct { .. } => format!(
-                "insert_direct({fields}, {}, at.index[0])",
-                emitter.value(&pipeline.columns[0])?.code
-            ),
-            SlotLayout::Hashed { .. } => {
-                format!("insert_hashed({fields}, at.index[0], {})", emitter.key_reader(&table)?)
-            }
-        };
-        emitter.kernel.uses_atomics_on(&table.slots.buffer).pointer("u32", "leaders", &leaders);
-        emitter.line(format_args!("note_leader(status, leaders, at.index[0], {insert});"));
-        Ok(())
-    })?;
-    Ok(BuiltTable { table: Arc::new(table), leaders, has_repeats: repeats > 0 })
 }
 
 /// Reads the row number at `index` of `buffer`, with `NONE` as null.

@@ -30,7 +30,10 @@ use crate::error::Result;
 use crate::expr::{Arithmetic, Comparison, Expr, RowAt};
 use crate::pipeline::{BufferedBatches, Pipeline};
 pub use haystack::Haystack;
-pub(crate) use order::sorted_order;
+pub(crate) use order::{PackWords, sorted_order};
+pub(crate) use radix::{CountDigits, DifferingBits, ScatterDigits};
+pub(crate) use rank::{MeasurePrefixes, ReadWindows, SplitTies};
+pub(crate) use small::SmallSort;
 
 /// Fewer rows than this are quicker to sort than to prune.
 const MIN_PRUNED_ROWS: usize = 8192;
@@ -88,7 +91,7 @@ impl Sorter {
         if let Some(threshold) = &self.threshold {
             pipeline.push_filter(self.comes_before(&pipeline, threshold));
         }
-        self.buffered.push(pipeline.collect(stream)?);
+        self.buffered.append(stream, &pipeline)?;
         if self.is_worth_pruning(stream) {
             let all = self.take_all(stream)?;
             let candidates = self.candidates(stream, &all)?;
@@ -130,15 +133,14 @@ impl Sorter {
     }
 
     fn take_all(&mut self, stream: &Stream) -> Result<Batch> {
-        let batches = std::mem::take(&mut self.buffered).batches;
-        let types = batches.first().map(|first| Pipeline::from(first).types()).unwrap_or_default();
-        Batch::concat(stream, &types, batches)
+        let types = self.buffered.types();
+        std::mem::take(&mut self.buffered).concat(stream, &types)
     }
 
     fn is_worth_pruning(&self, stream: &Stream) -> bool {
-        let is_large = self.buffered.rows >= MIN_PRUNED_ROWS
+        let is_large = self.buffered.rows() >= MIN_PRUNED_ROWS
             || self.buffered.bytes() > stream.memory_pool().batch_bytes();
-        is_large && self.buffered.rows / 4 >= self.fetch && self.fetch > 0
+        is_large && self.buffered.rows() / 4 >= self.fetch && self.fetch > 0
     }
 
     fn key_values(&self, columns: &[Expr]) -> Vec<Expr> {

@@ -1,128 +1,111 @@
-//! Computes a sort's permutation from normalised keys. Each key becomes unsigned fields that sort
-//! as it does and are no wider than its bound needs. The fields are packed into 64-bit words, which
-//! are radix sorted from the least significant to the most.
+//! Computes a sort's permutation from normalised keys. Each key becomes unsigned *digits* that sort
+//! as it does and are no wider than its bound needs. The digits are packed into 64-bit words
+//! (`sort_words.cuh`), which are radix sorted from the least significant to the most.
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, UInt64Type};
+use arrow::datatypes::DataType;
 
-use super::radix::sort_by_word;
+use super::radix::{WORD_TYPES, sort_by_word, word_variant};
 use super::rank::{WINDOW, rank_strings};
-use super::small::{MAX_SMALL_KEYS, MAX_SMALL_ROWS, small_sort};
-use crate::column::{Column, Repr};
-use crate::device::Stream;
+use super::small::{MAX_SMALL_ROWS, small_sort};
+use crate::column::{Column, Repr, Vector};
+use crate::device::{Buffer, LibraryKernel, List, Stream, abi, fields, library_kernel};
 use crate::error::Result;
-use crate::expr::{Arithmetic, Expr};
-use crate::pipeline::Pipeline;
 
-/// A `UInt64` of which the low `bits` are used.
-struct Field {
-    value: Expr,
-    bits: u32,
+fields! {
+    /// A part of a key, as an unsigned number of `bits` bits.
+    #[derive(Clone, Copy)]
+    pub(crate) struct Digit {
+        column: &'a Column = "AnyColumn",
+        bits: usize = "u32",
+        is_reversed: bool = "bool",
+        /// Whether it only says that the key is not null.
+        is_validity: bool = "bool",
+        /// The bytes of a string, or the bits of an integer's magnitude.
+        size: usize = "u32",
+        /// Which word of a wide integer it is.
+        word: usize = "u32",
+    }
 }
 
-fn word(value: u64) -> Expr {
-    Expr::number::<UInt64Type>(value)
+library_kernel! {
+    pub(crate) struct PackWords for pack_words in "sort_words.cuh" with WORD_TYPES {
+        rows: usize = "u32",
+        digits: List<Digit<'a>> = "Digit",
+        is_first: bool = "bool",
+        order: &'a Buffer = "u32*",
+        words: &'a Buffer = "Word*",
+    }
 }
 
-fn bit_length(value: u128) -> u32 {
-    u128::BITS - value.leading_zeros()
+fn bit_length(value: u128) -> usize {
+    (u128::BITS - value.leading_zeros()) as usize
 }
 
-/// Returns the normalised fields of `value`, which reads `column`, most significant first.
-fn fields_of(value: Expr, column: &Column, options: SortOptions) -> Vec<Field> {
-    let call = |function: &str, bits: u32, extra: &[usize]| {
-        let args = [value.clone()].into_iter().chain(extra.iter().copied().map(Expr::index));
-        Field { value: Expr::call(function, args.collect(), DataType::UInt64), bits }
+/// Returns the digits of a key, most significant first.
+fn digits_of(column: &Column, options: SortOptions) -> impl Iterator<Item = Digit<'_>> {
+    let digit = |bits, size, word| Digit {
+        column,
+        bits,
+        is_reversed: options.descending,
+        is_validity: false,
+        size,
+        word,
     };
-    let mut fields = match Repr::of(&column.data_type) {
-        Repr::String => {
-            vec![call("string_window", 8 * column.bound as u32 + 8, &[0, column.bound as usize])]
-        }
-        Repr::Float(width) => vec![call("ordinal", 8 * width as u32, &[])],
+    let digits = match Repr::of(&column.data_type) {
+        Repr::String => vec![digit(8 * column.bound as usize + 8, column.bound as usize, 0)],
+        Repr::Float(width) => vec![digit(8 * width, 0, 0)],
         signed @ Repr::Int(_) => {
-            let magnitude = bit_length(column.bound.min(signed.highest()));
-            let part = |index: u32| {
-                call(
-                    "biased_word",
-                    (magnitude + 1 - 64 * index).min(64),
-                    &[magnitude as usize, index as usize],
-                )
-            };
-            (0..=magnitude / 64).rev().map(part).collect()
+            let size = bit_length(column.bound.min(signed.highest()));
+            (0..=size / 64)
+                .rev()
+                .map(|word| digit((size + 1 - 64 * word).min(64), size, word))
+                .collect()
         }
-        _ => vec![call("ordinal", bit_length(column.bound).max(1), &[])],
+        _ => vec![digit(bit_length(column.bound).max(1), 0, 0)],
     };
-    for field in &mut fields {
-        if options.descending {
-            field.value = word(u64::MAX >> (64 - field.bits))
-                .combine(Arithmetic::Subtract, field.value.clone());
-        }
-        if column.validity.is_some() {
-            field.value = field.value.clone().or_if_null(word(0));
-        }
-    }
-    if column.validity.is_some() {
-        let comes_later = if options.nulls_first { !value.is_null() } else { value.is_null() };
-        fields.insert(
-            0,
-            Field { value: Expr::call("ordinal", vec![comes_later], DataType::UInt64), bits: 1 },
-        );
-    }
-    fields
+    let validity = Digit { is_reversed: !options.nulls_first, is_validity: true, ..digit(1, 0, 0) };
+    column.validity.as_ref().map(|_| validity).into_iter().chain(digits)
 }
 
-fn pack(fields: impl Iterator<Item = Field>) -> Vec<Field> {
-    let mut words: Vec<Field> = Vec::new();
-    for field in fields {
+fn bits_of(word: &[Digit]) -> usize {
+    word.iter().map(|digit| digit.bits).sum()
+}
+
+fn pack<'a>(digits: impl Iterator<Item = Digit<'a>>) -> Vec<Vec<Digit<'a>>> {
+    let mut words: Vec<Vec<Digit>> = Vec::new();
+    for digit in digits {
         match words.last_mut() {
-            Some(last) if last.bits + field.bits <= 64 => {
-                let shifted =
-                    last.value.clone().combine(Arithmetic::Multiply, word(1 << field.bits));
-                *last = Field {
-                    value: shifted.combine(Arithmetic::Add, field.value),
-                    bits: last.bits + field.bits,
-                };
-            }
-            _ => words.push(field),
+            Some(last) if bits_of(last) + digit.bits <= 64 => last.push(digit),
+            _ => words.push(vec![digit]),
         }
     }
     words
 }
 
-/// Returns the numbers of `count` rows in sorted order, as a `UInt32` column. The sort is stable.
+/// Returns the numbers of `rows` rows in sorted order, as a `UInt32` column. The sort is stable.
 pub(crate) fn sorted_order(
     stream: &Stream,
     mut keys: Vec<(Column, SortOptions)>,
-    count: usize,
+    rows: usize,
 ) -> Result<Column> {
-    if count <= MAX_SMALL_ROWS && keys.len() <= MAX_SMALL_KEYS {
-        return small_sort(stream, &keys, count);
+    if rows <= MAX_SMALL_ROWS {
+        return small_sort(stream, &keys, rows);
     }
     for (key, _) in &mut keys {
         if Repr::of(&key.data_type) == Repr::String && key.bound > WINDOW {
-            *key = rank_strings(stream, key, count)?;
+            *key = rank_strings(stream, key, rows)?;
         }
     }
-    let fields = keys.iter().enumerate().flat_map(|(index, (key, options))| {
-        fields_of(Expr::column(index, &key.data_type), key, *options)
-    });
-
-    let mut order = Pipeline::compute(stream, count, Expr::position())?;
-    let mut row = Expr::position();
-    for Field { value, bits } in pack(fields).into_iter().rev() {
-        let columns: Vec<Expr> =
-            keys.iter().map(|(key, _)| Expr::load(key.clone(), &row)).collect();
-        let mut value = value.bind(&columns);
-        if bits <= 32 {
-            value = value.converted(DataType::UInt32);
-        }
-        order.values.buffer = sort_by_word(
-            stream,
-            Pipeline::compute(stream, count, value)?.values,
-            order.values.buffer,
-            count,
-        )?;
-        row = Expr::stored(order.clone());
+    let digits = keys.iter().flat_map(|(key, options)| digits_of(key, *options));
+    let mut order = stream.allocate(rows * 4)?;
+    for (index, word) in pack(digits).into_iter().rev().enumerate() {
+        let words =
+            Vector::allocate(stream, Repr::UInt(if bits_of(&word) <= 32 { 4 } else { 8 }), rows)?;
+        let digits = List::new(stream, word)?;
+        PackWords { rows, digits, is_first: index == 0, order: &order, words: &words.buffer }
+            .launch_variant(stream, word_variant(&words), rows.div_ceil(abi::FOR_EACH_TILE))?;
+        order = sort_by_word(stream, words, order, rows)?;
     }
-    Ok(order)
+    Ok(Column::from_buffer(DataType::UInt32, &order))
 }

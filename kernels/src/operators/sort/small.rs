@@ -1,42 +1,47 @@
-//! An enumeration sort for small inputs, which compares every pair of rows. That is one kernel,
-//! where a radix sort compiles up to ten and launches dozens. The device side is `small_sort.cuh`.
+//! An enumeration sort for small inputs, which compares every pair of rows. That is one launch,
+//! where a radix sort takes dozens and a wait. The device side is `small_sort.cuh`.
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 
-use crate::codegen::{Effects, Emitter};
 use crate::column::Column;
-use crate::device::{Kernel, Stream};
+use crate::device::{Buffer, LibraryKernel, List, Stream, fields, library_kernel};
 use crate::error::Result;
-use crate::expr::{Expr, Op};
 
-/// With more rows, the comparisons cost more than a radix sort's launches. With more keys, they are
-/// slow to compile.
+/// With more rows, the comparisons cost more than a radix sort's launches.
 pub(super) const MAX_SMALL_ROWS: usize = 256;
-pub(super) const MAX_SMALL_KEYS: usize = 8;
 
 /// Each row takes one of a block's warps.
 const ROWS_PER_BLOCK: usize = 8;
 
+fields! {
+    pub(crate) struct OrderBy {
+        column: &'a Column = "AnyColumn",
+        descending: bool = "bool",
+        nulls_first: bool = "bool",
+    }
+}
+
+library_kernel! {
+    pub(crate) struct SmallSort for small_sort in "small_sort.cuh" {
+        rows: usize = "u32",
+        keys: List<OrderBy<'a>> = "OrderBy",
+        order: &'a Buffer = "u32*",
+    }
+}
+
 pub(super) fn small_sort(
     stream: &Stream,
     keys: &[(Column, SortOptions)],
-    count: usize,
+    rows: usize,
 ) -> Result<Column> {
-    let pair = [0, 1]
-        .map(|index| Expr::new(Op::Position { index, nullable: false }, vec![], DataType::UInt32));
-    let precedes = Expr::precedes(keys.iter().map(|(key, options)| {
-        (Expr::load(key.clone(), &pair[0]), Expr::load(key.clone(), &pair[1]), *options)
-    }));
-    let order = stream.allocate(count * 4)?;
-    let mut kernel = Kernel::new(stream, "small_sort.cuh", "small_sort");
-    Emitter::method(
-        &mut kernel,
-        &mut Effects::default(),
-        "bool precedes(Cursor<2> at)",
-        |emitter| Ok(emitter.value(&precedes)?.code),
-    )?;
-    kernel.count("rows", count).pointer("u32", "order", &order);
-    kernel.launch(count.div_ceil(ROWS_PER_BLOCK))?;
-    Ok(Column::from_buffer(DataType::UInt32, &order))
+    let keys = keys.iter().map(|&(ref column, SortOptions { descending, nulls_first })| OrderBy {
+        column,
+        descending,
+        nulls_first,
+    });
+    let order = &stream.allocate(rows * 4)?;
+    SmallSort { rows, keys: List::new(stream, keys)?, order }
+        .launch(stream, rows.div_ceil(ROWS_PER_BLOCK))?;
+    Ok(Column::from_buffer(DataType::UInt32, order))
 }

@@ -5,14 +5,34 @@ use std::cell::OnceCell;
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
+use super::aggregator::FrameAggregator;
 use super::frame::Layout;
 use super::plan::Frame;
-use super::sparse_table::FrameAggregator;
 use crate::codegen::AccumulatorKind;
-use crate::column::{Column, scalar_bits};
+use crate::column::Column;
+use crate::device::{Atomic, Buffer, LibraryKernel, library_kernel};
 use crate::error::Result;
 use crate::expr::{Comparison, Expr};
-use crate::pipeline::{Pipeline, min_max};
+use crate::pipeline::Pipeline;
+
+library_kernel! {
+    pub(crate) struct MeasureFrames for measure_frames in "window.cuh" {
+        rows: usize = "u32",
+        starts: &'a Buffer = "const u32*",
+        ends: &'a Buffer = "const u32*",
+        measures: Atomic<'a> = "u32*",
+    }
+}
+
+/// The extremes among a batch's frames, in rows.
+#[derive(Clone, Copy)]
+pub(super) struct Measures {
+    pub narrowest: usize,
+    pub widest: usize,
+    /// How far any frame reaches before its own row, and after it.
+    pub before: usize,
+    pub after: usize,
+}
 
 /// The start and the end of each row's frame, as `UInt32` columns. A frame is empty unless it
 /// starts before it ends.
@@ -23,7 +43,7 @@ pub(super) struct Bounds {
     pub is_running: bool,
     /// The edges that were replaced by their running maximum, so that they never move back.
     settled: Vec<Column>,
-    sizes: OnceCell<[usize; 2]>,
+    measures: OnceCell<Measures>,
 }
 
 impl Bounds {
@@ -48,7 +68,7 @@ impl Bounds {
 
     fn between(mut edges: Vec<Column>) -> Self {
         let (ends, starts) = (edges.remove(1), edges.remove(0));
-        Self { starts, ends, is_running: false, settled: Vec::new(), sizes: OnceCell::new() }
+        Self { starts, ends, is_running: false, settled: Vec::new(), measures: OnceCell::new() }
     }
 
     pub fn exprs(&self) -> [Expr; 2] {
@@ -56,14 +76,17 @@ impl Bounds {
         [start.clone(), end.greatest(start)]
     }
 
-    /// Returns the minimum and the maximum number of rows in a frame.
-    pub fn sizes(&self, layout: &Layout) -> Result<[usize; 2]> {
-        if let Some(sizes) = self.sizes.get() {
-            return Ok(*sizes);
+    pub fn measures(&self, layout: &Layout) -> Result<Measures> {
+        if let Some(measures) = self.measures.get() {
+            return Ok(*measures);
         }
-        let [start, end] = self.exprs();
-        let sizes = min_max(layout.stream, layout.rows, end.minus(start))?;
-        Ok(*self.sizes.get_or_init(|| sizes.map(|size| scalar_bits(&size) as usize)))
+        let (&Layout { stream, rows, .. }, found) = (layout, layout.stream.zeroed(16)?);
+        let (starts, ends) = (&self.starts.values.buffer, &self.ends.values.buffer);
+        MeasureFrames { rows, starts, ends, measures: Atomic(&found) }.for_each(stream, rows)?;
+        let [complement, widest, before, after] = stream.fetch(&found, [!1u32, 1, 0, 0])?;
+        let [narrowest, widest, before, after] =
+            [!complement, widest, before, after].map(|rows| rows as usize);
+        Ok(*self.measures.get_or_init(|| Measures { narrowest, widest, before, after }))
     }
 
     /// Returns the first row that must be retained if the rows before the current one have been
@@ -96,7 +119,9 @@ fn computed(layout: &Layout, edges: Vec<Expr>) -> Result<Vec<Column>> {
 /// partition lies past a later one's start.
 fn greatest_so_far(layout: &Layout, edge: &Column) -> Result<Column> {
     let so_far = computed(layout, vec![Expr::index(0), Expr::position().plus(Expr::index(1))])?;
-    let aggregator =
-        FrameAggregator { kind: AccumulatorKind::Max, layout, bounds: &Bounds::between(so_far) };
-    Pipeline::compute(layout.stream, layout.rows, aggregator.of(edge)?.converted(DataType::UInt32))
+    let so_far = Bounds::between(so_far);
+    let mut aggregator = FrameAggregator::new(layout, &so_far);
+    let (greatest, _) = aggregator.add(AccumulatorKind::Max, edge, None)?;
+    aggregator.run(0)?;
+    Pipeline::compute(layout.stream, layout.rows, greatest.converted(DataType::UInt32))
 }

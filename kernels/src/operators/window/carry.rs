@@ -53,10 +53,10 @@ impl<'a> Carry<'a> {
     /// and the next state.
     pub fn state(
         &mut self,
-        aggregate: impl FnOnce(Option<Column>) -> Result<(Expr, Column)>,
+        aggregate: impl FnOnce(Option<Column>) -> Result<(Expr, Option<Column>)>,
     ) -> Result<Expr> {
         let (result, state) = aggregate(self.states.next())?;
-        self.next_states.push(state);
+        self.next_states.extend(state);
         Ok(result)
     }
 

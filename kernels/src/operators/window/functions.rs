@@ -6,12 +6,12 @@ use std::rc::Rc;
 use arrow::datatypes::DataType::{Float64, Int64, UInt64};
 use arrow::datatypes::UInt64Type;
 
+use super::aggregator::FrameAggregator;
 use super::bounds::Bounds;
 use super::carry::Carry;
 use super::frame::{Layout, distance, moved};
 use super::marks::Marks;
 use super::plan::{Call, Edge, WindowFunction};
-use super::sparse_table::FrameAggregator;
 use crate::codegen::AccumulatorKind;
 use crate::column::{Column, Repr};
 use crate::error::Result;
@@ -43,7 +43,8 @@ pub(super) struct Evaluator<'a> {
     edges: Vec<[Expr; 2]>,
     /// The marks of non-null rows, keyed by the address of a column's validity.
     values: HashMap<Option<u64>, Rc<Marks>>,
-    pub carry: Carry<'a>,
+    aggregators: Vec<FrameAggregator<'a>>,
+    carry: Carry<'a>,
 }
 
 impl<'a> Evaluator<'a> {
@@ -53,11 +54,18 @@ impl<'a> Evaluator<'a> {
             frames,
             edges: frames.iter().map(Bounds::exprs).collect(),
             values: HashMap::new(),
+            aggregators: frames.iter().map(|bounds| FrameAggregator::new(layout, bounds)).collect(),
             carry,
         }
     }
 
-    /// Returns a call's result. `argument` holds the values of the function's argument, if it has
+    /// Computes the aggregates that the calls' results read, and returns what they carry on.
+    pub fn finish(self) -> Result<Carry<'a>> {
+        self.aggregators.into_iter().try_for_each(|aggregator| aggregator.run(self.carry.last))?;
+        Ok(self.carry)
+    }
+
+    /// Returns a call's result, which may be read after [`Self::finish`]. `argument` holds the values of the function's argument, if it has
     /// one.
     pub fn evaluate(&mut self, call: &Call, argument: Option<&Column>) -> Result<Expr> {
         let value = match argument {
@@ -134,6 +142,34 @@ impl<'a> Evaluator<'a> {
         }
     }
 
+    /// Returns an aggregate of `column` over a call's frame.
+    fn reduce(&mut self, call: &Call, kind: AccumulatorKind, column: &Column) -> Result<Expr> {
+        let aggregator = &mut self.aggregators[call.frame];
+        match self.frames[call.frame].is_running {
+            true => self.carry.state(|earlier| aggregator.add(kind, column, earlier)),
+            false => Ok(aggregator.add(kind, column, None)?.0),
+        }
+    }
+
+    /// Returns how many values in a call's frame are not null, as an `Int64`.
+    fn count_values(&mut self, call: &Call, column: &Column) -> Result<Expr> {
+        let (frame, is_running) = (call.frame, self.frames[call.frame].is_running);
+        let Some(validity) = column.validity.clone() else {
+            return Ok(self.count(call, &Marks::All));
+        };
+        let ones = Column {
+            values: validity.clone(),
+            bound: 1,
+            ..Column::from_buffer(Int64, &validity.buffer)
+        };
+        let (count, _) = self.aggregators[frame].add(AccumulatorKind::Sum, &ones, None)?;
+        Ok(if is_running {
+            self.carry.value(distance(0), |earlier| earlier.plus(count))
+        } else {
+            count
+        })
+    }
+
     /// Returns the `n`th value in a call's frame, and whether it exists. A negative `n` counts from
     /// the end.
     fn nth(
@@ -178,16 +214,9 @@ impl<'a> Evaluator<'a> {
             _ => {}
         }
 
-        let marks = self.counted(column, true)?;
-        let count = self.count(call, &marks);
+        let count = self.count_values(call, column)?;
         let has_values = count.clone().is(Comparison::Greater, distance(0));
-        let mut reduce = |kind: AccumulatorKind, column: &Column| {
-            let (aggregator, last) = (FrameAggregator { kind, layout, bounds }, self.carry.last);
-            match bounds.is_running {
-                true => self.carry.state(|earlier| aggregator.after(earlier, column, last)),
-                false => aggregator.of(column),
-            }
-        };
+        let mut reduce = |kind: AccumulatorKind, column: &Column| self.reduce(call, kind, column);
         let total = match call.function {
             WindowFunction::Count(_) => return Ok(count),
             WindowFunction::Variance { is_sample, is_stddev, .. } => {
@@ -220,8 +249,9 @@ impl<'a> Evaluator<'a> {
             WindowFunction::Max(_) => reduce(AccumulatorKind::Max, column)?,
             _ => reduce(AccumulatorKind::Sum, column)?,
         };
-        let may_be_empty =
-            column.validity.is_some() || bounds.is_running || bounds.sizes(layout)?[0] == 0;
+        let may_be_empty = column.validity.is_some()
+            || bounds.is_running
+            || bounds.measures(layout)?.narrowest == 0;
         Ok(if may_be_empty { total.only_when(has_values) } else { total })
     }
 }

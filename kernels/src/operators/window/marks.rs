@@ -5,10 +5,18 @@
 use arrow::datatypes::DataType;
 
 use crate::column::{Column, exclusive_scan};
-use crate::device::{Buffer, Kernel, Stream};
+use crate::device::{Buffer, LibraryKernel, Stream, library_kernel};
 use crate::error::Result;
 use crate::expr::{Comparison, Expr};
 use crate::pipeline::Pipeline;
+
+library_kernel! {
+    pub(crate) struct ListMarked for list_marked in "places.cuh" {
+        rows: usize = "u32",
+        counts: &'a Buffer = "const u64*",
+        places: &'a Buffer = "u32*",
+    }
+}
 
 pub(super) enum Marks {
     All,
@@ -21,11 +29,7 @@ impl Marks {
         let ones = Pipeline::compute(stream, rows, is_marked.converted(DataType::UInt32))?;
         let counts = exclusive_scan(stream, &ones.values.buffer, rows)?;
         let places = stream.allocate((rows + 1) * 4)?;
-        Kernel::new(stream, "places.cuh", "list_marked")
-            .count("rows", rows)
-            .pointer("const u64", "counts", &counts)
-            .pointer("u32", "places", &places)
-            .for_each(rows + 1)?;
+        ListMarked { rows, counts: &counts, places: &places }.for_each(stream, rows + 1)?;
         Ok(Self::Some { counts, places })
     }
 

@@ -18,6 +18,7 @@
 //! `carry` keeps its state in place of its rows. For a frame to `UNBOUNDED FOLLOWING` whose
 //! partition does not fit, `passes` reverses the rows so that it becomes such a running frame.
 
+mod aggregator;
 mod bounds;
 mod carry;
 mod frame;
@@ -25,7 +26,6 @@ mod functions;
 mod marks;
 mod passes;
 mod plan;
-mod sparse_table;
 
 use std::mem::take;
 use std::sync::Arc;
@@ -38,9 +38,11 @@ use crate::error::Result;
 use crate::expr::{Comparison, Expr, RowAt};
 use crate::pipeline::{BufferedBatches, Pipeline, min_max};
 use bounds::Bounds;
+pub(crate) use bounds::MeasureFrames;
 use carry::{CarriedState, Carry};
 use frame::Layout;
 use functions::Evaluator;
+pub(crate) use marks::ListMarked;
 pub use passes::Passes;
 pub use plan::{Edge, Frame, WindowFunction, WindowPlan};
 
@@ -75,7 +77,7 @@ impl Windower {
         let fresh = self.buffered.rows() - self.retained;
         let ready = fresh >= self.retained.max(self.batch_rows / 2).max(1);
         let complete = if ready { self.advance(stream, false)? } else { Vec::new() };
-        self.buffered.push(pipeline.collect(stream)?);
+        self.buffered.append(stream, pipeline)?;
         Ok(complete)
     }
 
@@ -98,7 +100,7 @@ impl Windower {
 
     fn advance(&mut self, stream: &Stream, is_last: bool) -> Result<Vec<Pipeline>> {
         let plan = self.plan.clone();
-        let batch = Batch::concat(stream, &plan.types, take(&mut self.buffered).batches)?;
+        let batch = take(&mut self.buffered).concat(stream, &plan.types)?;
         if batch.is_empty() {
             return Ok(Vec::new());
         }
@@ -115,14 +117,12 @@ impl Windower {
             output =
                 Pipeline::new(self.done..complete, columns(stream, &plan, &batch, &mut evaluator)?)
                     .split(self.batch_rows);
+            let carry = evaluator.finish()?;
             if needed < complete {
-                self.carried = evaluator.carry.finish()?;
+                self.carried = carry.finish()?;
             }
         }
-        let mut rest = Pipeline::slice(&batch, needed, usize::MAX).collect(stream)?;
-        for column in rest.columns.iter_mut().filter(|_| needed > 0) {
-            column.release_heaps(stream, rest.rows)?;
-        }
+        let rest = if needed > 0 { batch.compact(stream, needed..batch.rows)? } else { batch };
         (self.done, self.retained) = (complete - needed, rest.rows);
         self.buffered.push(rest);
         Ok(output)

@@ -1,8 +1,10 @@
 //! The program as people run it. The ignored tests need the simulator: `scripts/test` runs them.
 
+mod compiling;
+
 use std::fs;
 use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 const SUM: &str = "SELECT sum(value * 2) AS total FROM range(50000) WHERE value % 2 = 1";
 const SUM_CSV: &str = "total\n1250000000\n";
@@ -48,6 +50,11 @@ fn commands(flags: &[&str], sql: &str) -> Run {
         &[&["--device", "host", "--strict", "-q", "--format", "csv"], flags, &["-c", sql]].concat(),
         "",
     )
+}
+
+fn interrupt(child: &Child) {
+    let kill = Command::new("sh").args(["-c", "kill -INT $0", &child.id().to_string()]).status();
+    assert!(kill.unwrap().success());
 }
 
 fn assert_fails(run: Run, advice: &str) {
@@ -190,13 +197,7 @@ fn an_interrupt_stops_a_query_and_removes_its_files() {
         assert!(child.try_wait().unwrap().is_none());
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
-    assert!(
-        Command::new("sh")
-            .args(["-c", "kill -INT $0", &child.id().to_string()])
-            .status()
-            .unwrap()
-            .success()
-    );
+    interrupt(&child);
     assert_eq!((child.wait().unwrap().code(), entries().count()), (Some(1), 0));
 }
 
@@ -213,35 +214,6 @@ fn a_cached_table_makes_way_for_a_query_and_comes_back() {
     );
     let values: Vec<_> = run.out.lines().skip(1).step_by(2).collect();
     assert_eq!(values, ["true", "300000", "false", "33334", "true", "0"], "{}", run.err);
-}
-
-#[test]
-fn a_kernel_cache_that_cannot_be_used_does_no_harm() {
-    for cache in ["/dev/null/kernels", "/proc/sys", "/tmp"] {
-        assert_eq!(sum_on("host", &[("DATAFUSION_CUDA_CACHE", cache)]).out, SUM_CSV);
-    }
-}
-
-#[test]
-fn kernels_are_stored_shared_between_literals_and_rebuilt_when_damaged() {
-    let parent = tempfile::tempdir().unwrap();
-    let cache = parent.path().join("cache");
-    let environment = [
-        ("DATAFUSION_CUDA_CACHE", cache.to_str().unwrap()),
-        ("RUST_LOG", "datafusion_cuda_kernels=debug"),
-    ];
-    assert!(sum_on("host", &environment).err.contains("compiled aggregate_all"));
-
-    let other_literals = SUM.replace('2', "3");
-    let again =
-        run_with(&environment, &["--device", "host", "--strict", "-c", &other_literals], "");
-    assert!(again.succeeded && !again.err.contains("compiled"), "{}", again.err);
-
-    fs::read_dir(&cache)
-        .unwrap()
-        .for_each(|entry| fs::write(entry.unwrap().path(), [7; 100]).unwrap());
-    let rebuilt = sum_on("host", &environment);
-    assert!(rebuilt.out == SUM_CSV && rebuilt.err.contains("compiled aggregate_all"));
 }
 
 #[test]

@@ -1,0 +1,77 @@
+//! Kernels that are compiled ahead of their launches, together.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::compiler_pool::THREADS;
+use super::kernel_cache::{Demand, Kernel};
+use super::{Device, Source};
+use crate::error::Result;
+
+/// Some kernels of one device, such as those that a rehearsal would have launched.
+#[derive(Clone, Default)]
+pub struct KernelSet(Vec<Arc<Kernel>>);
+
+/// While it lives, the kernels of a set compile before others and at normal priority.
+pub struct Urgency(Vec<Demand>);
+
+impl fmt::Debug for Urgency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Urgency({} kernels)", self.0.len())
+    }
+}
+
+impl KernelSet {
+    pub(crate) fn of<'a>(
+        device: &'static Device,
+        sources: impl Iterator<Item = &'a Source>,
+    ) -> Self {
+        Self(sources.map(|source| source.kernel_on(device)).collect())
+    }
+
+    pub(super) fn insert(&mut self, kernel: Arc<Kernel>) {
+        if !self.0.iter().any(|known| Arc::ptr_eq(known, &kernel)) {
+            self.0.push(kernel);
+        }
+    }
+
+    /// Returns how many kernels it has.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Returns whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Queues those that no cache holds for compiling in the background, and returns them.
+    pub fn start(&self) -> Self {
+        Self(self.0.iter().filter(|kernel| !kernel.is_built_else_queue()).cloned().collect())
+    }
+
+    /// Estimates how long it takes to compile them all.
+    pub fn compile_time(&self) -> Duration {
+        let times = self.0.iter().map(|kernel| kernel.compile_time());
+        let longest = times.clone().max().unwrap_or_default();
+        longest.max(times.sum::<Duration>() / *THREADS as u32)
+    }
+
+    /// Records on disk that a query ran without them, and returns how often that has happened to
+    /// all of them, in any process.
+    pub fn note_deferral(&self) -> usize {
+        self.0.iter().map(|kernel| kernel.note_deferral()).min().unwrap_or(0)
+    }
+
+    /// Says that a running query needs them.
+    pub fn urge(&self) -> Urgency {
+        Urgency(self.0.iter().map(Kernel::demanded).collect())
+    }
+
+    /// Builds and loads them all, and waits for that.
+    pub fn build(&self) -> Result<()> {
+        let _urgency = self.start().urge();
+        self.0.iter().try_for_each(|kernel| kernel.load(|| Ok(())).map(drop))
+    }
+}

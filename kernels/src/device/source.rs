@@ -1,0 +1,77 @@
+//! A kernel's source. It is written once, and every launch then refers to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
+
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::kernel_cache::Kernel;
+use super::{Device, DeviceId};
+
+/// The largest argument that NVRTC 12.0 passes by value. A larger one goes through device memory.
+const MAX_ARGUMENT_BYTES: usize = 4096;
+
+/// What a [`Source`] is written from.
+pub(crate) struct Outline {
+    pub headers: BTreeSet<&'static str>,
+    /// The function template that the kernel calls with its `P`.
+    pub entry: &'static str,
+    /// The body of `P`.
+    pub members: String,
+    /// The size of `P`, in words.
+    pub words: usize,
+    /// Whether a thread may use 128 registers in place of 64, so that half as many blocks run.
+    pub is_wide: bool,
+    /// Whether the kernel takes the address of many `P`s and their number, in place of one `P`.
+    pub takes_parts: bool,
+}
+
+/// The text of one kernel, apart from its headers.
+pub(crate) struct Source {
+    pub(super) name: String,
+    pub(super) text: Arc<str>,
+    /// The words that a launch must bind.
+    pub(super) words: usize,
+    /// Whether those words are passed through device memory.
+    pub(super) needs_table: bool,
+    /// Its kernel on each device. The device's cache owns it, and may forget it.
+    kernels: Mutex<BTreeMap<DeviceId, Weak<Kernel>>>,
+}
+
+impl Source {
+    pub fn new(outline: Outline) -> Self {
+        let Outline { headers, entry, members, words, is_wide, takes_parts } = outline;
+        let includes = headers.iter().map(|name| format!("#include \"{name}\"\n")).join("");
+        let (bytes, resident) = (8 * words, if is_wide { 2 } else { 4 });
+        let needs_table = bytes > MAX_ARGUMENT_BYTES && !takes_parts;
+        let (taken, given) = match (takes_parts, needs_table) {
+            (true, _) => ("Parts<P>", "p"),
+            (_, true) => ("Pointer<P>", "*p"),
+            _ => ("P", "p"),
+        };
+        let text = format!(
+            "{includes}struct P {{\n{members}    static constexpr u32 RESIDENT = {resident};\n}};\n\
+             static_assert(sizeof(P) == {bytes});\n\
+             KERNEL({entry}_kernel, {taken}, {entry}({given}))\n"
+        );
+        Self {
+            name: format!("{entry}_kernel"),
+            text: text.into(),
+            words: if takes_parts { 2 } else { words },
+            needs_table,
+            kernels: Mutex::default(),
+        }
+    }
+
+    /// Returns its kernel on `device`, which may not be built yet. Only the first call reads the text.
+    pub(super) fn kernel_on(&self, device: &'static Device) -> Arc<Kernel> {
+        let mut kernels = self.kernels.lock();
+        let known = kernels.entry(device.id).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let kernel = device.kernels.get(device, self);
+            *known = Arc::downgrade(&kernel);
+            kernel
+        })
+    }
+}

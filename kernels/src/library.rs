@@ -1,0 +1,46 @@
+//! The library: the kernels that depend on no query, and so are built once for a machine.
+//!
+//! The many variants of the window aggregates are left out, and built when a query first needs one.
+
+use crate::column::{Gather, MapZones, MeasureStrings, MoveStrings, Scan};
+use crate::device::{Device, KernelSet, LibraryKernel};
+use crate::operators::aggregate::{RehashRecords, RehashSlots};
+use crate::operators::join::{
+    ExpandPairs, InsertDirect, InsertHashed, InvertOrder, ListMembers, RankMembers, SetBits,
+};
+use crate::operators::sort::{
+    CountDigits, DifferingBits, MeasurePrefixes, PackWords, ReadWindows, ScatterDigits, SmallSort,
+    SplitTies,
+};
+use crate::operators::window::{ListMarked, MeasureFrames};
+
+/// Returns the library's kernels for `device`, with the most used first.
+pub fn library(device: &'static Device) -> KernelSet {
+    let sources = [
+        Gather::sources(),
+        Scan::sources(),
+        MapZones::sources(),
+        InsertDirect::sources(),
+        InsertHashed::sources(),
+        SetBits::sources(),
+        SmallSort::sources(),
+        MeasureStrings::sources(),
+        MoveStrings::sources(),
+        RehashRecords::sources(),
+        RehashSlots::sources(),
+        PackWords::sources(),
+        DifferingBits::sources(),
+        CountDigits::sources(),
+        ScatterDigits::sources(),
+        RankMembers::sources(),
+        ListMembers::sources(),
+        ExpandPairs::sources(),
+        InvertOrder::sources(),
+        MeasurePrefixes::sources(),
+        ReadWindows::sources(),
+        SplitTies::sources(),
+        ListMarked::sources(),
+        MeasureFrames::sources(),
+    ];
+    KernelSet::of(device, sources.into_iter().flatten())
+}

@@ -1,0 +1,175 @@
+//! One pipeline on its way into a table, and the kernels that add its rows.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::AggregationPlan;
+use super::records::Records;
+use super::table::{GroupTable, Layout};
+use crate::codegen::{AccumulatorKind, AggregateFields, Form, Grouping, Sink, State};
+use crate::column::merge_heaps;
+use crate::device::{Buffer, Stream};
+use crate::error::Result;
+use crate::expr::Expr;
+use crate::pipeline::{Outcome, Pipeline};
+
+/// More would spill registers, so a wider aggregate takes several kernels.
+const STATES_PER_KERNEL: usize = 8;
+
+#[derive(Clone)]
+pub(super) struct Job {
+    /// Its columns are the plan's keys, and then the arguments of each accumulator.
+    pub rows: Pipeline,
+    plan: Arc<AggregationPlan>,
+    forms: Arc<[Form]>,
+}
+
+/// When a launch stops short.
+#[derive(Clone, Copy)]
+pub(super) struct Gate {
+    pub blocks: usize,
+    pub max_groups: usize,
+}
+
+impl Job {
+    /// Returns one job for the rows, or several if they must first be collected in parts.
+    pub fn of(stream: &Stream, plan: Arc<AggregationPlan>, rows: Pipeline) -> Result<Vec<Self>> {
+        let arguments = plan.accumulators.iter().flat_map(|accumulator| &accumulator.arguments);
+        let (mut rows, mut jobs) =
+            (rows.project(&plan.keys.iter().chain(arguments).cloned().collect_vec()), Vec::new());
+        while rows.max_len() > 0 {
+            let rows = match rows.can_fuse() {
+                true => rows.take_first(rows.max_len()),
+                false => Pipeline::from(&rows.collect_some(stream)?).followed_by(rows.rows_ahead()),
+            };
+            jobs.push(Self {
+                forms: Pipeline::forms_of(&rows.columns)?.into(),
+                rows,
+                plan: plan.clone(),
+            });
+        }
+        Ok(jobs)
+    }
+
+    /// Splits off the first `count` source rows.
+    pub fn take_first(&mut self, count: usize) -> Self {
+        Self {
+            rows: self.rows.take_first(count),
+            plan: self.plan.clone(),
+            forms: self.forms.clone(),
+        }
+    }
+
+    pub fn keys(&self) -> (&[Expr], &[Form]) {
+        (&self.rows.columns[..self.plan.keys.len()], &self.forms[..self.plan.keys.len()])
+    }
+
+    /// Returns the range of its columns that each accumulator takes.
+    fn arguments(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
+        self.plan.accumulators.iter().scan(self.plan.keys.len(), |next, accumulator| {
+            *next += accumulator.arguments.len();
+            Some(*next - accumulator.arguments.len()..*next)
+        })
+    }
+
+    pub fn announce(&self, records: &mut Records) {
+        let arguments = self.arguments().map(|columns| self.forms[columns].first().copied());
+        records.expect(self.rows.max_len(), self.keys().1, arguments);
+    }
+
+    /// Returns the most groups that it can start.
+    pub fn max_groups(&self) -> usize {
+        let distinct = self.keys().0.iter().map(Expr::max_distinct).fold(1, usize::saturating_mul);
+        distinct.min(self.rows.max_len())
+    }
+
+    /// Returns whether its keys can go into a table of this layout.
+    pub fn fits(&self, layout: &Layout) -> bool {
+        layout.coding().is_none_or(|coding| coding.encode(self.keys().0, self.keys().1).is_some())
+    }
+
+    /// Queues its kernels, and returns the outcome of the first, which the others follow.
+    pub fn launch(
+        &self,
+        stream: &Stream,
+        table: &GroupTable,
+        records: &mut Records,
+        gate: Option<Gate>,
+    ) -> Result<Outcome> {
+        // A batch without nulls has none to count.
+        let changes = |(index, columns): &(usize, std::ops::Range<usize>)| {
+            self.plan.accumulators[*index].kind != AccumulatorKind::CountNulls
+                || self.forms[columns.start].is_nullable
+        };
+        let mut changed = self.arguments().enumerate().filter(changes).peekable();
+        let mut next_kernel = || {
+            let mut states = 0;
+            let fits = |(_, columns): &(usize, std::ops::Range<usize>)| {
+                let has_room = states < STATES_PER_KERNEL;
+                states += columns.len().max(1);
+                has_room
+            };
+            changed.peeking_take_while(fits).collect_vec()
+        };
+        let (outcome, leader) =
+            self.launch_one(stream, table, records, &next_kernel(), gate, None)?;
+        let follower = Self { rows: self.rows.without_effects(), ..self.clone() };
+        while let accumulators = next_kernel()
+            && !accumulators.is_empty()
+        {
+            follower.launch_one(stream, table, records, &accumulators, None, leader.as_ref())?;
+        }
+        Ok(outcome)
+    }
+
+    fn launch_one(
+        &self,
+        stream: &Stream,
+        table: &GroupTable,
+        records: &mut Records,
+        accumulators: &[(usize, std::ops::Range<usize>)],
+        gate: Option<Gate>,
+        leader: Option<&Buffer>,
+    ) -> Result<(Outcome, Option<Buffer>)> {
+        let (columns, (keys, forms)) = (&self.rows.columns, self.keys());
+        let first_word = accumulators.first().map_or(0, |(index, _)| records.states[*index].word);
+        let described = self.rows.describe(|describer| {
+            let grouping = match table.layout.coding() {
+                Some(coding) => Grouping::Code(
+                    describer.node(&coding.encode(keys, forms).expect("it was checked to fit"))?,
+                ),
+                None if keys.is_empty() => Grouping::None,
+                None => Grouping::Keys(describer.nodes(keys)?),
+            };
+            let states = accumulators.iter().map(|(index, arguments)| {
+                let (kind, word) =
+                    (self.plan.accumulators[*index].kind, records.states[*index].word - first_word);
+                describer.nodes(&columns[arguments.clone()]).map(|arguments| State {
+                    kind,
+                    word,
+                    arguments,
+                })
+            });
+            Ok(Sink::Aggregate(grouping, states.try_collect()?))
+        })?;
+
+        let mut launch = described.bind(stream, 0)?;
+        let stored_keys = keys.iter().filter(|_| table.layout.coding().is_none());
+        let extremes = accumulators
+            .iter()
+            .filter(|(index, _)| self.plan.accumulators[*index].counts.is_some());
+        let stored = stored_keys.chain(extremes.map(|(_, arguments)| &columns[arguments.start]));
+        merge_heaps(
+            &mut records.heaps,
+            &stored.flat_map(|value| launch.heaps_of(value)).collect_vec(),
+        );
+        launch.holds(&records.heaps);
+        let max_groups = gate.map_or(u64::MAX, |gate| gate.max_groups as u64);
+        launch.add(&AggregateFields { max_groups, leader, ..table.fields(first_word) });
+
+        table.note_old_groups(stream)?;
+        let status = launch.status.clone();
+        Ok((launch.enqueue_on(stream, gate.map_or(usize::MAX, |gate| gate.blocks))?, status))
+    }
+}

@@ -1,0 +1,87 @@
+//! Forecasts of the forms that an input's columns will be uploaded in.
+//!
+//! An upload is never narrower than its forecast, so that all its batches have the kernel that was
+//! compiled ahead. It is checked against the data like any other guess, and widens if it must.
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::DataType;
+
+use crate::column::{
+    Column, Repr, Vector, encoded, sample_bound, scalar_bits, strings, value_type,
+};
+use crate::device::Stream;
+use crate::error::Result;
+
+/// What a column is expected to hold.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Forecast {
+    pub(super) bound: u128,
+    pub(super) has_nulls: bool,
+    range: Option<[i128; 2]>,
+}
+
+impl Forecast {
+    /// Returns the forecast for a column of which nothing else is known. Most integers and decimals
+    /// fit in 32 bits, but times do not.
+    pub fn of_type(data_type: &DataType, has_nulls: bool) -> Self {
+        let (data_type, loosest) = (value_type(data_type), Repr::of(data_type).loosest());
+        let is_number = data_type.is_integer() || data_type.is_decimal();
+        Self {
+            bound: if is_number { loosest.min(i32::MAX as u128) } else { loosest },
+            has_nulls,
+            range: None,
+        }
+    }
+
+    /// Returns the forecast for a column with this minimum and maximum, each an array of one value.
+    pub fn of_range(ends: &[ArrayRef; 2], has_nulls: bool) -> Option<Self> {
+        let ends = [encoded(&ends[0]).ok()?, encoded(&ends[1]).ok()?];
+        let data_type = ends[0].data_type();
+        let (bound, range) = match Repr::of(data_type) {
+            _ if ends.iter().any(|end| end.logical_null_count() > 0) => return None,
+            // The two only hint at the lengths of the others. Codes have one length, and words vary.
+            Repr::String => match ends.each_ref().map(|end| strings(end).bytes(0).len()) {
+                [first, last] if first == last && first <= 3 => (first as u128, None),
+                [..=5, ..=5] => (7, None),
+                _ => (Repr::String.loosest(), None),
+            },
+            Repr::Int(_) | Repr::UInt(_) => {
+                let range = ends.each_ref().map(|end| scalar_bits(end));
+                (
+                    range[0].unsigned_abs().max(range[1].unsigned_abs()),
+                    Some(range).filter(|_| range[0] <= range[1]),
+                )
+            }
+            other => (other.loosest(), None),
+        };
+        Some(Self { bound: Repr::class_of(data_type, bound), has_nulls, range })
+    }
+
+    /// Returns the forecast for a column that has these values, among others.
+    pub fn of_sample(data_type: &DataType, sample: &[ArrayRef], has_nulls: bool) -> Option<Self> {
+        let data_type = value_type(data_type);
+        // Some sources return other types than they declare.
+        sample.iter().all(|array| value_type(array.data_type()) == data_type).then_some(())?;
+        let bound = sample_bound(data_type, sample).ok()?;
+        Some(Self { bound: Repr::class_of(data_type, bound), has_nulls, range: None })
+    }
+
+    /// Returns a column in the form that an upload would have, for a rehearsal.
+    pub(super) fn column(
+        self,
+        stream: &Stream,
+        data_type: &DataType,
+        rows: usize,
+    ) -> Result<Column> {
+        let data_type = value_type(data_type);
+        let (repr, bound) = match Repr::narrowest(data_type, self.bound) {
+            Repr::Bool => (Repr::Bits, 1),
+            repr => (repr, self.bound),
+        };
+        let values = Vector::allocate(stream, repr, rows)?;
+        let validity =
+            self.has_nulls.then(|| Vector::allocate(stream, Repr::Bits, rows)).transpose()?;
+        let column = Column::from_buffer(data_type.clone(), &values.buffer);
+        Ok(Column { values, validity, bound, range: self.range, ..column })
+    }
+}

@@ -1,0 +1,100 @@
+//! A node that stands in a plan only while one of DataFusion's rules runs, to keep filters and sorts
+//! from being pushed below it.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::internal_err;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::filter_pushdown::{
+    ChildFilterDescription, FilterDescription, FilterPushdownPhase,
+};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+
+/// Runs `rule` with a barrier above each node for which `passing` gives the columns whose filters
+/// may pass. No sort is pushed through a barrier.
+pub(super) fn behind_barriers(
+    plan: Arc<dyn ExecutionPlan>,
+    passing: impl Fn(&Arc<dyn ExecutionPlan>) -> Option<HashSet<usize>>,
+    rule: impl FnOnce(Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let guarded = plan.transform_up(|node| {
+        Ok(match passing(&node) {
+            Some(columns) => Transformed::yes(Arc::new(Barrier { input: node, columns })),
+            None => Transformed::no(node),
+        })
+    });
+    let unguarded = rule(guarded.data()?)?.transform_up(|node| {
+        let input = node.downcast_ref::<Barrier>().map(|barrier| barrier.input.clone());
+        Ok(input.map_or(Transformed::no(node), Transformed::yes))
+    });
+    unguarded.data()
+}
+
+#[derive(Debug)]
+struct Barrier {
+    input: Arc<dyn ExecutionPlan>,
+    /// Filters on these pass.
+    columns: HashSet<usize>,
+}
+
+impl DisplayAs for Barrier {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for Barrier {
+    fn gather_filters_for_pushdown(
+        &self,
+        _: FilterPushdownPhase,
+        filters: Vec<Arc<dyn PhysicalExpr>>,
+        _: &ConfigOptions,
+    ) -> Result<FilterDescription> {
+        let passing = ChildFilterDescription::from_child_with_allowed_indices(
+            &filters,
+            self.columns.clone(),
+            &self.input,
+        )?;
+        Ok(FilterDescription::new().with_child(passing))
+    }
+
+    fn name(&self) -> &str {
+        "Barrier"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self { input: inputs.remove(0), columns: self.columns.clone() }))
+    }
+
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        internal_err!("a barrier outlived the rule that it was for")
+    }
+}

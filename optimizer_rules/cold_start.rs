@@ -1,0 +1,87 @@
+//! Decides whether an island waits for its kernels, or runs on the CPU while they are compiled.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::config::ConfigOptions;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion_cuda_kernels::{DeviceId, KernelSet};
+
+use super::costs::tries_all_pairs;
+use crate::GpuOptions;
+use crate::lower::file_scan;
+use crate::options::ColdStart;
+
+/// What one core of stock DataFusion spends on a value that it reads, as on TPC-H from Parquet.
+const STOCK_NANOSECONDS_PER_VALUE: f64 = 15.0;
+
+/// A file without statistics, such as CSV, is taken to have a value in this many bytes.
+const FILE_BYTES_PER_VALUE: usize = 4;
+
+/// A process that ends soon after its query builds few kernels in the background. So once this many
+/// runs have gone without them, the next one waits.
+const MAX_DEFERRALS: usize = 2;
+
+/// Returns whether the island that stands for `stock` should wait for `missing`.
+pub(super) fn waits(
+    missing: &KernelSet,
+    stock: &Arc<dyn ExecutionPlan>,
+    device: DeviceId,
+    config: &ConfigOptions,
+) -> bool {
+    let options = GpuOptions::of(config);
+    match options.cold_start {
+        _ if missing.is_empty() || !options.weighs_costs() => true,
+        ColdStart::Wait => true,
+        ColdStart::Cpu => false,
+        ColdStart::Auto => {
+            let is_large = time_saved(stock, device, config)
+                .is_none_or(|saved| saved > missing.compile_time());
+            is_large || missing.note_deferral() > MAX_DEFERRALS
+        }
+    }
+}
+
+/// Estimates how much sooner than stock the device ends, if the size of the input is known. Both must
+/// read it, and the host device computes on the same cores too.
+fn time_saved(
+    stock: &Arc<dyn ExecutionPlan>,
+    device: DeviceId,
+    config: &ConfigOptions,
+) -> Option<Duration> {
+    let share = if device == DeviceId::Host { 0.25 } else { 0.5 };
+    let cores = config
+        .execution
+        .target_partitions
+        .clamp(1, std::thread::available_parallelism().ok()?.get());
+    Duration::try_from_secs_f64(
+        values_read(stock)? * STOCK_NANOSECONDS_PER_VALUE * 1e-9 * share / cores as f64,
+    )
+    .ok()
+}
+
+/// Returns the values that the sources below hold, or those of all pairs where a join has no keys.
+fn values_read(node: &Arc<dyn ExecutionPlan>) -> Option<f64> {
+    if !node.children().is_empty() {
+        let inputs: Vec<f64> =
+            node.children().into_iter().map(values_read).collect::<Option<_>>()?;
+        let pairs = tries_all_pairs(node)
+            .then(|| node.children().into_iter().map(rows_of).product::<Option<f64>>());
+        return Some(inputs.iter().sum::<f64>() + pairs.flatten().unwrap_or(0.0));
+    }
+    let in_files = || {
+        let files = file_scan(node)?.file_groups.iter().flat_map(|group| group.iter());
+        Some(
+            files.map(|file| file.effective_size() as f64).sum::<f64>()
+                / FILE_BYTES_PER_VALUE as f64,
+        )
+    };
+    rows_of(node).map(|rows| rows * node.schema().fields().len().max(1) as f64).or_else(in_files)
+}
+
+fn rows_of(node: &Arc<dyn ExecutionPlan>) -> Option<f64> {
+    let statistics =
+        StatisticsContext::new().compute(node.as_ref(), &StatisticsArgs::new()).ok()?;
+    statistics.num_rows.get_value().map(|&rows| rows as f64)
+}

@@ -1,0 +1,86 @@
+//! The mark on work that runs on the CPU only because its kernels are still being compiled.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+
+use super::show;
+use crate::Reason;
+use crate::reason::Code;
+
+/// Passes on the partitions of the stock plan below it. The kernels may be ready a moment later, so
+/// this is the only record of why that plan was not moved.
+#[derive(Debug)]
+pub(crate) struct ColdStartExec {
+    pub input: Arc<dyn ExecutionPlan>,
+    pub kernels: usize,
+}
+
+impl ColdStartExec {
+    pub fn reason(&self) -> Reason {
+        Reason::new(
+            Code::ColdStart,
+            format!("{} of its kernels are being compiled for later runs", self.kernels),
+        )
+    }
+}
+
+impl DisplayAs for ColdStartExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        show(
+            self.name(),
+            vec![("reason", self.reason().code().into()), ("kernels", self.kernels.to_string())],
+            format,
+            f,
+        )
+    }
+}
+
+impl ExecutionPlan for ColdStartExec {
+    fn name(&self) -> &str {
+        "ColdStartExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![true]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self { input: inputs.remove(0), kernels: self.kernels }))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        self.input.execute(partition, task)
+    }
+}

@@ -1,0 +1,77 @@
+//! What an input on the CPU is expected to give, from its statistics or a look at its batches.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::Field;
+use datafusion::common::ColumnStatistics;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion_cuda_kernels::{Forecast, value_type};
+
+/// Nothing here is trusted: a wrong forecast only costs a kernel or some width.
+pub(super) struct InputForecast {
+    pub rows: Option<usize>,
+    pub columns: Vec<Forecast>,
+}
+
+impl InputForecast {
+    pub fn of(input: &Arc<dyn ExecutionPlan>) -> Self {
+        let statistics =
+            StatisticsContext::new().compute(input.as_ref(), &StatisticsArgs::new()).ok();
+        let (schema, unknown) = (input.schema(), ColumnStatistics::new_unknown());
+        let columns = schema.fields().iter().enumerate().map(|(index, field)| {
+            let known = statistics
+                .as_ref()
+                .and_then(|all| all.column_statistics.get(index))
+                .unwrap_or(&unknown);
+            let has_nulls = field.is_nullable() && known.null_count.get_value() != Some(&0);
+            ends_of(field, known)
+                .and_then(|ends| Forecast::of_range(&ends, has_nulls))
+                .or_else(|| {
+                    Forecast::of_sample(field.data_type(), &sample_of(input, index)?, has_nulls)
+                })
+                .unwrap_or_else(|| Forecast::of_type(field.data_type(), has_nulls))
+        });
+        Self {
+            columns: columns.collect(),
+            rows: statistics.as_ref().and_then(|all| all.num_rows.get_value().copied()),
+        }
+    }
+}
+
+fn ends_of(field: &Field, known: &ColumnStatistics) -> Option<[ArrayRef; 2]> {
+    let [least, greatest] = [&known.min_value, &known.max_value].map(|end| {
+        let end = end
+            .get_value()
+            .filter(|end| value_type(&end.data_type()) == value_type(field.data_type()))?;
+        end.to_array().ok()
+    });
+    Some([least?, greatest?])
+}
+
+/// Returns the first and the last rows of each partition of a memory table. Keys and times that
+/// grow with the rows have their extremes there.
+fn sample_of(input: &Arc<dyn ExecutionPlan>, column: usize) -> Option<Vec<ArrayRef>> {
+    const PARTITIONS: usize = 4;
+    const ROWS: usize = 256;
+    let source = input
+        .downcast_ref::<DataSourceExec>()?
+        .data_source()
+        .downcast_ref::<MemorySourceConfig>()?;
+    let column = source.projection().as_ref().map_or(column, |projection| projection[column]);
+    let partitions =
+        source.partitions().iter().step_by(source.partitions().len().div_ceil(PARTITIONS).max(1));
+    let ends = partitions.filter_map(|batches| Some([batches.first()?, batches.last()?])).flat_map(
+        |[first, last]| {
+            let (head, tail) = (first.num_rows().min(ROWS), last.num_rows().min(ROWS));
+            [
+                first.column(column).slice(0, head),
+                last.column(column).slice(last.num_rows() - tail, tail),
+            ]
+        },
+    );
+    Some(ends.collect())
+}
