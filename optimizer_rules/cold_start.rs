@@ -37,7 +37,7 @@ pub(super) fn waits(
         ColdStart::Cpu => false,
         ColdStart::Auto => {
             let is_large = time_saved(stock, device, config)
-                .is_none_or(|saved| saved > missing.compile_time());
+                .is_some_and(|saved| saved > missing.compile_time());
             is_large || missing.note_deferral() > MAX_DEFERRALS
         }
     }

@@ -19,7 +19,9 @@ use itertools::Itertools;
 use super::tag::{Place, Tagged, has_partition_constants};
 use super::{cold_start, transfers};
 use crate::GpuOptions;
-use crate::exec::{ColdStartExec, GpuExec, Limit, Operator, Settings, Sort, Union, compile_ahead};
+use crate::exec::{
+    ColdStartExec, GpuExec, Limit, Operator, Settings, Sort, Union, missing_kernels, start_library,
+};
 use crate::lower::{Role, lower_ordering};
 
 pub(super) fn convert(
@@ -27,7 +29,12 @@ pub(super) fn convert(
     settings: Settings,
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    Converter { settings, config }.on_host(root, is_single(&root.node))
+    let converted = Converter { settings, config }.on_host(root, is_single(&root.node));
+    // The plan's own kernels are queued by now, and so go first.
+    if root.uses_device() {
+        start_library(settings.device);
+    }
+    converted
 }
 
 pub(super) fn is_single(node: &Arc<dyn ExecutionPlan>) -> bool {
@@ -63,8 +70,9 @@ impl Converter<'_> {
             if ordered && !is_single(node) {
                 island = in_order_of(node, island)?;
             }
-            let missing = compile_ahead(&island, self.settings)?;
+            let missing = missing_kernels(&island, self.settings)?;
             if !cold_start::waits(&missing, node, self.settings.device.id(), self.config) {
+                missing.start();
                 return Ok(Arc::new(ColdStartExec { input: node.clone(), kernels: missing.len() }));
             }
             let may_fall_back = !GpuOptions::of(self.config).strict;

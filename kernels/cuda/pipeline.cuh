@@ -25,7 +25,7 @@ static_assert(NUMBERED.produced == STATUS_PRODUCED && NUMBERED.counters[0] == ST
 
 DEVICE i128 operand(String string) { return join_words(string.head, string.tail); }
 
-DEVICE void fail(Status* status, u32 expression, i128 a = 0, i128 b = 0, i128 c = 0, i128 d = 0) {
+INLINE_IF_SMALL void fail(Status* status, u32 expression, i128 a = 0, i128 b = 0, i128 c = 0, i128 d = 0) {
     if (load_relaxed(&status->failure) || atomic_cas(&status->failure, 0ull, expression + 1ull)) return;
     i128 operands[] = {a, b, c, d};
     UNROLL for (u32 i = 0; i < 8; i++) status->operands[i] = (u64)(operands[i / 2] >> i % 2 * 64);

@@ -215,3 +215,11 @@ DEVICE u64 load_acquire(const u64* at) { return __atomic_load_n(at, __ATOMIC_ACQ
 DEVICE void store_release(u64* at, u64 x) { __atomic_store_n(at, x, __ATOMIC_RELEASE); }
 
 #endif
+
+// For functions with many branches. A compiler's time grows much faster than their number, so a
+// hundred inlined comparisons of strings take it half a minute.
+#ifdef LARGE_KERNEL
+#define INLINE_IF_SMALL NOINLINE
+#else
+#define INLINE_IF_SMALL DEVICE
+#endif

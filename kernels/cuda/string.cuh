@@ -48,13 +48,13 @@ DEVICE u32 first_difference(String a, String b, u32 at, u32 limit = NONE) {
     return end;
 }
 
-DEVICE bool operator==(String a, String b) {
+INLINE_IF_SMALL bool operator==(String a, String b) {
     // `b` is most often a literal, and then all rows branch alike.
     if (b.is_inline()) return ((a.head ^ b.head) | (a.tail ^ b.tail)) == 0;
     return a.head == b.head && (a.tail == b.tail || first_difference(a, b, 4) == a.size());
 }
 
-DEVICE bool operator<(String a, String b) {
+INLINE_IF_SMALL bool operator<(String a, String b) {
     u32 prefix_a = a.head >> 32, prefix_b = b.head >> 32;
     if (prefix_a != prefix_b) return swap_bytes(prefix_a) < swap_bytes(prefix_b);
     u32 at = first_difference(a, b, 4);

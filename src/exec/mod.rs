@@ -65,7 +65,7 @@ pub(crate) use filter::Filter;
 pub(crate) use join::Join;
 pub(crate) use limit::Limit;
 pub(crate) use load::{Loaded, Loading};
-pub(crate) use rehearsal::compile_ahead;
+pub(crate) use rehearsal::{missing_kernels, start_library};
 pub(crate) use rerun::RestorePartitionsExec;
 pub(crate) use sort::Sort;
 pub(crate) use union::Union;

@@ -13,9 +13,8 @@ use parking_lot::Mutex;
 
 use super::{Execution, GpuExec, Settings};
 
-/// Starts to compile the kernels that `island` is expected to launch, and returns those that are not
-/// built yet.
-pub(crate) fn compile_ahead(island: &GpuExec, settings: Settings) -> Result<KernelSet> {
+/// Returns the kernels that `island` is expected to launch, and that are not built yet.
+pub(crate) fn missing_kernels(island: &GpuExec, settings: Settings) -> Result<KernelSet> {
     static TASK: LazyLock<Arc<TaskContext>> = LazyLock::new(Arc::default);
     let execution = Execution::rehearsing(settings, TASK.clone(), Arc::new(island.clone()))?;
     let collect =
@@ -24,13 +23,11 @@ pub(crate) fn compile_ahead(island: &GpuExec, settings: Settings) -> Result<Kern
     if let Some(Err(why)) = execution.input(0).try_for_each(collect).now_or_never() {
         log::debug!("a rehearsal ended early: {why}");
     }
-    let missing = execution.device_pool.rehearsed_kernels().start();
-    start_library(settings.device);
-    Ok(missing)
+    Ok(execution.device_pool.rehearsed_kernels().missing())
 }
 
 /// Builds whatever the cache lacks of the device's library, in the background.
-pub(super) fn start_library(device: &'static Device) {
+pub(crate) fn start_library(device: &'static Device) {
     static STARTED: Mutex<Vec<DeviceId>> = Mutex::new(Vec::new());
     let mut started = STARTED.lock();
     if !started.contains(&device.id()) {

@@ -85,8 +85,9 @@ fn a_cold_start_is_explained_unless_an_option_or_the_size_of_the_work_says_to_wa
             "{option}"
         );
     }
-    let large = format!("EXPLAIN {}", GROUPS.replace("200000", "200000000000"));
-    assert!(plan(&large).contains("GpuAgg"));
+    let large = "CREATE TABLE t AS SELECT value AS v FROM range(200000); \
+                 EXPLAIN SELECT sum(a.v * b.v) FROM t a, t b";
+    assert!(plan(large).contains("GpuAgg"));
     assert!(plan(&format!("SET gpu.cold_start = 'cpu'; {large}")).contains("cold-start"));
 }
 
@@ -137,16 +138,12 @@ fn an_interrupt_does_not_wait_for_the_compiler() {
 
 #[test]
 fn a_plans_kernels_are_all_started_while_it_is_planned() {
-    let sql = "SET gpu.strict = true; EXPLAIN ANALYZE \
-               SELECT b.value % 5 AS k, sum(a.value) AS total FROM range(1000) a \
-               JOIN range(200000) b ON a.value = b.value % 2000 GROUP BY k ORDER BY total";
+    let sql = "CREATE TABLE a AS SELECT value AS id FROM range(1000); \
+               CREATE TABLE b AS SELECT value % 2000 AS id, value % 5 AS k FROM range(200000); \
+               CACHE TABLE a; CACHE TABLE b; SET gpu.strict = true; EXPLAIN ANALYZE \
+               SELECT k, sum(a.id) AS total FROM a JOIN b USING (id) GROUP BY k ORDER BY total";
     let plan = Machine::new().run("host", &[], sql).out;
-    assert!(plan.contains("late_kernels=0"), "{plan}");
-    assert_eq!(
-        plan.matches("late_kernels=").count(),
-        plan.matches("late_kernels=0").count(),
-        "{plan}"
-    );
+    assert!(plan.contains("GpuHashJoinExec") && !plan.contains("late_kernels"), "{plan}");
 }
 
 #[test]

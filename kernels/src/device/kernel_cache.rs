@@ -125,17 +125,24 @@ impl Kernel {
         Demand(self.clone())
     }
 
-    /// Returns whether a launch would need no compiler. If it would, the kernel is queued.
-    pub fn is_built_else_queue(self: &Arc<Self>) -> bool {
-        let mut state = self.state.lock();
-        match *state {
-            State::Unloaded if !self.disk().is_some_and(|disk| disk.has(&self.key)) => {
-                *state =
-                    compiler_pool::submit(self).map_or_else(State::Failed, |()| State::Compiling);
-                false
-            }
+    /// Returns whether a launch would need no compiler.
+    pub fn is_built(&self) -> bool {
+        match *self.state.lock() {
+            State::Unloaded => self.is_on_disk(),
             State::Compiling => false,
             _ => true,
+        }
+    }
+
+    fn is_on_disk(&self) -> bool {
+        self.disk().is_some_and(|disk| disk.has(&self.key))
+    }
+
+    /// Has it compiled, unless that is done or under way.
+    pub fn queue(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if matches!(*state, State::Unloaded) && !self.is_on_disk() {
+            *state = compiler_pool::submit(self).map_or_else(State::Failed, |()| State::Compiling);
         }
     }
 

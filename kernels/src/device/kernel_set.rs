@@ -46,9 +46,14 @@ impl KernelSet {
         self.0.is_empty()
     }
 
-    /// Queues those that no cache holds for compiling in the background, and returns them.
-    pub fn start(&self) -> Self {
-        Self(self.0.iter().filter(|kernel| !kernel.is_built_else_queue()).cloned().collect())
+    /// Returns those that no cache holds.
+    pub fn missing(&self) -> Self {
+        Self(self.0.iter().filter(|kernel| !kernel.is_built()).cloned().collect())
+    }
+
+    /// Queues those that no cache holds, for compiling in the background.
+    pub fn start(&self) {
+        self.0.iter().for_each(Kernel::queue);
     }
 
     /// Estimates how long it takes to compile them all.
@@ -64,14 +69,17 @@ impl KernelSet {
         self.0.iter().map(|kernel| kernel.note_deferral()).min().unwrap_or(0)
     }
 
-    /// Says that a running query needs them.
+    /// Queues them for a query that will wait. The demand comes first, as a compilation that has
+    /// started in the background keeps its low priority.
     pub fn urge(&self) -> Urgency {
-        Urgency(self.0.iter().map(Kernel::demanded).collect())
+        let urgency = Urgency(self.0.iter().map(Kernel::demanded).collect());
+        self.start();
+        urgency
     }
 
     /// Builds and loads them all, and waits for that.
     pub fn build(&self) -> Result<()> {
-        let _urgency = self.start().urge();
+        let _urgency = self.urge();
         self.0.iter().try_for_each(|kernel| kernel.load(|| Ok(())).map(drop))
     }
 }

@@ -12,6 +12,9 @@ use super::{Device, DeviceId};
 /// The largest argument that NVRTC 12.0 passes by value. A larger one goes through device memory.
 const MAX_ARGUMENT_BYTES: usize = 4096;
 
+/// A kernel with more generated lines than this calls the functions that are `INLINE_IF_SMALL`.
+const LARGE_LINES: usize = 200;
+
 /// What a [`Source`] is written from.
 pub(crate) struct Outline {
     pub headers: BTreeSet<&'static str>,
@@ -50,8 +53,10 @@ impl Source {
             (_, true) => ("Pointer<P>", "*p"),
             _ => ("P", "p"),
         };
+        let large =
+            if members.lines().count() > LARGE_LINES { "#define LARGE_KERNEL\n" } else { "" };
         let text = format!(
-            "{includes}struct P {{\n{members}    static constexpr u32 RESIDENT = {resident};\n}};\n\
+            "{large}{includes}struct P {{\n{members}    static constexpr u32 RESIDENT = {resident};\n}};\n\
              static_assert(sizeof(P) == {bytes});\n\
              KERNEL({entry}_kernel, {taken}, {entry}({given}))\n"
         );

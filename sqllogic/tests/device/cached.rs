@@ -148,6 +148,8 @@ async fn a_table_that_fits_in_part_keeps_the_columns_that_queries_read() {
     // Columns that were loaded at different times must still line up row by row.
     for n in [11, 1, 10, 5, 9] {
         let sql = format!("SELECT min(c{n} - c0), max(c{n} - c0), max(c{n}) FROM wide");
+        // Only a column that is wanted again takes the place of one that has been read.
+        same_as_stock(&ctx, &sql).await;
         assert_reads_the_cache(&ctx, &sql).await;
     }
 }

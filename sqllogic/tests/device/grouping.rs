@@ -18,8 +18,8 @@ async fn groups_are_kept_as_later_keys_outgrow_the_layout() {
         CASE WHEN value < 9000 OR value % 2 = 0 THEN value % 50 WHEN value < 20000 THEN -value \
              WHEN value < 40000 THEN value << 20 ELSE value << 46 END AS growing, \
         CASE WHEN value < 30000 OR value % 3 = 0 THEN value % 7 END AS late_nulls, \
-        CASE WHEN value < 30000 OR value % 2 = 0 THEN 's' || value % 9 \
-             ELSE 'a much longer string ' || value % 99 END AS late_long \
+        CASE WHEN value < 30000 OR value % 2 = 0 THEN 's' || (value % 9) \
+             ELSE 'a much longer string ' || (value % 99) END AS late_long \
         FROM range(60000)";
     on_stock(&ctx, create).await;
     for keys in

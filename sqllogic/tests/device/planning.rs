@@ -238,7 +238,7 @@ async fn options_are_listed_and_bad_values_are_refused() {
     let ctx = with_table().await;
     run(&ctx, "SET gpu.memory_limit = '2g'").await.unwrap();
     let all = run(&ctx, "SHOW ALL").await.unwrap().rows().unwrap();
-    assert_eq!(all.iter().filter(|row| row[0].starts_with("gpu.")).count(), 8);
+    assert_eq!(all.iter().filter(|row| row[0].starts_with("gpu.")).count(), 9);
     assert!(all.contains(&vec!["gpu.memory_limit".into(), (2u64 << 30).to_string()]));
     for (setting, advice) in [
         ("device = 'tpu'", "auto, cuda, cuda:N or host"),
