@@ -65,6 +65,10 @@ template <class P> DEVICE void aggregate_codes(const P& p) {
     for (u32 taken = 0, tile; (tile = next_tile(p, rows.tiles(), taken)) != NONE; taken++) {
         rows.choose(tile);
         u32 claims = 0;
+        // A warp of one lane has no peers to merge with. It merges a run of rows with one code, and
+        // publishes them together.
+        Row run = {};
+        u64* run_record = nullptr;
         NO_UNROLL for (u32 step = 0; step < rows.count; step += ROWS * WARP) {
             if (PREFETCHES && p.slot_bits > LARGE_BITS && step + AHEAD < rows.count) {
                 u64 code = p.code(rows[step + AHEAD]);
@@ -79,17 +83,23 @@ template <class P> DEVICE void aggregate_codes(const P& p) {
                 Row row = batch[0];
                 // Registers cannot be indexed, so the other rows move up.
                 UNROLL for (u32 i = 1; i < ROWS; i++) batch[i - 1] = batch[i];
-                if (merge_peers(row.code, step + r * WARP + lane() < rows.count, row.states)) {
+                if (WARP == 1 && run_record && run.code == row.code) run.states.merge(row.states);
+                else if (merge_peers(row.code, step + r * WARP + lane() < rows.count, row.states)) {
                     bool is_new = false;
                     u32 place = shared_place<GROUPS>(shared_words, row.code, is_new);
                     // A new code takes its record at once, while the table is sure to have room.
                     u64* record = place == NONE || is_new ? find_record(p, row.code, claims) : nullptr;
-                    if (place == NONE) row.states.publish(record + p.first_state);
-                    else shared.of_warp[warp()][place].merge(row.states);
+                    if (place != NONE) shared.of_warp[warp()][place].merge(row.states);
+                    else if (WARP > 1) row.states.publish(record + p.first_state);
+                    else {
+                        if (run_record) run.states.publish(run_record + p.first_state);
+                        run = row, run_record = record;
+                    }
                 }
                 sync_warp();
             }
         }
+        if (run_record) run.states.publish(run_record + p.first_state);
         if (ballot(claims != 0) && (claims = warp_sum(claims)) && lane() == 0) atomic_add(&p.counts->all, (u64)claims);
     }
 

@@ -49,10 +49,10 @@ template <class P, class K> DEVICE u32 find_or_add_group(const P& p, u32 old_gro
 constexpr u32 MANY_GROUPS = 1 << 14;
 constexpr u32 ROUND = 64;
 
-// Batched probing, with which a device that prefetches overlaps its cache misses. It gives each of `count` rows, at most ROUND, its
-// likely group or NONE, judging by tags alone. All their slots are read before any of their
-// records, and the groups that they start take neighbouring records with one atomic addition. The
-// whole warp calls this, and it never waits.
+// Batched probing, with which a device that prefetches overlaps its cache misses. It gives each of
+// `count` rows, at most ROUND, its likely group or NONE, judging by tags alone. All their slots are
+// read before any of their records, and the groups that they start take neighbouring records with
+// one atomic addition. The whole warp calls this, and it never waits.
 template <class P, class KeyAt> DEVICE void guess_groups(const P& p, u32 old_groups, u32 count, KeyAt key_at, u32* guesses) {
     NO_UNROLL for (u32 i = lane(); i < count; i += WARP) {
         guesses[i] = tag_of(key_at(i));

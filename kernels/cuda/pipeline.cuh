@@ -87,7 +87,8 @@ template <class P> struct Selection {
         constexpr u32 KNOWN = P::shape(STAGE).width, ROWS = lane_rows(P::shape(STAGE).rows);
         u32 rows = count;
         count = 0;
-        NO_UNROLL for (u32 step = 0; step < rows; step += ROWS * WARP) {
+        if constexpr (WARP == 1 && LISTED == 0 && KNOWN == 1 && P::shape(STAGE).rows > 1) run_vectorised(rows);
+        else NO_UNROLL for (u32 step = 0; step < rows; step += ROWS * WARP) {
             typename P::At at[ROWS] = {};
             bool chosen[ROWS];
             // A stage that takes several rows has no branch, so that all their loads are in flight
@@ -108,6 +109,24 @@ template <class P> struct Selection {
         }
         sync_warp();
         if constexpr (STAGE + 1 < P::STAGES) run_from<STAGE + 1, KNOWN>();
+    }
+
+    // Runs a first stage that has no branch, for a warp of one lane. The tests have a loop to
+    // themselves, so that the compiler can use vector registers in place of lanes.
+    DEVICE void run_vectorised(u32 rows) {
+        // This moves the lowest bit of each byte of a word into its highest byte.
+        constexpr u64 GATHER_BITS = 0x0102040810204080;
+        u8 votes[WARP_ROWS + 64];
+        for (u32 row = first, end = first + rows; row < end; row++) {
+            typename P::At at = {{row}};
+            votes[(u64)row - first] = p.select(Stage<0>{}, at, true, counters);
+        }
+        for (u64 i = 0; i < 64; i++) votes[rows + i] = 0;
+        for (u32 step = 0; step < rows; step += 64) {
+            u64 mask = 0;
+            for (u32 i = 0; i < 64; i += 8) mask |= load_unaligned(votes + step + i) * GATHER_BITS >> 56 << i;
+            for (; mask; mask &= mask - 1) list[0][count++] = first + step + lowest_one(mask);
+        }
     }
 
     // Calls `use(slot, read(cursor))` for each of this lane's selected rows.

@@ -22,11 +22,12 @@ use super::pageable;
 use super::system::SystemMemory;
 use crate::error::{Error, Result};
 
-/// Fused multiply-add is off, so that floats round as DataFusion's do. Vectorisation is off,
+/// Fused multiply-add is off, so that floats round as DataFusion's do. Only loops are vectorised,
 /// because packing a struct's fields into vectors stalls on their stores. Kernels need no C++
 /// library.
 const FLAGS: &str = "-std=c++17 -O2 -ffp-contract=off -fno-strict-aliasing -fno-math-errno \
-                     -fno-tree-vectorize -fno-exceptions -w -fPIC -shared -s -pipe -nodefaultlibs";
+                     -ftree-vectorize -fno-tree-slp-vectorize -fno-exceptions -w -fPIC -shared -s \
+                     -pipe -nodefaultlibs";
 const LIBRARIES: [&str; 3] = ["-lm", "-lc", "-lgcc"];
 
 /// More blocks than threads, so that a thread that starts late leaves its share to the others.
@@ -56,8 +57,8 @@ impl Host {
             .build()
             .map_err(|why| Error::Unavailable(format!("the host device has no threads: {why}")))?;
         let system = SystemMemory::find();
-        let flags =
-            format!("{FLAGS} {}", std::env::var("DATAFUSION_CUDA_HOST_FLAGS").unwrap_or_default());
+        let own = std::env::var("DATAFUSION_CUDA_HOST_FLAGS").unwrap_or_default();
+        let flags = format!("{FLAGS} {} {own}", instruction_sets());
         let description = Description {
             name: format!("the CPU, {} threads", threads.current_num_threads()),
             memory: system.total(),
@@ -95,6 +96,16 @@ impl Host {
             Ok((library, entry))
         }
     }
+}
+
+/// Names this CPU's extensions one by one. The flags are part of a kernel's key, so machines may
+/// share a cache, which `-march=native` would not allow.
+fn instruction_sets() -> &'static str {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
+        return "-mavx2 -mbmi2";
+    }
+    ""
 }
 
 /// The compilers that are running. Each leads a process group, so that Ctrl-C at a prompt does not
