@@ -213,7 +213,8 @@ class Bench:
 
     def warm(self, workload: Path, setup: list[str], sql: str) -> Counter[str]:
         """Returns the counts that a query adds when it is run for the second time."""
-        runs = self.run(workload, {"once": [*setup, sql], "twice": [*setup, sql, sql]})
+        scripts = {"once": [*setup, sql], "twice": [*setup, sql, sql]}
+        runs = self.run(workload, scripts, SLOW_WAIT_MS)
         return runs["twice"].process - runs["once"].process
 
     def cached_growth(self, own: Path) -> Iterator[Measure]:

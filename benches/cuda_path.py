@@ -21,15 +21,14 @@ MISSED = "**missed**"
 
 WAITS = "the host must read how many rows came out before it can copy them"
 WIDE = "a kernel with many keys or columns may use 128, so that it does not spill"
-WIDE_KERNELS = {entry: (96.0, WIDE) for entry in ["aggregate_groups", "collect", "visit"]}
+WIDE_KERNELS = {entry: (96.0, WIDE) for entry in ["aggregate_groups", "collect"]}
 
 # By measure, then by kernel or query: the worst figure that is let pass, and why it misses.
 EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
     "Global atomics a row, few groups": {
-        "100 groups": (0.15, "each block publishes every group, and has only one tile of rows"),
+        "100 groups": (0.05, "each block publishes every group, and has only one tile of rows"),
     },
     "Mean blocks a launch, a million rows": {
-        "hot group: visit": (49, "it writes out 100,000 groups, 2,048 to a block"),
         "one partition: build_level": (62, "it works on spans of 16 rows, 1,024 to a block"),
         "one partition: scan": (41, "it sums a radix pass's counts of digits, 2,048 to a block"),
     },
@@ -38,10 +37,8 @@ EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
         "probe": (2, WAITS),
     },
     "Bytes uploaded by queries on cached tables": {
-        "tpch-1": (1024, "long string literals and tables of constants, for the 22 queries"),
-    },
-    "Device bytes touched when cached, over those stored": {
-        "q01": (1.65, "after the filter, warps straddle sectors, and each is counted for both"),
+        "tpch-1": (4096, "long literals, tables of constants and zones to skip, for 22 queries"),
+        "rolling-10": (2048, "the list of columns that one launch takes"),
     },
     "Kernels compiled for new literals": {
         "q11": (2, "at this scale the first literal gives no rows, so nothing was sorted"),

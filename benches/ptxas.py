@@ -21,7 +21,7 @@ class Assembly:
 
 def product_options(version: str) -> list[str]:
     source = (ROOT / "kernels/src/device/cuda/nvrtc.rs").read_text()
-    (listed,) = re.findall(r"const OPTIONS: .*? = \[(.*?)\];", source, re.DOTALL)
+    (listed,) = re.findall(r"const OPTIONS: .*? =\s+\[(.*?)\];", source, re.DOTALL)
     options = re.findall(r'"(.*?)"', listed)
     # Line information crashes 12.0, so the product leaves it out there too.
     return [option for option in options if (option, version) != ("-lineinfo", "12.0")]

@@ -335,17 +335,25 @@ fn after_a_lost_context_queries_run_on_the_cpu_and_say_so() {
 #[test]
 #[ignore = "needs the simulator"]
 fn a_query_on_a_cached_table_runs_again_on_its_original() {
-    // Strings have no range to find, so the first launch is the query's.
     let setup = "CREATE TABLE t(s VARCHAR) AS VALUES ('b'), ('a'), ('b'); \
-                 CREATE VIEW v AS SELECT * FROM t; CACHE TABLE t; CACHE TABLE v";
+                 CREATE VIEW v AS SELECT * FROM t; CACHE TABLE t; CACHE TABLE v; \
+                 SET gpu.cold_start = 'wait'";
+    let report = tempfile::NamedTempFile::new().unwrap();
+    run_with(&[("CUDA_SIM_REPORT", report.path().to_str().unwrap())], &["-c", setup], "");
+    let report = fs::read_to_string(&report).unwrap();
+    let launches = report.lines().find_map(|line| line.strip_prefix("launches\t")).unwrap();
+    let first_of_query = format!("context:{}", launches.parse::<usize>().unwrap() + 1);
     for (query, answer) in [
         ("SELECT s, count(*) AS n FROM t GROUP BY s ORDER BY s", "s,n\na,1\nb,2\n"),
         ("SELECT count(*) AS n FROM t JOIN v USING (s)", "n\n5\n"),
         ("SELECT count(md5(s)) AS n FROM v WHERE s > 'a'", "n\n2\n"),
     ] {
         let sql = format!("{setup}; {query}; {query}");
-        let run =
-            run_with(&[("CUDA_SIM_FAIL", "context:1")], &["-q", "--format", "csv", "-c", &sql], "");
+        let run = run_with(
+            &[("CUDA_SIM_FAIL", &first_of_query)],
+            &["-q", "--format", "csv", "-c", &sql],
+            "",
+        );
         assert!(run.out.ends_with(&answer.repeat(2)), "{}{}", run.out, run.err);
         assert_eq!(run.err.matches("again on the CPU").count(), 1, "{}", run.err);
     }
@@ -355,7 +363,7 @@ fn a_query_on_a_cached_table_runs_again_on_its_original() {
 #[ignore = "needs the simulator"]
 fn the_doctor_lists_every_fault_of_a_gpu() {
     let well = run_with(&[], &["doctor"], "");
-    assert!(well.succeeded && well.out.matches("  ok ").count() == 8, "{}", well.out);
+    assert!(well.succeeded && well.out.matches("  ok ").count() == 9, "{}", well.out);
     let unwell = run_with(
         &[("CUDA_SIM_CAPABILITY", "61"), ("DATAFUSION_CUDA_NVRTC", "/nowhere")],
         &["doctor"],
@@ -382,10 +390,10 @@ fn a_filter_a_projection_a_probe_and_an_aggregate_are_one_kernel() {
     let report = fs::read_to_string(&report).unwrap();
     let count =
         |name: &str| report.lines().find_map(|line| line.strip_prefix(name)?.split('\t').nth(1));
-    // One launch finds the build side's key range, and one does the rest. No rows are collected.
+    // The other launches build the join's table. No rows are collected.
     assert_eq!(
         (count("aggregate_all_kernel"), count("collect_kernel")),
-        (Some("2"), None),
+        (Some("1"), None),
         "{report}"
     );
     assert_eq!(count("upload_pageable_bytes"), Some("0"));
