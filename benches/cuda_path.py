@@ -21,7 +21,7 @@ MISSED = "**missed**"
 
 WAITS = "the host must read how many rows came out before it can copy them"
 WIDE = "a kernel with many keys or columns may use 128, so that it does not spill"
-WIDE_KERNELS = {entry: (96.0, WIDE) for entry in ["aggregate_groups", "collect"]}
+WIDE_KERNELS = {entry: (128.0, WIDE) for entry in ["aggregate_groups", "collect", "write_rows"]}
 
 # By measure, then by kernel or query: the worst figure that is let pass, and why it misses.
 EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
