@@ -115,7 +115,8 @@ def run(name: str, options: argparse.Namespace, setup: Setup) -> Result:
         "duckdb": [*peer, "duckdb"],
         "polars": [*peer, "polars"],
     }
-    engines, regimes = options.engine or ENGINES, options.regime or REGIMES
+    engines = options.engine or ENGINES
+    regimes = [regime for regime in options.regime or REGIMES if regime in workload.regimes]
     pairs = [(engine, nearest(engine, regime)) for regime in regimes for engine in engines]
     for engine, regime in dict.fromkeys(pairs):
         command = [*commands[engine], str(folder), f"--regime={regime}", f"--runs={result.runs}"]

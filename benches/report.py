@@ -170,27 +170,37 @@ def target_rows(results: Results) -> Iterator[Row]:
     def seconds(name: str, engine: str, regime: str) -> float | None:
         return results[name].figure(engine, regime) if name in results else None
 
+    def weakest(regime: str) -> Row:
+        work, worst = f"tpch-1, {regime}: least speed-up of a query over Stock", None
+        if (tpch := results.get("tpch-1")) and tpch.speed_up(regime):
+            worst, query = min((tpch.speed_up(regime, query) or 0, query) for query in tpch.queries)
+            work += f" ({query})"
+        return target(work, worst, 1)
+
     yield speed_up("tpch-1", "cached", "stock", 2.5)
     yield speed_up("tpch-1", "cached", "duckdb", 2)
-    work, worst = "tpch-1, cached: least speed-up of a query over Stock", None
-    if (tpch := results.get("tpch-1")) and tpch.speed_up("cached"):
-        worst, query = min((tpch.speed_up("cached", query) or 0, query) for query in tpch.queries)
-        work += f" ({query})"
-    yield target(work, worst, 1)
+    yield weakest("cached")
     yield speed_up("tpch-1", "memory", "stock", 1.5)
-    yield speed_up("tpch-1", "parquet", "stock", 1.15)
+    yield speed_up("tpch-1", "parquet", "stock", 2.3)
+    yield weakest("parquet")
+    for name in ["tpch-1", "tpch-1-duckdb", "tpch-1-pyarrow"]:
+        yield speed_up(name, "parquet", "duckdb", 1.25)
+    if tpch := results.get("tpch-1"):
+        ours, stocks = (tpch.figure(e, "parquet", name="cpu") for e in ["device", "stock"])
+        work = "tpch-1, parquet: CPU time outside kernels against all of Stock's"
+        yield target(work, ratio(ours, stocks), most=0.2)
     yield speed_up("filter-group", "cached", "polars", 1)
     yield speed_up("rolling-100", "cached", "polars", 1)
-    is_alike = len({results[name].setup for name in results if name.startswith("tpch")}) == 1
+    scales = [name for name in ["tpch-1", "tpch-10"] if name in results]
+    is_alike = len({results[name].setup for name in scales}) == 1
     for regime in REGIMES:
         growth = ratio(seconds("tpch-10", "device", regime), seconds("tpch-1", "device", regime))
-        yield target(
-            f"tpch-10, {regime}: time against tpch-1", growth if is_alike else None, most=12
-        )
+        work = f"tpch-10, {regime}: time against tpch-1"
+        yield target(work, growth if is_alike else None, most=11 if regime == "parquet" else 12)
     for regime in ["parquet", "memory"]:
         cost = ratio(seconds("tiny", "device", regime), seconds("tiny", "stock", regime))
         yield target(f"tiny, {regime}: time against Stock", cost, most=1.1)
-    for name in [name for name in results if name.startswith("tpch")]:
+    for name in scales:
         work = f"{name}, cached: host time of the median query against planning"
         yield target(work, host_time(results[name]), most=0.5)
     for name, result in results.items():

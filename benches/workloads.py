@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +27,7 @@ class Workload:
     writer: Callable[[Path, str, float], None]
     runs: int = 3
     skips: tuple[str, ...] = ()
+    regimes: tuple[str, ...] = ("parquet", "memory", "cached")
     settings: tuple[str, ...] = ()
     # How far engines may differ in one value, beyond the relative tolerance.
     rounding: float = 1e-11
@@ -70,6 +72,17 @@ def floats(rng: np.random.Generator, ids: Any) -> Any:
 def tpch(scale: int, folder: Path, sqllogic: str, size: float) -> None:
     command = [sqllogic, "cli", "tpch", "--scale", f"{scale * size:g}", "--write", str(folder)]
     subprocess.run(command, check=True)
+
+
+def tpch_from(writer: str, folder: Path, sqllogic: str, size: float) -> None:
+    """Scale 1, with each file written again by DuckDB or pyarrow under its default options."""
+    tpch(1, folder, sqllogic, size)
+    for path in folder.glob("tables/*/*.parquet"):
+        table = pq.read_table(path).replace_schema_metadata()
+        if writer == "duckdb":
+            duckdb.from_arrow(table).write_parquet(str(path))
+        else:
+            pq.write_table(table, path, store_schema=False)
 
 
 def filter_group(folder: Path, _sqllogic: str, size: float) -> None:
@@ -181,6 +194,8 @@ WORKLOADS: dict[str, Workload] = {
     # DataFusion cuts decimal averages and quotients off at six places, where the peers use floats.
     "tpch-1": Workload(partial(tpch, 1), rounding=1e-6),
     "tpch-10": Workload(partial(tpch, 10), rounding=1e-6),
+    "tpch-1-duckdb": Workload(partial(tpch_from, "duckdb"), rounding=1e-6, regimes=("parquet",)),
+    "tpch-1-pyarrow": Workload(partial(tpch_from, "pyarrow"), rounding=1e-6, regimes=("parquet",)),
     "filter-group": Workload(filter_group),
     "rolling-10": Workload(partial(rolling, 10)),
     "rolling-100": Workload(partial(rolling, 100)),

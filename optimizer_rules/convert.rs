@@ -150,8 +150,10 @@ impl Converter<'_> {
         tagged: &Tagged,
         ordered: bool,
     ) -> Result<GpuExec> {
+        // A scan has no input, but the work that is taken out of it keeps its order.
         let maintained = tagged.node.maintains_input_order();
-        let ordered_input = operator.ordered_input().filter(|&index| maintained[index]);
+        let ordered_input =
+            operator.ordered_input().filter(|&index| maintained.get(index) != Some(&false));
         let (mut inputs, mut keeps_order) =
             (Vec::<Arc<dyn ExecutionPlan>>::new(), ordered_input.is_some());
         for (index, input) in tagged.inputs.iter().enumerate() {

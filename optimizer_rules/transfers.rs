@@ -20,7 +20,8 @@ use datafusion_cuda_kernels::Urgency;
 use super::convert::{is_single, stream_properties};
 use super::tag::{Consumer, Tagged};
 use crate::exec::{
-    CachedTableExec, DeviceToHostExec, GpuExec, RestorePartitionsExec, Settings, Upload,
+    CachedTableExec, DeviceToHostExec, GpuExec, ParquetScan, RestorePartitionsExec, Settings,
+    Upload,
 };
 use crate::lower::{is_file_scan, types_of};
 
@@ -34,7 +35,12 @@ pub(super) fn upload(input: Arc<dyn ExecutionPlan>, settings: Settings) -> GpuEx
         return island;
     }
     let eq_properties = stream_properties(&input, is_single(&input));
-    GpuExec::new(Arc::new(Upload::new(&input, settings)), vec![input], eq_properties)
+    match ParquetScan::new(&input, settings) {
+        Ok(scan) => GpuExec::new(Arc::new(scan), Vec::new(), eq_properties),
+        Err(why) => {
+            GpuExec::new(Arc::new(Upload::new(&input, settings, why)), vec![input], eq_properties)
+        }
+    }
 }
 
 /// `ordered` says that the island has been given the order of the node that it replaced.

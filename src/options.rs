@@ -38,6 +38,7 @@ pub struct GpuOptions {
     pub(crate) memory_limit: Option<usize>,
     pub(crate) batch_rows: usize,
     pub(crate) cold_start: ColdStart,
+    decode_parquet: bool,
 }
 
 /// What an island does while its kernels are compiled.
@@ -67,6 +68,7 @@ impl Default for GpuOptions {
             // Enough to fill a large GPU, and few enough to overlap uploads with kernels.
             batch_rows: 1 << 20,
             cold_start: ColdStart::Auto,
+            decode_parquet: true,
         }
     }
 }
@@ -127,7 +129,12 @@ impl GpuOptions {
     }
 
     pub(crate) fn settings(&self, device: &'static Device) -> Settings {
-        Settings { device, memory_limit: self.memory_limit, batch_rows: self.batch_rows }
+        Settings {
+            device,
+            memory_limit: self.memory_limit,
+            batch_rows: self.batch_rows,
+            decodes_parquet: self.decode_parquet,
+        }
     }
 
     pub(crate) fn open_device(&self) -> Result<&'static Device, Error> {
@@ -160,6 +167,7 @@ impl GpuOptions {
             ("enabled", _) => self.enabled = flag()?,
             ("strict", _) => self.strict = flag()?,
             ("report_only", _) => self.report_only = flag()?,
+            ("decode_parquet", _) => self.decode_parquet = flag()?,
             ("device", "auto") => self.device = None,
             ("device", name) => {
                 self.device = Some(name.parse().map_err(|_| "must be auto, cuda, cuda:N or host")?);
@@ -255,6 +263,11 @@ impl ExtensionOptions for GpuOptions {
                 "cold_start",
                 COLD_STARTS[self.cold_start as usize].0.into(),
                 "What work does while its kernels compile: auto, wait or cpu",
+            ),
+            entry(
+                "decode_parquet",
+                self.decode_parquet.to_string(),
+                "Whether the device decodes Parquet pages",
             ),
         ]
     }

@@ -62,3 +62,24 @@ constexpr unsigned NARROW_TILE = 4096;
 constexpr unsigned WINDOW = 7;
 // The 16-bit cells of an `Automaton` that come before its transitions.
 constexpr unsigned AUTOMATON_HEADER_CELLS = 257;
+
+// The sizes of a Parquet `Page` and `Run`, and the most values in a run.
+constexpr unsigned PAGE_BYTES = 32;
+constexpr unsigned RUN_BYTES = 16;
+constexpr unsigned RUN_VALUES = 512;
+// The kinds of run: bit-packed codes, one code repeated, or consecutive codes, as in a PLAIN page.
+constexpr unsigned RUN_PACKED = 0;
+constexpr unsigned RUN_REPEATED = 1;
+constexpr unsigned RUN_CONSECUTIVE = 2;
+// How a page's values are stored. The first two are integers or floats of up to 8 bytes.
+constexpr unsigned STORED_WORD = 0;
+constexpr unsigned STORED_BIG_ENDIAN_WORD = 1;
+constexpr unsigned STORED_BIG_ENDIAN = 2;
+constexpr unsigned STORED_DAYS = 3;
+constexpr unsigned STORED_INT96 = 4;
+constexpr unsigned STORED_FIXED_STRING = 5;
+// For these, a page's `values` are the distances back to byte arrays that follow their lengths.
+constexpr unsigned STORED_STRING = 6;
+constexpr unsigned STORED_VARIABLE_DECIMAL = 7;
+// The rows that share a hint at their run, for columns that are decoded late.
+constexpr unsigned HINT_ROWS = 128;

@@ -16,6 +16,7 @@
 //! | `expr` | Expression trees and the function registry |
 //! | `codegen` | Descriptions of fused kernels, and their translation to C++ |
 //! | `pipeline` | Sources and fused steps, and how they are described, bound and launched |
+//! | `parquet` | The source that decodes Parquet pages |
 //! | `operators` | Sort, partition, join, window and aggregate |
 //! | `library` | The list of the kernels that every query shares |
 
@@ -26,6 +27,7 @@ mod error;
 mod expr;
 mod library;
 mod operators;
+mod parquet;
 mod pipeline;
 
 pub use column::{
@@ -34,8 +36,8 @@ pub use column::{
 };
 pub use device::{
     Bandwidth, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Finding, HostAccount,
-    KernelProfile, KernelSet, Operation, Profile, Stream, Urgency, Usage, Victims, examine,
-    exit_at_once, override_headers, write_headers,
+    KernelProfile, KernelSet, Operation, Profile, Stream, Urgency, Usage, Victims,
+    cpu_time_outside_kernels, examine, exit_at_once, override_headers, write_headers,
 };
 pub use error::{Error, Result, Unsupported, bytes};
 pub use expr::{Arithmetic, Comparison, Expr, Zeros, function_names};
@@ -50,6 +52,10 @@ pub use operators::join::{
 pub use operators::partition::partition;
 pub use operators::sort::{Haystack, SortKey, Sorter};
 pub use operators::window::{Edge, Frame, Passes, WindowFunction, WindowPlan, Windower};
+pub use parquet::{
+    Chunk, ChunkLayout, Codec, ColumnSource, DecodedBatch, ParquetColumn, ParquetDecoder,
+    RowGroupReader, ValueFormat, damaged,
+};
 pub use pipeline::{
     BufferedBatches, CacheEntry, CachedColumn, ColumnLoader, Forecast, MAX_BATCH_ROWS, Observer,
     Pipeline, Place, Uploader,

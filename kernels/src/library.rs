@@ -13,10 +13,12 @@ use crate::operators::sort::{
     SplitTies,
 };
 use crate::operators::window::{ListMarked, MeasureFrames};
+use crate::parquet::{PlaceValues, Unpack};
 
 /// Returns the library's kernels for `device`, with the most used first.
 pub fn library(device: &'static Device) -> KernelSet {
     let sources = [
+        Unpack::sources(),
         Gather::sources(),
         Scan::sources(),
         MapZones::sources(),
@@ -24,6 +26,7 @@ pub fn library(device: &'static Device) -> KernelSet {
         InsertHashed::sources(),
         SetBits::sources(),
         SmallSort::sources(),
+        PlaceValues::sources(),
         MeasureStrings::sources(),
         MoveStrings::sources(),
         RehashRecords::sources(),

@@ -5,13 +5,14 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom up. Each module may use those before it.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 14] = [
     "error",
     "device",
     "column",
     "expr",
     "codegen",
     "pipeline",
+    "parquet",
     "operators::sort",
     "operators::partition",
     "operators::join",

@@ -18,7 +18,7 @@ use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{ParquetReadOptions, SessionContext, ident};
 use datafusion_cuda::{GpuCacheExt, GpuSessionExt};
-use datafusion_cuda_kernels::Device;
+use datafusion_cuda_kernels::{Device, cpu_time_outside_kernels};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
@@ -107,13 +107,15 @@ struct Run {
     plan: Arc<dyn ExecutionPlan>,
     seconds: f64,
     planning: f64,
+    /// The CPU time of all threads, but for the host device's kernels.
+    cpu: f64,
     /// The number of rows, and then if it was asked for the total of each column.
     answer: Vec<f64>,
 }
 
 impl Run {
     async fn of(ctx: &SessionContext, sql: &str, totals: bool) -> Result<Self> {
-        let started = Instant::now();
+        let (started, cpu) = (Instant::now(), cpu_time_outside_kernels());
         let plan = ctx.sql(sql).await?.create_physical_plan().await?;
         let planning = started.elapsed().as_secs_f64();
         let mut answer = vec![0.0; 1 + if totals { plan.schema().fields().len() } else { 0 }];
@@ -124,7 +126,8 @@ impl Run {
                 *sum += total(column)?;
             }
         }
-        Ok(Self { plan, seconds: started.elapsed().as_secs_f64(), planning, answer })
+        let cpu = cpu_time_outside_kernels().saturating_sub(cpu).as_secs_f64();
+        Ok(Self { plan, seconds: started.elapsed().as_secs_f64(), planning, cpu, answer })
     }
 }
 
@@ -156,6 +159,7 @@ fn metric(plan: &Arc<dyn ExecutionPlan>, nodes: &[&str], name: &str) -> f64 {
 /// Prints a line of JSON for each query. Its parts are in seconds summed over threads.
 pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error>> {
     const UPLOAD: &[&str] = &["HostToDevice"];
+    const PARQUET: &[&str] = &["GpuParquetScan"];
     let mut ctx = SessionContext::new();
     set(&ctx, "datafusion.sql_parser.parse_float_as_decimal", true)?;
     if device != STOCK {
@@ -196,16 +200,22 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
             );
         }
         let seconds = |nodes: &[&str], name: &str| metric(&best.plan, nodes, name) / 1e9;
+        let decoding = seconds(PARQUET, "elapsed_compute");
         let figures = [
             ("seconds", best.seconds),
             ("first_seconds", first.seconds),
             ("planning", best.planning),
             ("idle", idle),
-            ("scan", seconds(UPLOAD, "scan_time")),
+            ("cpu", best.cpu),
+            ("scan", seconds(UPLOAD, "scan_time") + decoding),
             ("staging", seconds(UPLOAD, "elapsed_compute")),
-            ("kernels", seconds(&["Gpu", "DeviceToHost"], "elapsed_compute")),
+            ("kernels", seconds(&["Gpu", "DeviceToHost"], "elapsed_compute") - decoding),
             ("compile", metric(&first.plan, &[""], "compile_time") / 1e9),
-            ("uploaded_bytes", metric(&best.plan, UPLOAD, "output_bytes")),
+            (
+                "uploaded_bytes",
+                metric(&best.plan, UPLOAD, "output_bytes")
+                    + metric(&best.plan, PARQUET, "uploaded_bytes"),
+            ),
             ("offloaded_bytes", metric(&best.plan, &[""], "offloaded_bytes")),
             ("overflow_bytes", metric(&best.plan, &[""], "overflow_bytes")),
             (

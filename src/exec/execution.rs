@@ -30,6 +30,7 @@ pub(crate) struct Settings {
     pub device: &'static Device,
     pub memory_limit: Option<usize>,
     pub batch_rows: usize,
+    pub decodes_parquet: bool,
 }
 
 impl Settings {

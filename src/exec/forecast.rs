@@ -11,10 +11,16 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion_cuda_kernels::{Forecast, value_type};
 
+/// Parquet's statistics give a string column's encoded size. Codes of this many bits are about as many as
+/// a scan's shared dictionary has.
+const CODE_BITS: usize = 12;
+
 /// Nothing here is trusted: a wrong forecast only costs a kernel or some width.
 pub(super) struct InputForecast {
     pub rows: Option<usize>,
     pub columns: Vec<Forecast>,
+    /// Whether each column is stored in so few bytes that it must have few distinct values.
+    pub repeats: Vec<bool>,
 }
 
 impl InputForecast {
@@ -35,9 +41,19 @@ impl InputForecast {
                 })
                 .unwrap_or_else(|| Forecast::of_type(field.data_type(), has_nulls))
         });
+        let rows = statistics.as_ref().and_then(|all| all.num_rows.get_value().copied());
+        let repeats = |index: usize| {
+            let bytes = statistics
+                .as_ref()
+                .and_then(|all| all.column_statistics.get(index)?.byte_size.get_value());
+            bytes.zip(rows).is_some_and(|(&bytes, rows)| {
+                bytes.saturating_mul(8) < rows.saturating_mul(CODE_BITS)
+            })
+        };
         Self {
             columns: columns.collect(),
-            rows: statistics.as_ref().and_then(|all| all.num_rows.get_value().copied()),
+            rows,
+            repeats: (0..schema.fields().len()).map(repeats).collect(),
         }
     }
 }

@@ -7,10 +7,12 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use datafusion_cuda_kernels::{CachedColumn, ColumnLoader, Uploader, Victims};
+use datafusion_cuda_kernels::{CachedColumn, ColumnLoader, ParquetDecoder, Uploader, Victims};
 use futures::TryStreamExt;
+use futures::stream::BoxStream;
 use itertools::Itertools;
 
+use super::parquet::{Files, decoded};
 use super::rehearsal::start_library;
 use super::staging::{Partitions, input_partitions, staged};
 use super::{Execution, Settings};
@@ -52,22 +54,7 @@ impl Loading {
         let loaders: Arc<[ColumnLoader]> = schema.fields().iter().map(new).collect();
         start_library(self.settings.device);
 
-        let uploading = loaders.clone();
-        let mut uploads = staged(
-            execution.clone(),
-            input_partitions(&execution),
-            Partitions::Apart,
-            move |stream, place, batches| {
-                for (index, (loader, field)) in uploading.iter().zip(schema.fields()).enumerate() {
-                    loader.add(
-                        stream,
-                        place,
-                        &Uploader::arrays_of(batches, index, field.data_type())?,
-                    )?;
-                }
-                Ok(batches.iter().map(|batch| batch.num_rows()).sum::<usize>())
-            },
-        );
+        let mut uploads = load_into(&execution, loaders.clone())?;
         let (mut rows, mut sizes) = (0, vec![0; loaders.len()]);
         while let Some(count) = uploads.try_next().await? {
             rows += count;
@@ -91,4 +78,35 @@ impl Loading {
         let columns = finishing.await?;
         execution.synchronize().await.map(|()| Loaded { rows, columns })
     }
+}
+
+/// Adds the rows of the execution's input to `loaders`, and gives the length of each batch once it is added.
+fn load_into(
+    execution: &Execution,
+    loaders: Arc<[ColumnLoader]>,
+) -> Result<BoxStream<'static, Result<usize>>> {
+    let plan = &execution.inputs[0];
+    if let Ok(files) = Files::of(plan, execution.settings) {
+        let decoder = Arc::new(ParquetDecoder::for_cache(&loaders));
+        return decoded(execution, files, decoder, 0, move |stream, place, batch| {
+            let rows = batch.rows;
+            batch.load(stream, &loaders, place).map(|()| rows)
+        });
+    }
+    let schema = plan.schema();
+    Ok(staged(
+        execution.clone(),
+        input_partitions(execution),
+        Partitions::Apart,
+        move |stream, place, batches| {
+            for (index, (loader, field)) in loaders.iter().zip(schema.fields()).enumerate() {
+                loader.add(
+                    stream,
+                    place,
+                    &Uploader::arrays_of(batches, index, field.data_type())?,
+                )?;
+            }
+            Ok(batches.iter().map(|batch| batch.num_rows()).sum())
+        },
+    ))
 }

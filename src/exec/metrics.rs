@@ -1,5 +1,6 @@
 //! What `EXPLAIN ANALYZE` shows for a device node.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -60,6 +61,15 @@ impl Metrics {
         })
     }
 
+    /// Registers a count that `EXPLAIN ANALYZE` shows at every level of detail.
+    pub fn counter(&self, name: impl Into<Cow<'static, str>>) -> Count {
+        summary(&self.set).counter(name, 0)
+    }
+
+    pub fn set(&self) -> &ExecutionPlanMetricsSet {
+        &self.set
+    }
+
     pub fn scan_time(&self) -> Time {
         MetricBuilder::new(&self.set).subset_time("scan_time", 0)
     }
@@ -71,15 +81,14 @@ impl Metrics {
             ("overflow_bytes", &self.overflow, overflow),
         ] {
             if count > 0 {
-                counter.get_or_init(|| summary(&self.set).counter(name, 0)).add(count);
+                counter.get_or_init(|| self.counter(name)).add(count);
             }
         }
     }
 
     /// The bytes that left the device, and what went on to disk.
     pub fn spills(&self) -> &(Count, SpillMetrics) {
-        self.spills.get_or_init(|| {
-            (summary(&self.set).counter("offloaded_bytes", 0), SpillMetrics::new(&self.set, 0))
-        })
+        self.spills
+            .get_or_init(|| (self.counter("offloaded_bytes"), SpillMetrics::new(&self.set, 0)))
     }
 }

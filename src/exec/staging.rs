@@ -19,20 +19,25 @@ use super::{Batches, Execution};
 use crate::error::from_device;
 
 /// Wide rows end a batch before `gpu.batch_rows` does. This is the width that just fits the default.
-const MAX_BATCH_BYTES: usize = 256 << 20;
+pub(super) const MAX_BATCH_BYTES: usize = 256 << 20;
 
 /// How many of an island's batches may be on their way up. Most shrink as they are staged.
 const BATCHES_FOR_UPLOADS: usize = 6;
 
 /// What is left at the end of a partition is uploaded with the others' if it is under this share
 /// of a batch, so that a small table in many partitions is still one batch.
-const REMNANT_SHARE: usize = 16;
+pub(super) const REMNANT_SHARE: usize = 16;
 
 /// Whether the batches of several partitions may be mixed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Partitions {
     Mixed,
     Apart,
+}
+
+/// Returns what each of `in_flight` batches may take on its way up.
+pub(super) fn upload_bytes(execution: &Execution, in_flight: usize) -> usize {
+    execution.batch_bytes() / in_flight * BATCHES_FOR_UPLOADS
 }
 
 /// Returns the partitions of the node's input, which is on the CPU.
@@ -136,8 +141,7 @@ impl<T: Send + 'static> Feed<T> {
         // Besides those being staged, one waits and one is being computed on.
         let in_flight = self.partitions * self.at_once + 2;
         stream::try_unfold((Source::new(batches), first), move |(mut source, wanted)| {
-            let bytes =
-                (execution.batch_bytes() / in_flight * BATCHES_FOR_UPLOADS).min(MAX_BATCH_BYTES);
+            let bytes = upload_bytes(&execution, in_flight).min(MAX_BATCH_BYTES);
             let reservation = execution.host_reservation();
             async move {
                 let gathered = source.take(wanted..=most, bytes, reservation).await?;

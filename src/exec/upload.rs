@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_cuda_kernels::{DeviceId, Pipeline, Uploader};
+use datafusion_cuda_kernels::{self as kernels, DeviceId, Pipeline, Stream, Uploader};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -21,26 +21,39 @@ pub(crate) struct Upload {
     device: DeviceId,
     batch_rows: usize,
     forecast: InputForecast,
+    /// If the input is a Parquet scan, why the device does not decode it.
+    cpu_decodes: Option<&'static str>,
 }
 
 impl Upload {
-    pub fn new(input: &Arc<dyn ExecutionPlan>, settings: Settings) -> Self {
+    pub fn new(
+        input: &Arc<dyn ExecutionPlan>,
+        settings: Settings,
+        cpu_decodes: Option<&'static str>,
+    ) -> Self {
         Self {
+            cpu_decodes,
             device: settings.device.id(),
             batch_rows: settings.batch_rows,
             forecast: InputForecast::of(input),
         }
     }
+}
 
-    /// Gives one pipeline for an input of one batch, and else two. Some operators have other kernels
-    /// for later batches than for the first.
-    fn rehearse(&self, execution: &Execution, uploader: &Uploader) -> PipelineStream {
-        let rows = self.forecast.rows.unwrap_or(ASSUMED_ROWS).min(execution.batch_rows());
-        let most = if rows > self.batch_rows { rows.div_ceil(2) } else { self.batch_rows };
-        execution.note_source_rows(rows);
-        let all = uploader.rehearse(execution.stream(), rows).map_err(from_device);
-        stream::iter([all.map(|all| stream::iter(all.split(most)).map(Ok))]).try_flatten().boxed()
-    }
+/// Returns what a source of `rows` rows gives in a rehearsal, where `pretend` makes a pipeline of a given
+/// length. That is one pipeline for an input of one batch, and else two, as some operators have other
+/// kernels for later batches than for the first.
+pub(super) fn rehearsed(
+    execution: &Execution,
+    rows: Option<usize>,
+    batch_rows: usize,
+    pretend: impl FnOnce(&Stream, usize) -> kernels::Result<Pipeline>,
+) -> PipelineStream {
+    let rows = rows.unwrap_or(ASSUMED_ROWS).min(execution.batch_rows());
+    let most = if rows > batch_rows { rows.div_ceil(2) } else { batch_rows };
+    execution.note_source_rows(rows);
+    let all = pretend(execution.stream(), rows).map_err(from_device);
+    stream::iter([all.map(|all| stream::iter(all.split(most)).map(Ok))]).try_flatten().boxed()
 }
 
 impl Operator for Upload {
@@ -49,14 +62,19 @@ impl Operator for Upload {
     }
 
     fn details(&self) -> Details {
-        vec![("device", self.device.to_string())]
+        vec![
+            ("device", self.device.to_string()),
+            ("cpu_decodes_because", self.cpu_decodes.unwrap_or_default().into()),
+        ]
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
         let uploader =
             Uploader::expecting(self.forecast.columns.clone(), execution.inputs[0].schema());
         if execution.is_rehearsal() {
-            return self.rehearse(&execution, &uploader);
+            return rehearsed(&execution, self.forecast.rows, self.batch_rows, |stream, rows| {
+                uploader.rehearse(stream, rows)
+            });
         }
         let uploads = uploaded(
             execution.clone(),

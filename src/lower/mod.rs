@@ -40,7 +40,9 @@ use itertools::Itertools;
 use crate::Reason;
 use crate::exec::{ColdStartExec, DeviceToHostExec, EpilogueExec, Filter, GpuExec, Operator, Sort};
 use crate::reason::Code;
-pub(crate) use scan::{file_scan, is_file_scan, work_inside_scan};
+pub(crate) use scan::{
+    field_path, file_scan, is_file_scan, is_read, parquet_scan, work_inside_scan,
+};
 pub(crate) use window_functions::{WINDOW_FUNCTIONS, window_aggregate};
 
 /// The nodes that [`lower`] takes, for the manual.
@@ -91,6 +93,10 @@ pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<Reason
         Some(Role::Exchange)
     } else if is_union(node) {
         Some(Role::Union)
+    } else if inputs.is_empty() {
+        let (filter, scan) = lowering.unfold(node).unzip();
+        inputs.extend(scan);
+        filter.map(|filter| Role::Operator(Arc::new(filter)))
     } else {
         lowering.operator(node, &mut inputs).map(Role::Operator)
     };
@@ -110,6 +116,7 @@ pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<Reason
     }
     let is_row_by_row = node.is::<FilterExec>()
         || node.is::<ProjectionExec>()
+        || is_file_scan(node)
         || is_exchange(node)
         || is_union(node);
     let operations = is_row_by_row.then_some(lowering.operations);
@@ -128,8 +135,9 @@ fn only_buffers(node: &Arc<dyn ExecutionPlan>) -> bool {
 }
 
 /// A source, a sink, a node that does no work on rows, or one of ours. It stays as it is.
+/// A scan is none of those if the device can take the work inside it.
 pub(crate) fn is_neutral(node: &Arc<dyn ExecutionPlan>) -> bool {
-    node.children().is_empty()
+    (node.children().is_empty() && !(scan::can_unfold(node) && lower(node).is_ok()))
         || node.is::<GpuExec>()
         || node.is::<DeviceToHostExec>()
         || node.is::<EpilogueExec>()

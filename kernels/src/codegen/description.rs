@@ -57,6 +57,10 @@ pub(crate) enum Operation {
         nullable: bool,
     },
     Load(ColumnSlot),
+    Decode {
+        hints: FieldId,
+        bound: u128,
+    },
     Lookup(TableSlot),
     Retype,
     Cast(Failure),

@@ -39,6 +39,11 @@ impl Emitter<'_, '_> {
             return;
         }
         let counts = self.all([&self.guard(), &site.valid]).unwrap_or("true".into());
+        self.fail_if(format_args!("{counts} && !({condition})"));
+    }
+
+    /// Reports the failure of the expression that is being explained, where `condition` holds.
+    pub(super) fn fail_if(&mut self, condition: impl Display) {
         let (failing, operands) = self.explaining.clone().unzip();
         let operands = operands.iter().flatten().map(|operand| match operand.repr {
             Repr::String => format!(", operand({})", operand.code),
@@ -46,9 +51,7 @@ impl Emitter<'_, '_> {
             _ => format!(", {}", operand.code),
         });
         let (number, operands) = (self.generator.failures.len(), operands.collect::<String>());
-        self.line(format_args!(
-            "if ({counts} && !({condition})) fail(status, {number}{operands});"
-        ));
+        self.branch(format_args!("if ({condition}) fail(status, {number}{operands});"));
         self.generator.failures.push(failing);
     }
 

@@ -34,6 +34,20 @@ impl Emitter<'_, '_> {
         Value { code, valid: valid.or_else(|| index.valid.clone()), repr, bound: column.bound }
     }
 
+    /// It ignores the guard, since the value is computed once for all scopes.
+    pub(super) fn decode(
+        &mut self,
+        data_type: &DataType,
+        hints: FieldId,
+        bound: u128,
+        row: &Value,
+    ) -> Value {
+        self.generator.headers.insert("parquet.cuh");
+        let value = self.number(Repr::in_register(data_type, bound), "{}", None, bound);
+        self.fail_if(format_args!("!decode_row(a{hints}, {}, {})", row.code, value.code));
+        value
+    }
+
     /// Loads the value at `index`, or zero if the index is null.
     fn read(&mut self, vector: VectorSlot, index: &Value, repr: Repr) -> String {
         self.loaded_bytes += vector.repr.width();

@@ -146,7 +146,8 @@ impl<'g, 'd> Emitter<'g, 'd> {
                 !matches!(self.node(node.args[0]).op, Operation::Position { index: 0, .. })
                     || column.values.repr.width() > CHEAP_WIDTH
             }
-            Operation::Lookup(_)
+            Operation::Decode { .. }
+            | Operation::Lookup(_)
             | Operation::In { .. }
             | Operation::Find { .. }
             | Operation::Search
@@ -246,6 +247,7 @@ impl<'g, 'd> Emitter<'g, 'd> {
             Literal { field, bound } => self.literal(data_type, *field, *bound),
             Position { index, nullable } => leaves::position(*index, *nullable),
             Load(column) => self.load(data_type, column, &values[0]),
+            Decode { hints, bound } => self.decode(data_type, *hints, *bound, &values[0]),
             Lookup(table) => self.lookup(table, args),
             Retype => values[0].clone(),
             Cast(failure) => self.cast(node, &values[0], *failure),

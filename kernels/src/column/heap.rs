@@ -38,9 +38,20 @@ impl Column {
     /// values in place, so no other column may share them.
     pub(crate) fn release_heaps(&mut self, stream: &Stream, rows: usize) -> Result<()> {
         let worthwhile = heap_bytes(&self.heaps) / 2;
-        if self.has_long_strings() && worthwhile > SMALL_HEAP {
+        if worthwhile > SMALL_HEAP { self.repack_heaps(stream, rows, worthwhile) } else { Ok(()) }
+    }
+
+    /// Like [`Self::release_heaps`], if the new heap would be at most `max_bytes` and no larger than the old.
+    pub(crate) fn repack_heaps(
+        &mut self,
+        stream: &Stream,
+        rows: usize,
+        max_bytes: usize,
+    ) -> Result<()> {
+        if self.has_long_strings() {
+            let max_bytes = max_bytes.min(heap_bytes(&self.heaps));
             let repacking = Repacking::start(stream, &self.values, &self.heaps, rows)?;
-            if let Some(heap) = repacking.finish(stream, &self.values.buffer, worthwhile)? {
+            if let Some(heap) = repacking.finish(stream, &self.values.buffer, max_bytes)? {
                 self.heaps = vec![heap];
             }
         }

@@ -34,7 +34,7 @@ pub(crate) use repr::{INLINE_BYTES, Repr};
 pub use repr::{check_key, check_type};
 pub(crate) use scalar::{scalar_bits, scalar_from_bits, scalar_from_bytes};
 pub(crate) use scan::{Scan, exclusive_scan, scan_total};
-pub(crate) use upload::{bound_of, sample_bound, upload_column};
+pub(crate) use upload::{bound_of, sample_bound, upload_bits, upload_column};
 pub(crate) use upload_string::{string_bits, strings};
 pub(crate) use zone_map::{MapZones, PendingZoneMap, Zone, ZoneMap, zone_key, zone_rows};
 
@@ -141,6 +141,19 @@ impl Column {
         }
     }
 
+    /// Gives a column of `rows` rows a validity bitmap if it has none, so that it has the form of one with nulls.
+    pub fn allow_nulls(&mut self, stream: &Stream, rows: usize) -> Result<()> {
+        if self.validity.is_none() {
+            self.validity = Some(Vector::dense(stream.filled(rows.div_ceil(8), 0xFF)?, Repr::Bits));
+        }
+        Ok(())
+    }
+
+    /// Returns the bytes of its vectors and its heaps.
+    pub fn bytes(&self) -> usize {
+        self.vectors().map(|vector| &vector.buffer).chain(&self.heaps).map(Buffer::len).sum()
+    }
+
     pub fn vectors(&self) -> impl Iterator<Item = &Vector> {
         [&self.values].into_iter().chain(&self.validity)
     }
@@ -162,6 +175,19 @@ impl Column {
     pub fn is_plain(&self) -> bool {
         self.vectors().all(Vector::is_plain)
     }
+}
+
+/// A column of numbers with no nulls that is still in its Parquet pages. `decode_row` in `parquet.cuh`
+/// reads a row of it.
+#[derive(Clone)]
+pub(crate) struct PagedColumn {
+    /// The end of its table of runs.
+    pub hints: Buffer,
+    /// The pages.
+    pub buffers: Vec<Buffer>,
+    /// These are as for a [`Column`].
+    pub bound: u128,
+    pub range: Option<[i128; 2]>,
 }
 
 /// Adds to `heaps` those of `more` that it lacks, and sorts them by address.

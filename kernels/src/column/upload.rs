@@ -88,7 +88,11 @@ pub(crate) fn bound_of(data_type: &DataType, arrays: &[ArrayRef]) -> Result<u128
     Ok(narrow_numbers(&arrays, full, &mut discarded, 1))
 }
 
-fn upload_bits(stream: &Stream, parts: impl Iterator<Item = BooleanBuffer>) -> Result<Vector> {
+/// Uploads the concatenation of `parts` as a bitmap.
+pub(crate) fn upload_bits(
+    stream: &Stream,
+    parts: impl Iterator<Item = BooleanBuffer>,
+) -> Result<Vector> {
     let parts = parts.collect_vec();
     let mut staging =
         stream.stage(parts.iter().map(BooleanBuffer::len).sum::<usize>().div_ceil(8))?;

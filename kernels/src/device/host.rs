@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{fs, ptr};
@@ -189,8 +189,26 @@ struct Launch {
     caller: Thread,
 }
 
+/// The CPU time that all threads have spent in kernels.
+static KERNEL_NANOSECONDS: AtomicU64 = AtomicU64::new(0);
+
+/// Returns the CPU time that the process has used so far, less that of the host device's kernels. No GPU
+/// would shorten this part.
+pub fn cpu_time_outside_kernels() -> Duration {
+    let in_kernels = Duration::from_nanos(KERNEL_NANOSECONDS.load(Ordering::Relaxed));
+    cpu_time(libc::CLOCK_PROCESS_CPUTIME_ID).saturating_sub(in_kernels)
+}
+
+fn cpu_time(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a `timespec` that outlives the call.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 impl Launch {
     fn run_blocks(&self) {
+        let started = cpu_time(libc::CLOCK_THREAD_CPUTIME_ID);
         while let block = self.started.fetch_add(1, Ordering::Relaxed)
             && block < self.blocks
         {
@@ -200,6 +218,8 @@ impl Launch {
                 self.caller.unpark();
             }
         }
+        let used = cpu_time(libc::CLOCK_THREAD_CPUTIME_ID) - started;
+        KERNEL_NANOSECONDS.fetch_add(used.as_nanos() as u64, Ordering::Relaxed);
     }
 }
 

@@ -57,6 +57,7 @@ pub use eviction::Victims;
 use faults::Faults;
 pub use faults::Operation;
 pub use headers::{override_headers, write_headers};
+pub use host::cpu_time_outside_kernels;
 use kernel_cache::KernelCache;
 pub use kernel_set::{KernelSet, Urgency};
 pub(crate) use library::{LibraryKernel, library_kernel, library_sources};

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
-use crate::column::{Column, value_type};
+use crate::column::{Column, PagedColumn, value_type};
 use crate::error::Result;
 
 pub(crate) use call::Function;
@@ -75,6 +75,9 @@ pub(crate) enum Op {
     },
     /// The column's value at the index in the argument.
     Load(Column),
+    /// The same for a column that is still in its pages. A damaged page fails the kernel. That is no
+    /// error of the row's, so a row that is dropped need not be checked for it.
+    Decode(PagedColumn),
     /// A join probe: the build row whose key equals the arguments, or null.
     Lookup(Arc<JoinTable>),
     /// The argument, reinterpreted as another type with the same representation.

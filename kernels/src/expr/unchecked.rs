@@ -84,6 +84,16 @@ impl Expr {
         }
     }
 
+    /// Returns two values between which all of its own lie, if it reads a column that has them.
+    pub(crate) fn range(&self) -> Option<[i128; 2]> {
+        match &self.0.op {
+            Op::Load(column) => column.range,
+            Op::Decode(column) => column.range,
+            Op::Explained(_) => self.0.args.last()?.range(),
+            _ => None,
+        }
+    }
+
     /// Returns an upper bound on its number of distinct values, null included.
     pub(crate) fn max_distinct(&self) -> usize {
         match &self.0.op {

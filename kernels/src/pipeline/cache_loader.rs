@@ -1,4 +1,4 @@
-//! Builds a [`CachedColumn`] from Arrow batches that arrive in any order, on any number of threads.
+//! Builds a [`CachedColumn`] from batches that arrive in any order, on any number of threads.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -31,9 +31,10 @@ struct Part {
 
 /// A column that is being uploaded.
 pub struct ColumnLoader {
-    data_type: DataType,
+    pub(crate) data_type: DataType,
     victims: Victims,
-    dictionary: Dictionary,
+    /// Present for a column of strings.
+    pub(crate) dictionary: Option<Arc<Dictionary>>,
     /// Absent once the column has been given up.
     uploaded: Mutex<Option<Uploaded>>,
 }
@@ -56,7 +57,7 @@ impl ColumnLoader {
         Self {
             data_type: value_type(data_type).clone(),
             victims,
-            dictionary: Dictionary::default(),
+            dictionary: (Repr::of(data_type) == Repr::String).then(Arc::default),
             uploaded,
         }
     }
@@ -66,20 +67,24 @@ impl ColumnLoader {
         if self.bytes().is_none() {
             return Ok(());
         }
-        let is_string = Repr::of(&self.data_type) == Repr::String && !self.dictionary.is_full();
-        let strings: Option<Vec<_>> =
-            is_string.then(|| arrays.iter().map(encoded).try_collect()).transpose()?;
-        let codes = strings.and_then(|strings| self.dictionary.encode(&strings));
-        let mut column = match &codes {
+        let dictionary = self.dictionary.as_ref().filter(|dictionary| !dictionary.is_full());
+        let strings: Vec<_> =
+            arrays.iter().filter(|_| dictionary.is_some()).map(encoded).try_collect()?;
+        let codes = dictionary.and_then(|dictionary| dictionary.encode(&strings));
+        let column = match &codes {
             Some(codes) => upload_column(stream, &DataType::Int16, std::slice::from_ref(codes), 0)?,
             None => upload_column(stream, &self.data_type, arrays, 0)?,
         };
+        self.keep(place, column, codes.is_some(), arrays.iter().map(|array| array.len()).sum());
+        Ok(())
+    }
+
+    /// Like [`Self::add`], for values or codes that are on the device already.
+    pub(crate) fn keep(&self, place: Place, mut column: Column, is_coded: bool, rows: usize) {
         if let Some(uploaded) = &mut *self.uploaded.lock() {
             uploaded.bytes += buffers(&mut column).map(|buffer| buffer.footprint()).sum::<usize>();
-            let rows = arrays.iter().map(|array| array.len()).sum();
-            uploaded.parts.insert(place, Part { column, is_coded: codes.is_some(), rows });
+            uploaded.parts.insert(place, Part { column, is_coded, rows });
         }
-        Ok(())
     }
 
     /// Returns the memory that its rows so far take, unless it has been given up.
@@ -144,13 +149,13 @@ impl ColumnLoader {
         stream: &Stream,
         parts: &mut VecDeque<Part>,
     ) -> Result<Option<Column>> {
-        if !parts.iter().any(|part| part.is_coded) {
+        let is_used = parts.iter().any(|part| part.is_coded);
+        let Some(dictionary) = self.dictionary.as_ref().filter(|_| is_used) else {
             return Ok(None);
-        }
+        };
         let (values, rows) =
-            (self.dictionary.values(), parts.iter().map(|part| part.rows).sum::<usize>());
-        let is_kept =
-            !self.dictionary.is_full() && (1..=rows / MIN_REPEATS).contains(&values.len());
+            (dictionary.values(), parts.iter().map(|part| part.rows).sum::<usize>());
+        let is_kept = !dictionary.is_full() && (1..=rows / MIN_REPEATS).contains(&values.len());
         let strings = upload_column(stream, &DataType::BinaryView, &[values], 0)?;
         let strings = Column { data_type: self.data_type.clone(), is_dictionary: true, ..strings };
         for part in parts.iter_mut().filter(|part| part.is_coded && !is_kept) {

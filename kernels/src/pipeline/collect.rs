@@ -18,7 +18,7 @@ use crate::codegen::{CollectFields, Form, Sink};
 use crate::column::{Batch, Column, Repr, Vector, gathered};
 use crate::device::{Atomic, Stream};
 use crate::error::{Error, Result};
-use crate::expr::{Expr, Op};
+use crate::expr::Expr;
 
 /// More columns are written in groups. Groups whose columns have the same forms share a kernel.
 const COLUMNS_PER_KERNEL: usize = 16;
@@ -191,9 +191,7 @@ fn add_targets(launch: &mut Launch, exprs: &[Expr], targets: &mut Targets) -> Re
     for (column, (expr, form)) in columns.iter_mut().zip(exprs.iter().zip(&program.forms)) {
         column.vectors().for_each(|vector| launch.add(&&vector.buffer));
         (column.bound, column.heaps) = (form.bound, launch.heaps_of(expr));
-        if let Op::Load(source) = &expr.0.op {
-            column.range = source.range;
-        }
+        column.range = expr.range();
     }
     Ok(columns)
 }

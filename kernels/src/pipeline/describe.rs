@@ -101,6 +101,11 @@ impl Describer {
                 Operation::Literal { field, bound: repr.loosest() }
             }
             Op::Load(column) => Operation::Load(self.column(column)),
+            Op::Decode(column) => Operation::Decode {
+                hints: self
+                    .field(FieldType::Input(Repr::UInt(8)), Input::Pointer(column.hints.clone())),
+                bound: Repr::class_of(&data_type, column.bound),
+            },
             Op::Lookup(table) => Operation::Lookup(self.table(table)?),
             Op::In(list) => Operation::In {
                 sorted: self.list(list).pointer,

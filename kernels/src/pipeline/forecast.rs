@@ -15,8 +15,8 @@ use crate::error::Result;
 /// What a column is expected to hold.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Forecast {
-    pub(super) bound: u128,
-    pub(super) has_nulls: bool,
+    pub(crate) bound: u128,
+    pub(crate) has_nulls: bool,
     range: Option<[i128; 2]>,
 }
 
@@ -66,8 +66,14 @@ impl Forecast {
         Some(Self { bound: Repr::class_of(data_type, bound), has_nulls, range: None })
     }
 
+    /// Makes it cover a batch with this bound and these nulls too.
+    pub(crate) fn widen(&mut self, bound: u128, has_nulls: bool) {
+        self.bound = self.bound.max(bound);
+        self.has_nulls |= has_nulls;
+    }
+
     /// Returns a column in the form that an upload would have, for a rehearsal.
-    pub(super) fn column(
+    pub(crate) fn column(
         self,
         stream: &Stream,
         data_type: &DataType,

@@ -81,8 +81,10 @@ impl<'a> Described<'a> {
             }
         }
         for expr in exprs {
-            if let Op::Load(column) = &expr.0.op {
-                argument.holds(&column.heaps);
+            match &expr.0.op {
+                Op::Load(column) => argument.holds(&column.heaps),
+                Op::Decode(column) => argument.holds(&column.buffers),
+                _ => {}
             }
         }
         let (program, exprs) = (program.clone(), exprs.clone());

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{Forecast, Pipeline};
-use crate::column::{Column, Repr, Vector, strings, upload_column};
+use crate::column::{Repr, strings, upload_column};
 use crate::device::Stream;
 use crate::error::Result;
 use crate::expr::Expr;
@@ -44,18 +44,20 @@ impl Uploader {
 
     /// Estimates the bytes of `batch`, not counting what its buffers share with other batches.
     pub fn size_of(batch: &RecordBatch) -> usize {
-        fn size(array: &ArrayRef) -> usize {
-            match (array.as_any_dictionary_opt(), array.data_type()) {
-                (Some(coded), _) => {
-                    array.len() * size(coded.values()).div_ceil(coded.values().len().max(1))
-                }
-                (_, DataType::Utf8View | DataType::BinaryView) => {
-                    array.len() * Repr::String.width() + strings(array).heap_bytes()
-                }
-                _ => array.to_data().get_slice_memory_size().unwrap_or(0),
+        batch.columns().iter().map(Self::size_of_array).sum()
+    }
+
+    pub(crate) fn size_of_array(array: &ArrayRef) -> usize {
+        match (array.as_any_dictionary_opt(), array.data_type()) {
+            (Some(coded), _) => {
+                array.len()
+                    * Self::size_of_array(coded.values()).div_ceil(coded.values().len().max(1))
             }
+            (_, DataType::Utf8View | DataType::BinaryView) => {
+                array.len() * Repr::String.width() + strings(array).heap_bytes()
+            }
+            _ => array.to_data().get_slice_memory_size().unwrap_or(0),
         }
-        batch.columns().iter().map(size).sum()
     }
 
     /// Returns the arrays of one column of `batches`, as `data_type`. Some sources return other types
@@ -79,21 +81,13 @@ impl Uploader {
             let arrays = Self::arrays_of(batches, index, field.data_type())?;
             let Forecast { bound, has_nulls, .. } = self.forecasts.lock()[index];
             let mut column = upload_column(stream, field.data_type(), &arrays, bound)?;
-            if has_nulls && column.validity.is_none() {
-                column.validity =
-                    Some(Vector::dense(stream.filled(rows.div_ceil(8), 0xFF)?, Repr::Bits));
+            if has_nulls {
+                column.allow_nulls(stream, rows)?;
             }
-            self.widen(index, &column);
-            let buffers = column.vectors().map(|vector| &vector.buffer).chain(&column.heaps);
-            sent += buffers.map(|buffer| buffer.len()).sum::<usize>();
+            self.forecasts.lock()[index].widen(column.bound, column.validity.is_some());
+            sent += column.bytes();
             columns.push(Expr::load(column, &position));
         }
         Ok((Pipeline::new(0..rows, columns), sent))
-    }
-
-    fn widen(&self, index: usize, column: &Column) {
-        let mut forecasts = self.forecasts.lock();
-        forecasts[index].bound = forecasts[index].bound.max(column.bound);
-        forecasts[index].has_nulls |= column.validity.is_some();
     }
 }

@@ -6,6 +6,7 @@ mod files;
 mod gpu_check;
 mod grouping;
 mod limits;
+mod parquet;
 mod planning;
 mod random;
 mod replanning;

@@ -24,7 +24,7 @@ fn most_rows_scanned(plan: &Arc<dyn ExecutionPlan>) -> usize {
     let own = plan
         .metrics()
         .and_then(|metrics| metrics.output_rows())
-        .filter(|_| plan.name() == "DataSourceExec");
+        .filter(|_| plan.name() == "GpuParquetScanExec");
     plan.children().into_iter().map(most_rows_scanned).chain(own).max().unwrap_or(0)
 }
 
@@ -43,7 +43,11 @@ async fn strict_mode_sees_work_inside_a_scan() {
         error_of(&ctx, "SELECT md5(s) FROM p").await.contains("the scan computes a column, in md5")
     );
     set(&ctx, "datafusion.execution.parquet.pushdown_filters", true).unwrap();
-    assert!(error_of(&ctx, "SELECT s FROM p WHERE k = 1").await.contains("the scan filters rows"));
+    assert!(
+        error_of(&ctx, "SELECT s FROM p WHERE md5(s) > 'a'")
+            .await
+            .contains("the scan filters rows")
+    );
 }
 
 #[tokio::test]

@@ -1,0 +1,349 @@
+//! Decodes batches in the forms that a query's kernels were compiled for.
+//!
+//! A column comes out in one of three forms. Which is chosen while the query is planned, and changes
+//! only if the data does not fit it:
+//!
+//! | Form | On the device | For |
+//! |---|---|---|
+//! | values | As an upload would give them | Most columns |
+//! | codes | An `Int16` for each row, into a dictionary that the scan shares | Strings that repeat |
+//! | pages | The pages themselves. The query's kernel decodes only the rows that it needs | Numbers that a selective filter does not read |
+
+use std::slice;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, UInt32Type};
+use itertools::Itertools;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::RowGroupReader;
+use super::cursor::StagedRows;
+use super::entries::{Entries, MAX_ENTRIES};
+use super::reader::Cursor;
+use super::runs::{Origins, PageRuns, RunTable, Wanted};
+use super::unpack::{self, Placing, Unpacking, unpack_all};
+use crate::column::{
+    Column, Dictionary, PagedColumn, Repr, Vector, encoded, merge_heaps, upload_bits,
+    upload_column, value_type,
+};
+use crate::device::Stream;
+use crate::error::Result;
+use crate::expr::{Expr, Op};
+use crate::pipeline::{ColumnLoader, Forecast, Pipeline, Place};
+
+/// Fewer rows than this are decoded sooner than other threads would wake.
+const MIN_PARALLEL_ROWS: usize = 1 << 16;
+
+/// Up to this length, all of a column's strings are expected to be as long as its forecast says.
+const EXACT_LENGTH: u128 = 3;
+
+/// What is expected of one column of a scan. If it is wrong, that costs only time.
+#[derive(Clone)]
+pub struct ParquetColumn {
+    /// Its type, which must have passed [`check_type`](crate::column::check_type).
+    pub data_type: DataType,
+    /// Its bound and its nulls.
+    pub forecast: Forecast,
+    /// Whether it has few distinct values.
+    pub repeats: bool,
+    /// Whether a filter drops most rows before it is read.
+    pub is_read_late: bool,
+}
+
+impl ParquetColumn {
+    /// Returns whether it is to be decoded only for the rows that need it.
+    pub fn is_paged(&self) -> bool {
+        self.is_read_late && fits_pages(&self.data_type, self.forecast)
+    }
+}
+
+fn fits_pages(data_type: &DataType, forecast: Forecast) -> bool {
+    let repr = Repr::in_register(data_type, forecast.bound);
+    !forecast.has_nulls && repr != Repr::Bool && repr.width() <= 8
+}
+
+/// Decodes the row groups of one scan, from any number of threads.
+pub struct ParquetDecoder(Vec<ColumnDecoder>);
+
+struct ColumnDecoder {
+    data_type: DataType,
+    /// It only widens, so later batches reuse earlier kernels.
+    forecast: Mutex<Forecast>,
+    is_paged: bool,
+    /// The dictionary that strings are looked up in, until it is full.
+    dictionary: Option<Arc<Dictionary>>,
+    /// The least bound of the codes, and the bound of the strings that they stand for.
+    code_bound: u128,
+    entry_bound: u128,
+    entries: Mutex<Option<Entries>>,
+}
+
+enum Decoded {
+    Values(Column),
+    Codes(Column),
+    Pages(PagedColumn, Origins),
+}
+
+/// Rows whose decoding has been queued.
+pub struct DecodedBatch {
+    /// The number of rows.
+    pub rows: usize,
+    /// The bytes that were sent to the device for them.
+    pub sent_bytes: usize,
+    columns: Vec<Decoded>,
+}
+
+impl ParquetDecoder {
+    /// Returns a decoder whose batches start pipelines.
+    pub fn new(columns: &[ParquetColumn]) -> Self {
+        let decoder = |column: &ParquetColumn| {
+            let (bound, is_string) =
+                (column.forecast.bound, Repr::of(&column.data_type) == Repr::String);
+            let entry_bound = if bound <= EXACT_LENGTH { bound } else { Repr::String.loosest() };
+            ColumnDecoder {
+                is_paged: column.is_paged(),
+                dictionary: (is_string && column.repeats)
+                    .then(|| Entries::dictionary(entry_bound).into()),
+                code_bound: MAX_ENTRIES as u128 - 1,
+                entry_bound,
+                ..ColumnDecoder::new(&column.data_type, column.forecast)
+            }
+        };
+        Self(columns.iter().map(decoder).collect())
+    }
+
+    /// Returns a decoder whose batches are to be [loaded](DecodedBatch::load) into `loaders`.
+    pub fn for_cache(loaders: &[ColumnLoader]) -> Self {
+        let decoder = |loader: &ColumnLoader| ColumnDecoder {
+            dictionary: loader.dictionary.clone(),
+            ..ColumnDecoder::new(&loader.data_type, Forecast::default())
+        };
+        Self(loaders.iter().map(decoder).collect())
+    }
+
+    /// Decodes the next batch of `reader`, which must have rows left. The batch has at most `max_rows`,
+    /// and takes about `max_bytes` at most, besides a page or two for each column.
+    pub fn decode(
+        &self,
+        stream: &Stream,
+        reader: &mut RowGroupReader,
+        max_rows: usize,
+        max_bytes: usize,
+    ) -> Result<DecodedBatch> {
+        let row_bytes = self.0.iter().map(|column| Repr::of(&column.data_type).width()).sum();
+        let rows = reader.batch_rows(max_rows, max_bytes, row_bytes)?;
+        reader.rows -= rows;
+        let next =
+            |(decoder, cursor): (&ColumnDecoder, &mut Cursor)| decoder.next(stream, cursor, rows);
+        let steps: Vec<Step> = match rows < MIN_PARALLEL_ROWS {
+            true => self.0.iter().zip(&mut reader.columns).map(next).try_collect()?,
+            false => self.0.par_iter().zip(&mut reader.columns).map(next).collect::<Result<_>>()?,
+        };
+        let sent_bytes = steps.iter().map(|step| step.sent_bytes).sum();
+        let (columns, work): (Vec<_>, Vec<_>) =
+            steps.into_iter().map(|step| (step.decoded, step.work)).unzip();
+        unpack_all(stream, &work.into_iter().flatten().collect_vec())?;
+        Ok(DecodedBatch { rows, sent_bytes, columns })
+    }
+
+    /// Returns a pipeline over `batch`. All of a scan's pipelines must be made on the stream that will
+    /// run them, once that has waited for the one that decoded them.
+    pub fn pipeline(&self, stream: &Stream, batch: DecodedBatch) -> Result<Pipeline> {
+        let columns = self.0.iter().zip(batch.columns);
+        let columns = columns.map(|(decoder, decoded)| decoder.expression(stream, decoded));
+        Ok(Pipeline::new(0..batch.rows, columns.try_collect()?))
+    }
+
+    /// Returns a pipeline like one that decoding `rows` rows would give, for a rehearsal.
+    pub fn rehearse(&self, stream: &Stream, rows: usize) -> Result<Pipeline> {
+        unpack::rehearse(stream, self.0.iter().any(|column| column.forecast.lock().has_nulls))?;
+        let columns = self.0.iter().map(|decoder| decoder.rehearse(stream, rows)).try_collect()?;
+        self.pipeline(stream, DecodedBatch { rows, sent_bytes: 0, columns })
+    }
+}
+
+impl DecodedBatch {
+    /// Adds its columns to `loaders`, on the stream that decoded them.
+    pub fn load(self, stream: &Stream, loaders: &[ColumnLoader], place: Place) -> Result<()> {
+        for (loader, decoded) in loaders.iter().zip(self.columns) {
+            match decoded {
+                Decoded::Codes(codes) => loader.keep(place, codes, true, self.rows),
+                Decoded::Values(mut values) => {
+                    // Pages hold much besides their long strings.
+                    values.repack_heaps(stream, self.rows, usize::MAX)?;
+                    loader.keep(place, values, false, self.rows);
+                }
+                Decoded::Pages(..) => unreachable!("a cache's decoder has no paged column"),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One column of a batch, and the work that is still to be queued for it.
+struct Step {
+    decoded: Decoded,
+    work: Option<Unpacking>,
+    sent_bytes: usize,
+}
+
+impl ColumnDecoder {
+    fn new(data_type: &DataType, mut forecast: Forecast) -> Self {
+        // Booleans are not measured.
+        forecast.widen((Repr::of(data_type) == Repr::Bool).into(), false);
+        Self {
+            data_type: value_type(data_type).clone(),
+            forecast: Mutex::new(forecast),
+            is_paged: false,
+            dictionary: None,
+            code_bound: 0,
+            entry_bound: 0,
+            entries: Mutex::default(),
+        }
+    }
+
+    fn next(&self, stream: &Stream, cursor: &mut Cursor, rows: usize) -> Result<Step> {
+        let interning = self.dictionary.as_deref().filter(|dictionary| !dictionary.is_full());
+        match cursor {
+            Cursor::Arrays(cursor) => self.upload(stream, &cursor.take(rows), interning),
+            Cursor::Pages(cursor) => {
+                // A float has no bound to measure.
+                let known = if self.data_type.is_floating() {
+                    u128::MAX
+                } else {
+                    self.forecast.lock().bound
+                };
+                self.unpack(stream, cursor.take(stream, rows, known, interning)?, interning)
+            }
+        }
+    }
+
+    fn widened(&self, bound: u128, has_nulls: bool) -> Forecast {
+        let mut forecast = self.forecast.lock();
+        forecast.widen(Repr::class_of(&self.data_type, bound), has_nulls);
+        *forecast
+    }
+
+    /// Uploads arrays that the CPU has decoded.
+    fn upload(
+        &self,
+        stream: &Stream,
+        arrays: &[ArrayRef],
+        interning: Option<&Dictionary>,
+    ) -> Result<Step> {
+        let arrays: Vec<_> = arrays.iter().map(encoded).try_collect()?;
+        let codes = interning.and_then(|dictionary| dictionary.encode(&arrays));
+        let known = self.forecast.lock().bound;
+        let mut column = match &codes {
+            Some(codes) => {
+                upload_column(stream, &DataType::Int16, slice::from_ref(codes), self.code_bound)?
+            }
+            None => upload_column(stream, &self.data_type, &arrays, known)?,
+        };
+        let bound = if codes.is_some() { 0 } else { column.bound };
+        if self.widened(bound, column.validity.is_some()).has_nulls {
+            column.allow_nulls(stream, arrays.iter().map(|array| array.len()).sum())?;
+        }
+        let sent_bytes = column.bytes();
+        let decoded =
+            if codes.is_some() { Decoded::Codes(column) } else { Decoded::Values(column) };
+        Ok(Step { decoded, work: None, sent_bytes })
+    }
+
+    fn unpack(
+        &self,
+        stream: &Stream,
+        staged: StagedRows,
+        interning: Option<&Dictionary>,
+    ) -> Result<Step> {
+        let StagedRows { validity: is_valid, pages, mut buffers, bound, sent_bytes } = staged;
+        let (rows, count) = (is_valid.len(), is_valid.count_set_bits());
+        let forecast = self.widened(bound, count < rows);
+        let interning = interning.filter(|_| pages.iter().all(|page| page.values.codes.is_some()));
+        let stays_paged = self.is_paged
+            && fits_pages(&self.data_type, forecast)
+            && pages.iter().all(PageRuns::has_words);
+        let (wanted, data_type, bound) = match interning {
+            Some(dictionary) => (
+                Wanted::Codes,
+                DataType::Int16,
+                self.code_bound.max(dictionary.len().saturating_sub(1) as u128),
+            ),
+            None if stays_paged => (Wanted::LateValues, self.data_type.clone(), forecast.bound),
+            None => (Wanted::Values, self.data_type.clone(), forecast.bound),
+        };
+        let table = RunTable::upload(stream, &pages, wanted)?;
+        let sent_bytes = sent_bytes + table.bytes;
+        merge_heaps(&mut buffers, []);
+        if stays_paged {
+            let column = PagedColumn { hints: table.hints, buffers, bound, range: None };
+            return Ok(Step {
+                decoded: Decoded::Pages(column, table.origins),
+                work: None,
+                sent_bytes,
+            });
+        }
+
+        let repr = Repr::narrowest(&data_type, bound);
+        let to = Vector::allocate(stream, repr, rows)?;
+        let mut column =
+            Column { values: to.clone(), bound, ..Column::from_buffer(data_type, &to.buffer) };
+        if column.has_long_strings() {
+            column.heaps = buffers.clone();
+        }
+        let (mut values, mut placing) = (to.clone(), None);
+        if count < rows {
+            let validity = upload_bits(stream, [is_valid.clone()].into_iter())?;
+            values = Vector::allocate(stream, repr, count)?;
+            placing = Some(Placing::new(stream, &is_valid, validity.buffer.clone(), to)?);
+            column.validity = Some(validity);
+        } else if forecast.has_nulls {
+            column.allow_nulls(stream, rows)?;
+        }
+        let decoded =
+            if interning.is_some() { Decoded::Codes(column) } else { Decoded::Values(column) };
+        Ok(Step { decoded, work: Some(Unpacking { table, buffers, values, placing }), sent_bytes })
+    }
+
+    fn rehearse(&self, stream: &Stream, rows: usize) -> Result<Decoded> {
+        let mut column = self.forecast.lock().column(stream, &self.data_type, rows)?;
+        Ok(if self.is_paged {
+            let Column { values, bound, range, .. } = column;
+            let column = PagedColumn { hints: values.buffer, buffers: Vec::new(), bound, range };
+            Decoded::Pages(column, Origins::default())
+        } else if self.dictionary.is_some() {
+            let codes = Column::from_buffer(DataType::Int16, &stream.allocate(2 * rows)?);
+            Decoded::Codes(Column { validity: column.validity, bound: self.code_bound, ..codes })
+        } else {
+            column.values.repr = Repr::narrowest(&self.data_type, column.bound);
+            Decoded::Values(column)
+        })
+    }
+
+    fn expression(&self, stream: &Stream, decoded: Decoded) -> Result<Expr> {
+        match decoded {
+            Decoded::Values(column) => Ok(Expr::stored(column)),
+            Decoded::Codes(codes) => {
+                let mut entries = self.entries.lock();
+                let entries = match &mut *entries {
+                    Some(entries) => entries,
+                    none => none.insert(Entries::new(stream, &self.data_type, self.entry_bound)?),
+                };
+                let dictionary = self.dictionary.as_ref().expect("the codes are from it");
+                Ok(Expr::load(entries.updated(stream, dictionary)?, &Expr::stored(codes)))
+            }
+            Decoded::Pages(column, origins) => {
+                let explain = move |row: &[ArrayRef]| {
+                    origins
+                        .past_dictionary(row[0].as_primitive::<UInt32Type>().value(0) as usize)
+                        .into()
+                };
+                let (row, data_type) = (Expr::position(), &self.data_type);
+                let value = Expr::new(Op::Decode(column), vec![row.clone()], data_type.clone());
+                Ok(Expr::new(Op::Explained(Arc::new(explain)), vec![row, value], data_type.clone()))
+            }
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! `GpuParquetScanExec`, which reads Parquet files and decodes their pages on the device.
+//!
+//! It stands for a `DataSourceExec`, and repeats that node's steps from their public parts:
+//!
+//! | File | Step |
+//! |---|---|
+//! | `file` | Reads a footer, and adapts the scan's columns and predicate to the file's schema |
+//! | `pruning` | Drops row groups and pages by range, statistics, Bloom filters and the page index |
+//! | `column` | Decides whether the device or the `parquet` crate decodes a column of a file |
+//! | `row_group` | Fetches the wanted pages |
+//! | `reading` | Does all that for several files at once, and cuts the rows into batches |
+//!
+//! The decoder itself is in the `parquet` module of `kernels/`.
+
+mod column;
+mod file;
+mod pruning;
+mod reading;
+mod row_group;
+mod selectivity;
+
+use std::sync::Arc;
+
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion_cuda_kernels::{ParquetColumn, ParquetDecoder};
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use super::forecast::InputForecast;
+use super::output::generate;
+use super::upload::rehearsed;
+use super::{Details, Execution, Operator, PipelineStream, Settings};
+use crate::lower::{is_read, parquet_scan};
+pub(super) use reading::decoded;
+
+/// A scan that only reads columns. It keeps the order of one that has one partition.
+pub(crate) struct ParquetScan {
+    files: Files,
+    columns: Vec<ParquetColumn>,
+    rows: Option<usize>,
+    batch_rows: usize,
+}
+
+/// A `DataSourceExec` over Parquet files that the device can stand in for.
+#[derive(Clone)]
+pub(super) struct Files(Arc<dyn ExecutionPlan>);
+
+impl Files {
+    /// Fails with why DataFusion must decode them, or with `None` if it is no Parquet scan.
+    pub fn of(
+        node: &Arc<dyn ExecutionPlan>,
+        settings: Settings,
+    ) -> Result<Self, Option<&'static str>> {
+        let (_, source) = parquet_scan(node).ok_or(None)?;
+        let (options, schema) = (source.table_parquet_options(), source.table_schema());
+        let mut columns = source.projection().into_iter().flat_map(|columns| columns.iter());
+        Err(Some(if !settings.decodes_parquet {
+            "gpu.decode_parquet is false"
+        } else if options.crypto.file_decryption.is_some() || options.crypto.factory_id.is_some() {
+            "the files are encrypted"
+        } else if !schema.virtual_columns().is_empty() {
+            "the scan has a virtual column"
+        } else if !columns.all(|column| is_read(&column.expr, schema)) {
+            "the scan computes a column"
+        } else if options.global.pushdown_filters && source.filter().is_some() {
+            "the scan filters rows"
+        } else {
+            return Ok(Self(node.clone()));
+        }))
+    }
+
+    fn config(&self) -> &FileScanConfig {
+        parquet_scan(&self.0).expect("it was checked").0
+    }
+
+    fn source(&self) -> &ParquetSource {
+        parquet_scan(&self.0).expect("it was checked").1
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.0.output_partitioning().partition_count() == 1
+    }
+}
+
+impl ParquetScan {
+    /// Fails as [`Files::of`] does.
+    pub fn new(
+        node: &Arc<dyn ExecutionPlan>,
+        settings: Settings,
+    ) -> Result<Self, Option<&'static str>> {
+        let (files, forecast, schema) =
+            (Files::of(node, settings)?, InputForecast::of(node), node.schema());
+        let is_read_late = selectivity::late_columns(node, files.source().filter());
+        let columns = schema.fields().iter().enumerate().map(|(index, field)| ParquetColumn {
+            data_type: field.data_type().clone(),
+            forecast: forecast.columns[index],
+            repeats: forecast.repeats[index],
+            is_read_late: is_read_late[index],
+        });
+        Ok(Self {
+            files,
+            columns: columns.collect(),
+            rows: forecast.rows,
+            batch_rows: settings.batch_rows,
+        })
+    }
+}
+
+impl Operator for ParquetScan {
+    fn name(&self) -> &'static str {
+        "GpuParquetScanExec"
+    }
+
+    fn details(&self) -> Details {
+        let (config, schema) = (self.files.config(), self.files.0.schema());
+        let files =
+            config.file_groups.iter().flat_map(|group| group.iter()).map(|file| file.path());
+        let files = files.unique().collect_vec();
+        let more = files.len().saturating_sub(1);
+        let names = |is_wanted: fn(&ParquetColumn) -> bool| {
+            let fields = schema.fields().iter().zip(&self.columns);
+            let names = fields
+                .filter(|(_, column)| is_wanted(column))
+                .map(|(field, _)| field.name())
+                .join(", ");
+            if names.is_empty() { names } else { format!("[{names}]") }
+        };
+        vec![
+            ("file", files.first().map(ToString::to_string).unwrap_or_default()),
+            ("more_files", if more > 0 { more.to_string() } else { String::new() }),
+            ("projection", names(|_| true)),
+            ("decoded_late", names(ParquetColumn::is_paged)),
+            ("limit", config.limit.map(|limit| limit.to_string()).unwrap_or_default()),
+            (
+                "pruned_by",
+                self.files.source().filter().map(|filter| filter.to_string()).unwrap_or_default(),
+            ),
+        ]
+    }
+
+    fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
+        let decoder = Arc::new(ParquetDecoder::new(&self.columns));
+        if execution.is_rehearsal() {
+            return rehearsed(&execution, self.rows, self.batch_rows, |stream, rows| {
+                decoder.rehearse(stream, rows)
+            });
+        }
+        generate(move |mut output| async move {
+            let (expected, uploaded) =
+                (self.rows.unwrap_or(0), execution.metrics.counter("uploaded_bytes"));
+            let mut batches = decoded(
+                &execution,
+                self.files.clone(),
+                decoder.clone(),
+                expected,
+                |_, _, batch| Ok(batch),
+            )?;
+            let mut total = 0;
+            while let Some(batch) = batches.try_next().await? {
+                total += batch.rows;
+                execution.note_source_rows(total);
+                uploaded.add(batch.sent_bytes);
+                let decoder = decoder.clone();
+                let rows =
+                    execution.on_device(move |stream| decoder.pipeline(stream, batch)).await?;
+                output.one(rows.followed_by(expected.saturating_sub(total))).await;
+            }
+            Ok(())
+        })
+    }
+}
