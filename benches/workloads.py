@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -76,6 +75,9 @@ def tpch(scale: int, folder: Path, sqllogic: str, size: float) -> None:
 
 def tpch_from(writer: str, folder: Path, sqllogic: str, size: float) -> None:
     """Scale 1, with each file written again by DuckDB or pyarrow under its default options."""
+    # The checks of the CUDA path use this module too, and do not install DuckDB.
+    import duckdb
+
     tpch(1, folder, sqllogic, size)
     for path in folder.glob("tables/*/*.parquet"):
         table = pq.read_table(path).replace_schema_metadata()
