@@ -238,7 +238,7 @@ async fn options_are_listed_and_bad_values_are_refused() {
     let ctx = with_table().await;
     run(&ctx, "SET gpu.memory_limit = '2g'").await.unwrap();
     let all = run(&ctx, "SHOW ALL").await.unwrap().rows().unwrap();
-    assert_eq!(all.iter().filter(|row| row[0].starts_with("gpu.")).count(), 9);
+    assert_eq!(all.iter().filter(|row| row[0].starts_with("gpu.")).count(), 10);
     assert!(all.contains(&vec!["gpu.memory_limit".into(), (2u64 << 30).to_string()]));
     for (setting, advice) in [
         ("device = 'tpu'", "auto, cuda, cuda:N or host"),
@@ -267,6 +267,7 @@ async fn with_gpu_keeps_the_session_and_can_be_repeated() {
         SessionStateBuilder::new().with_default_features().with_gpu().unwrap().build(),
     );
     set(&built, "gpu.device", test_device()).unwrap();
+    set(&built, "gpu.cold_start", "wait").unwrap();
     same_as_stock(&built, "SELECT sum(value) FROM range(200000) WHERE value % 3 = 0").await;
 }
 

@@ -270,20 +270,21 @@ impl Fetched {
 
     fn cpu_reader(&self, leaves: &[usize]) -> Result<ParquetRecordBatchReader> {
         let metadata = &self.group.file.metadata;
-        let builder = ParquetPushDecoderBuilder::new_with_metadata(metadata.clone())
+        let mut builder = ParquetPushDecoderBuilder::new_with_metadata(metadata.clone())
             .with_row_groups(vec![self.group.index])
             .with_projection(ProjectionMask::leaves(
                 metadata.parquet_schema(),
                 leaves.iter().copied(),
             ))
-            .with_row_selection_policy(RowSelectionPolicy::Selectors)
-            .with_batch_size(CPU_BATCH_ROWS);
-        let mut decoder = self
-            .group
-            .selection()
-            .into_iter()
-            .fold(builder, |all, rows| all.with_row_selection(rows))
-            .build()?;
+            .with_row_selection_policy(RowSelectionPolicy::Selectors);
+        // The crate caps this at the rows that the footer gives the whole file, which old writers left at zero.
+        if metadata.metadata().file_metadata().num_rows() > 0 {
+            builder = builder.with_batch_size(CPU_BATCH_ROWS);
+        }
+        if let Some(selection) = self.group.selection() {
+            builder = builder.with_row_selection(selection);
+        }
+        let mut decoder = builder.build()?;
         for segment in leaves.iter().flat_map(|leaf| &self.leaves[leaf]) {
             decoder.push_range(segment.range.clone(), segment.bytes.clone())?;
         }
