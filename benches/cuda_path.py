@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from cuda_measures import Bench, Measure
+from cuda_measures import DENSE, Bench, Measure
 from workloads import WORKLOADS
 
 # Shares of each workload's full size. The wider and larger ones only repeat these kernels.
@@ -20,11 +20,16 @@ SIZES = {
 MISSED = "**missed**"
 
 WAITS = "the host must read how many rows came out before it can copy them"
+LOOKUPS = "it looks codes up in a Parquet dictionary, which is not a dense read"
 WIDE = "a kernel with many keys or columns may use 128, so that it does not spill"
 WIDE_KERNELS = {entry: (128.0, WIDE) for entry in ["aggregate_groups", "collect", "write_rows"]}
 
 # By measure, then by kernel or query: the worst figure that is let pass, and why it misses.
 EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
+    "Sectors used by dense reads and writes, %": {f"{q}: unpack": (50, LOOKUPS) for q in DENSE},
+    "Instructions a row in the longest thread": {
+        "4 groups: aggregate_codes": (0.012, "by ticket, a block may take five tiles and not four"),
+    },
     "Global atomics a row, few groups": {
         "100 groups": (0.05, "each block publishes every group, and has only one tile of rows"),
     },
