@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::config::ConfigOptions;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion_cuda_kernels::{DeviceId, KernelSet};
@@ -23,6 +24,14 @@ const FILE_BYTES_PER_VALUE: usize = 4;
 /// runs have gone without them, the next one waits.
 const MAX_DEFERRALS: usize = 2;
 
+/// The most that stock is taken to hold in memory for a value that it reads.
+const STOCK_BYTES_PER_VALUE: f64 = 32.0;
+
+tokio::task_local! {
+    /// The size of the session's memory pool, which an optimizer rule is not told.
+    pub(crate) static POOL_SIZE: MemoryLimit;
+}
+
 /// Returns whether the island that stands for `stock` should wait for `missing`.
 pub(super) fn waits(
     missing: &KernelSet,
@@ -38,9 +47,17 @@ pub(super) fn waits(
         ColdStart::Auto => {
             let is_large = time_saved(stock, device, config)
                 .is_some_and(|saved| saved > missing.compile_time());
-            is_large || missing.note_deferral() > MAX_DEFERRALS
+            is_large || may_exhaust_pool(stock) || missing.note_deferral() > MAX_DEFERRALS
         }
     }
+}
+
+/// Stock can run out of memory where the device spills, and a query must not fail only because it is new.
+fn may_exhaust_pool(stock: &Arc<dyn ExecutionPlan>) -> bool {
+    let fits =
+        |bytes| values_read(stock).is_some_and(|n| n * STOCK_BYTES_PER_VALUE <= bytes as f64);
+    let may_exhaust = |size: &_| matches!(size, MemoryLimit::Finite(bytes) if !fits(*bytes));
+    POOL_SIZE.try_with(may_exhaust).unwrap_or(false)
 }
 
 /// Estimates how much sooner than stock the device ends, if the size of the input is known. Both must

@@ -14,7 +14,7 @@
 
 mod barrier;
 mod cast_statistics;
-mod cold_start;
+pub(crate) mod cold_start;
 mod convert;
 mod costs;
 mod fence_scans;

@@ -24,6 +24,7 @@ use parking_lot::Mutex;
 use crate::GpuOptions;
 use crate::cache::{CachedTable, Writes};
 use crate::exec::{EpilogueExec, with_one_dictionary};
+use crate::optimizer_rules::cold_start::POOL_SIZE;
 use crate::optimizer_rules::strict::{EXPLAINING, Explaining};
 
 /// What `async_trait` would return. Under that macro's bounds, rustc takes some ten seconds a method
@@ -155,6 +156,7 @@ impl QueryPlanner for GpuPlanner {
         plan: &'b LogicalPlan,
         session: &'c dyn Session,
     ) -> Planning<'f> {
-        self.plan_statement(plan, session)
+        let pool_size = session.runtime_env().memory_pool.memory_limit();
+        Box::pin(POOL_SIZE.scope(pool_size, self.plan_statement(plan, session)))
     }
 }

@@ -92,6 +92,21 @@ fn a_cold_start_is_explained_unless_an_option_or_the_size_of_the_work_says_to_wa
 }
 
 #[test]
+fn work_that_might_not_fit_in_datafusions_pool_waits_for_its_kernels() {
+    let plan = |pool: &str, rows: &str| {
+        let sql = format!(
+            "CREATE TABLE t AS SELECT value AS v FROM range(200000); \
+             SET datafusion.runtime.memory_limit = '{pool}'; \
+             EXPLAIN SELECT v % 7 FROM {rows} ORDER BY 1"
+        );
+        Machine::new().run("host", &[], &sql).out
+    };
+    assert!(plan("1G", "t").contains("cold-start"));
+    assert!(plan("4M", "t").contains("GpuSort"));
+    assert!(plan("1G", "(SELECT value AS v FROM range(200000))").contains("GpuSort"));
+}
+
+#[test]
 fn many_kernels_share_a_few_compilers() {
     let machine = Machine::new();
     let compiler = machine.compiler(
