@@ -22,7 +22,10 @@ MISSED = "**missed**"
 WAITS = "the host must read how many rows came out before it can copy them"
 LOOKUPS = "it looks codes up in a Parquet dictionary, which is not a dense read"
 WIDE = "a kernel with many keys or columns may use 128, so that it does not spill"
-WIDE_KERNELS = {entry: (128.0, WIDE) for entry in ["aggregate_groups", "collect", "write_rows"]}
+WIDE_KERNELS = {
+    entry: (128.0, WIDE)
+    for entry in ["aggregate_all", "aggregate_groups", "collect", "write_parts", "write_rows"]
+} | {"aggregate_narrow_frames": (96.0, "the moments of a variance would spill with 64")}
 
 # By measure, then by kernel or query: the worst figure that is let pass, and why it misses.
 EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {

@@ -29,6 +29,7 @@ pub(crate) fn library_sources<F: Fields>(
     header: &'static str,
     entry: &'static str,
     variants: &[&str],
+    is_wide: bool,
 ) -> Vec<Source> {
     let source = |variant: &&str| {
         Source::new(Outline {
@@ -36,7 +37,7 @@ pub(crate) fn library_sources<F: Fields>(
             entry,
             members: format!("    {variant}\n{}", F::declaration()),
             words: F::WORDS,
-            is_wide: false,
+            is_wide,
             takes_parts: false,
         })
     };
@@ -44,11 +45,11 @@ pub(crate) fn library_sources<F: Fields>(
 }
 
 /// Defines the argument of the function template `entry` in `header`, as [`fields!`](super::fields)
-/// does, and makes it a [`LibraryKernel`].
+/// does, and makes it a [`LibraryKernel`]. See [`Outline`] for `is_wide`.
 macro_rules! library_kernel {
     (
         $(#[$doc:meta])* $vis:vis struct $name:ident for $entry:ident in $header:literal
-        $(with $variants:path)? { $($fields:tt)+ }
+        $(with $variants:path)? $(, is_wide = $is_wide:literal)? { $($fields:tt)+ }
     ) => {
         $crate::device::fields! { $(#[$doc])* $vis struct $name { $($fields)+ } }
 
@@ -58,7 +59,8 @@ macro_rules! library_kernel {
                     std::sync::OnceLock::new();
                 SOURCES.get_or_init(|| {
                     let variants: &[&[&str]] = &[$(&$variants)?];
-                    $crate::device::library_sources::<Self>($header, stringify!($entry), &variants.concat())
+                    let (entry, is_wide) = (stringify!($entry), false $(| $is_wide)?);
+                    $crate::device::library_sources::<Self>($header, entry, &variants.concat(), is_wide)
                 })
             }
         }

@@ -55,9 +55,9 @@ fields! {
 
 /// The four kernels take the same fields.
 macro_rules! frame_kernels {
-    ($($name:ident for $entry:ident),+) => {$(
+    ($($name:ident for $entry:ident $(, is_wide = $is_wide:literal)?;)+) => {$(
         library_kernel! {
-            struct $name for $entry in "window.cuh" with STATES {
+            struct $name for $entry in "window.cuh" with STATES $(, is_wide = $is_wide)? {
                 rows: usize = "u32",
                 starts: &'a Buffer = "const u32*",
                 ends: &'a Buffer = "const u32*",
@@ -73,7 +73,13 @@ macro_rules! frame_kernels {
         }
     )+};
 }
-frame_kernels!(Narrow for aggregate_narrow_frames, ScanSpans for scan_spans, BuildLevel for build_level, Wide for aggregate_frames);
+frame_kernels! {
+    // With 64 registers, its variant for moments spills on sm_70.
+    Narrow for aggregate_narrow_frames, is_wide = true;
+    ScanSpans for scan_spans;
+    BuildLevel for build_level;
+    Wide for aggregate_frames;
+}
 
 struct Job {
     kind: AccumulatorKind,
