@@ -165,7 +165,6 @@ async fn stages_keep_their_partitions_and_order() {
     let scheduler = Server::scheduler().await;
     let executors = [scheduler.executor("host").await, scheduler.executor("host").await];
     let ctx = client(&scheduler).await;
-    set(&ctx, "gpu.allow_cpu = 'DataSourceExec'").await;
     for is_adaptive in [true, false] {
         set(&ctx, &format!("ballista.planner.adaptive.enabled = {is_adaptive}")).await;
         for sql in include_str!("shapes.sql").lines() {
@@ -181,7 +180,6 @@ async fn unions_give_the_right_rows_or_are_refused() {
     let scheduler = Server::scheduler().await;
     let executors = [scheduler.executor("host").await, scheduler.executor("host").await];
     let ctx = client(&scheduler).await;
-    set(&ctx, "gpu.allow_cpu = 'DataSourceExec'").await;
     for (is_enabled, partitions) in [(false, 1), (false, 4), (false, 16), (true, 4), (true, 16)] {
         set(&ctx, &format!("gpu.enabled = {is_enabled}")).await;
         set(&ctx, &format!("datafusion.execution.target_partitions = {partitions}")).await;
