@@ -72,7 +72,9 @@ template <class P> DEVICE void aggregate_codes(const P& p) {
         NO_UNROLL for (u32 step = 0; step < rows.count; step += ROWS * WARP) {
             if (PREFETCHES && p.slot_bits > LARGE_BITS && step + AHEAD < rows.count) {
                 u64 code = p.code(rows[step + AHEAD]);
-                prefetch(record_of(p, p.counts ? home_record(code, p.factor, p.slot_bits) : code));
+                const u64* home = record_of(p, p.counts ? home_record(code, p.factor, p.slot_bits) : code);
+                // The record, or the next one that is probed, often reaches into the next cache line.
+                prefetch(home), prefetch(home + 7);
             }
             Row batch[ROWS];
             UNROLL for (u32 r = 0; r < ROWS; r++) {
