@@ -150,12 +150,15 @@ def target(work: str, value: float | None, least: float = 0, most: float | None 
     return [work, bound, f"{value:.2f}", "met" if is_met else "**missed**"]
 
 
-def host_time(result: Result) -> float | None:
-    """The time that is neither the device's nor DataFusion's planning, over the latter."""
+def host_time(result: Result, planned: Result) -> float | None:
+    """The time that is neither the device's nor DataFusion's planning, over the latter.
+
+    That comes from `planned`, the smallest scale, as stock may not hold a larger one in memory.
+    """
     shares = []
     for query in result.queries:
         idle = result.figure("device", "cached", query, "idle")
-        share = ratio(idle, result.figure("stock", "memory", query, "planning"))
+        share = ratio(idle, planned.figure("stock", "memory", query, "planning"))
         if share is None:
             return None
         shares.append(share - 1)
@@ -202,7 +205,7 @@ def target_rows(results: Results) -> Iterator[Row]:
         yield target(f"tiny, {regime}: time against Stock", cost, most=1.1)
     for name in scales:
         work = f"{name}, cached: host time of the median query against planning"
-        yield target(work, host_time(results[name]), most=0.5)
+        yield target(work, host_time(results[name], results[scales[0]]), most=0.5)
     for name, result in results.items():
         stock = result.figure("stock", "parquet", name="first_seconds")
         bounds = {by_default("parquet"): 1.25} | ({"parquet": 2.5} if name == "tpch-1" else {})
