@@ -1,7 +1,8 @@
 use std::fs;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Int32Array, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::array::{Int32Array, Int64Array, ListArray, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::Int32Type;
 use fastrand::Rng;
 
 use super::writing::*;
@@ -113,6 +114,22 @@ async fn false_statistics_never_truncate_a_value() {
     for sql in ["SELECT sum(v) FROM p", "SELECT sum(v) FROM p WHERE k = 1"] {
         assert!(scanned(&ctx, sql).await.rows().unwrap()[0][0].parse::<i64>().unwrap() > large);
     }
+}
+
+#[tokio::test]
+async fn a_footer_that_gives_no_rows_loses_none_of_its_row_groups() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("p.parquet");
+    let k = Int32Array::from_iter_values(0..7);
+    let l = ListArray::from_iter_primitive::<Int32Type, _, _>((0..7).map(|i| Some([Some(i)])));
+    let batch = RecordBatch::try_from_iter([("k", Arc::new(k) as _), ("l", Arc::new(l) as _)]);
+    write(&path, &batch.unwrap(), sized(10, 4));
+    // In Thrift, this is the file's count of 7 rows and the start of its list of two row groups.
+    replace(&path, &[0x16, 14, 0x19, 0x2C], &[0x16, 0]);
+    let outcome = run(&reading(&path).await, "SELECT k, l FROM p ORDER BY k").await.unwrap();
+    assert!(node_names(&outcome).contains(&SCAN.into()));
+    let expected: Vec<_> = (0..7).map(|i| [i.to_string(), format!("[{i}]")]).collect();
+    assert_eq!(outcome.rows().unwrap(), expected);
 }
 
 #[tokio::test]
