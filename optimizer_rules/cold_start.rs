@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::config::ConfigOptions;
-use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion_cuda_kernels::{DeviceId, KernelSet};
@@ -29,7 +28,7 @@ const STOCK_BYTES_PER_VALUE: f64 = 32.0;
 
 tokio::task_local! {
     /// The size of the session's memory pool, which an optimizer rule is not told.
-    pub(crate) static POOL_SIZE: MemoryLimit;
+    pub(crate) static POOL_SIZE: Option<usize>;
 }
 
 /// Returns whether the island that stands for `stock` should wait for `missing`.
@@ -54,10 +53,8 @@ pub(super) fn waits(
 
 /// Stock can run out of memory where the device spills, and a query must not fail only because it is new.
 fn may_exhaust_pool(stock: &Arc<dyn ExecutionPlan>) -> bool {
-    let fits =
-        |bytes| values_read(stock).is_some_and(|n| n * STOCK_BYTES_PER_VALUE <= bytes as f64);
-    let may_exhaust = |size: &_| matches!(size, MemoryLimit::Finite(bytes) if !fits(*bytes));
-    POOL_SIZE.try_with(may_exhaust).unwrap_or(false)
+    let Ok(Some(bytes)) = POOL_SIZE.try_get() else { return false };
+    values_read(stock).is_none_or(|values| values * STOCK_BYTES_PER_VALUE > bytes as f64)
 }
 
 /// Estimates how much sooner than stock the device ends, if the size of the input is known. Both must

@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 
 use crate::GpuOptions;
 use crate::cache::{CachedTable, Writes};
-use crate::exec::{EpilogueExec, with_one_dictionary};
+use crate::exec::{EpilogueExec, pool_size, with_one_dictionary};
 use crate::optimizer_rules::cold_start::POOL_SIZE;
 use crate::optimizer_rules::strict::{EXPLAINING, Explaining};
 
@@ -156,7 +156,7 @@ impl QueryPlanner for GpuPlanner {
         plan: &'b LogicalPlan,
         session: &'c dyn Session,
     ) -> Planning<'f> {
-        let pool_size = session.runtime_env().memory_pool.memory_limit();
-        Box::pin(POOL_SIZE.scope(pool_size, self.plan_statement(plan, session)))
+        let bytes = pool_size(session.runtime_env().memory_pool.as_ref());
+        Box::pin(POOL_SIZE.scope(bytes, self.plan_statement(plan, session)))
     }
 }

@@ -55,7 +55,7 @@ impl Settings {
 }
 
 /// The size of DataFusion's memory pool, if it has one.
-pub(super) fn pool_size(pool: &dyn MemoryPool) -> Option<usize> {
+pub(crate) fn pool_size(pool: &dyn MemoryPool) -> Option<usize> {
     match pool.memory_limit() {
         MemoryLimit::Finite(bytes) => Some(bytes),
         _ => None,

@@ -61,7 +61,7 @@ pub(crate) use dictionaries::{has_narrow_keys, with_one_dictionary};
 pub(crate) use download::DeviceToHostExec;
 pub(crate) use epilogue::EpilogueExec;
 use execution::Execution;
-pub(crate) use execution::{Settings, blocking};
+pub(crate) use execution::{Settings, blocking, pool_size};
 pub(crate) use filter::Filter;
 pub(crate) use join::Join;
 pub(crate) use limit::Limit;
