@@ -74,7 +74,7 @@ macro_rules! frame_kernels {
     )+};
 }
 frame_kernels! {
-    // With 64 registers, its variant for moments spills on sm_70.
+    // `is_wide` is about registers and not frames. With only 64, a variance spills on sm_70.
     Narrow for aggregate_narrow_frames, is_wide = true;
     ScanSpans for scan_spans;
     BuildLevel for build_level;
