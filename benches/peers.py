@@ -21,6 +21,9 @@ def duckdb_engine(tables: list[Path], in_memory: bool, threads: int) -> Engine:
 
     database = duckdb.connect(config={"threads": threads})
     database.execute("SET enable_progress_bar = false")
+    # ClickBench's queries come in DataFusion's spelling.
+    database.execute("CREATE MACRO to_timestamp_seconds(s) AS make_timestamp(s * 1000000)")
+    database.execute("CREATE MACRO octet_length(s) AS strlen(s)")
     for table in tables:
         files = database.read_parquet(str(table / "*.parquet"))
         if in_memory:
@@ -89,6 +92,8 @@ def main() -> None:
     engine = engines[options.engine](tables, options.regime == "memory", options.threads)
     for query in sorted(options.folder.glob("queries/*.sql")):
         first, answer = timed(engine, query, totals=True)
+        if (check := options.folder / "checks" / query.name).exists():
+            _, answer = timed(engine, check, totals=True)
         best = min(timed(engine, query, totals=False)[0] for _ in range(options.runs))
         line = {"query": query.stem, "seconds": best, "first_seconds": first, "answer": answer}
         print(json.dumps(line), flush=True)

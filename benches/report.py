@@ -10,6 +10,8 @@ Results = dict[str, Result]
 Row = list[str]
 ABSENT = "–"
 PARTS = ["planning", "scan", "staging", "compile", "kernels"]
+# The workloads that are shown as one total, and query by query in a table of their own.
+SUITES = ("tpch", "tpcds", "clickbench")
 
 METHOD = """\
 Times are in milliseconds, planning included, and are the best of the runs that follow a first one.
@@ -18,7 +20,8 @@ Only the device has a cache, so its cached times stand beside the others' times 
 DuckDB runs the same SQL, and in memory it reads its own tables. Polars runs the SQL too, except for
 TPC-H and rolling windows, which use its expressions; it reads decimals as floats. The peers build
 their whole result, where DataFusion makes every batch and lets it go. Answers are checked against
-the first engine's by row count and column totals, which leaves out dates and the order of rows."""
+the first engine's by row count and column totals, which leaves out dates and the order of rows.
+Unless HITS names the real file, ClickBench's queries run on a generated table of its shape."""
 
 
 def number(value: float | None, scale: float = 1) -> str:
@@ -73,13 +76,13 @@ def times(title: str, regime: str, lines: Iterable[tuple[str, Result, str | None
 
 def summary(results: Results) -> Iterator[tuple[str, Result, str | None]]:
     for name, result in results.items():
-        if name.startswith("tpch") or len(result.queries) == 1:
+        if name.startswith(SUITES) or len(result.queries) == 1:
             yield name, result, None
         else:
             yield from ((f"{name} {query}", result, query) for query in result.queries)
 
 
-def tpch_queries(name: str, result: Result) -> str:
+def suite_queries(name: str, result: Result) -> str:
     columns = [("device", "cached"), *((e, r) for r in ["memory", "parquet"] for e in ENGINES)]
     header = ["Query", *(f"{ENGINES[engine]}, {regime}" for engine, regime in columns)]
     rows = (
@@ -193,7 +196,23 @@ def target_rows(results: Results) -> Iterator[Row]:
         work = "tpch-1, parquet: CPU time outside kernels against all of Stock's"
         yield target(work, ratio(ours, stocks), most=0.2)
     yield speed_up("filter-group", "cached", "polars", 1)
-    yield speed_up("rolling-100", "cached", "polars", 1)
+    yield speed_up("rolling-100", "cached", "polars", 1.5)
+    yield speed_up("tpcds", "parquet", "duckdb", 1)
+    yield speed_up("tpcds", "cached", "duckdb", 1.5)
+    yield speed_up("groups", "cached", "stock", 2)
+    for name, least in [("tpcds", 1.7), ("clickbench", 1.5)]:
+        mean = results[name].mean_speed_up("parquet") if name in results else None
+        yield target(f"{name}, parquet: geometric mean of the speed-ups over Stock", mean, least)
+    for name, result, regime in cases(results):
+        if name.startswith(SUITES) and (each := result.speed_ups(regime)):
+            slow = [query for query, value in each.items() if value < 1 / 1.25]
+            work = f"{name}, {regime}: queries over 1.25 times as slow as on Stock {' '.join(slow)}"
+            yield target(work, len(slow), most=0)
+    if cliffs := results.get("cliffs"):
+        for query in cliffs.queries:
+            ours, stocks = (cliffs.figure(e, "memory", query) for e in ["device", "stock"])
+            cost = max(ours - 0.02, 0) / stocks if ours and stocks else None
+            yield target(f"cliffs, {query}: time less 20 ms against Stock's", cost, most=1.5)
     scales = [name for name in ["tpch-1", "tpch-10"] if name in results]
     is_alike = len({results[name].setup for name in scales}) == 1
     for regime in REGIMES:
@@ -234,6 +253,6 @@ def markdown(results: Results) -> str:
         memory(results),
         split(results),
         decoding(results),
-        *(tpch_queries(name, results[name]) for name in results if name.startswith("tpch")),
+        *(suite_queries(name, results[name]) for name in results if name.startswith(SUITES)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

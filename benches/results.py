@@ -1,6 +1,7 @@
 """What the benchmark measured, as `results.json` keeps it."""
 
 import json
+import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -62,6 +63,14 @@ class Result:
         self, regime: str, query: str | None = None, of: str = "device", over: str = "stock"
     ) -> float | None:
         return ratio(self.figure(over, regime, query), self.figure(of, regime, query))
+
+    def speed_ups(self, regime: str) -> dict[str, float]:
+        """The device's over stock, for each query that both finished."""
+        return {query: value for query in self.queries if (value := self.speed_up(regime, query))}
+
+    def mean_speed_up(self, regime: str) -> float | None:
+        each = self.speed_ups(regime)
+        return statistics.geometric_mean(each.values()) if each else None
 
 
 def ratio(above: float | None, below: float | None) -> float | None:

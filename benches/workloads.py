@@ -1,7 +1,8 @@
 """The benchmark's seeded tables and queries, in the layout that `sqllogic time` reads."""
 
+import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,13 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-ROLLING_FRAME = 30
-# DuckDB's row group. Wide tables get fewer rows, so that a group stays small beside memory.
-GROUP_ROWS = 122_880
-WIDE_GROUP_ROWS = 32_768
+import clickbench
+import tpcds
+from folder import scaled, write_queries, write_table
 
-# Makes the columns of the rows that have the given numbers.
-Columns = Callable[[np.random.Generator, Any], dict[str, Any]]
+ROLLING_FRAME = 30
+SPREAD = 2_654_435_761
+# Wide tables get few rows in a row group, so that it stays small beside memory.
+WIDE_GROUP_ROWS = 32_768
 
 
 @dataclass(frozen=True)
@@ -34,34 +36,6 @@ class Workload:
     def write(self, folder: Path, sqllogic: str, size: float) -> None:
         """Writes `tables/` and `queries/`. `size` scales the row counts, and 1.0 is full size."""
         self.writer(folder, sqllogic, size)
-
-
-def scaled(rows: int, size: float) -> int:
-    return max(1, round(rows * size))
-
-
-def write_table(
-    folder: Path, name: str, rows: int, columns: Columns, group_rows: int = GROUP_ROWS
-) -> None:
-    def groups() -> Iterator[pa.Table]:
-        rng = np.random.default_rng(list(name.encode()))
-        for start in range(0, rows, group_rows):
-            yield pa.table(columns(rng, np.arange(start, min(start + group_rows, rows))))
-
-    path = folder / "tables" / name / "1.parquet"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    schema = next(groups()).schema
-    # Random floats never repeat, so a dictionary would only add to their decoding.
-    repeating = [field.name for field in schema if field.type != pa.float64()]
-    with pq.ParquetWriter(path, schema, use_dictionary=repeating) as writer:
-        for group in groups():
-            writer.write_table(group)
-
-
-def write_queries(folder: Path, queries: dict[str, str]) -> None:
-    (folder / "queries").mkdir(parents=True, exist_ok=True)
-    for name, sql in queries.items():
-        (folder / "queries" / f"{name}.sql").write_text(sql + "\n")
 
 
 def floats(rng: np.random.Generator, ids: Any) -> Any:
@@ -138,9 +112,6 @@ def operators(folder: Path, _sqllogic: str, size: float) -> None:
     many = scaled(rows, 1 / 4)
     shuffled = np.random.default_rng(0).permutation(many)
 
-    def sparse(keys: Any) -> Any:
-        return keys * 2_654_435_761
-
     def text(keys: Any) -> pa.Array:
         return pc.binary_join_element_wise("customer", pa.array(keys).cast(pa.string()), "-")
 
@@ -148,7 +119,7 @@ def operators(folder: Path, _sqllogic: str, size: float) -> None:
         keys = rng.integers(many, size=len(ids))
         return {
             "low": rng.integers(few, size=len(ids)),
-            "high": sparse(keys),
+            "high": keys * SPREAD,
             "strings": text(keys),
             # The hottest key has a quarter of the rows.
             "skew": (rng.zipf(1.3, len(ids)) - 1) % many,
@@ -158,7 +129,7 @@ def operators(folder: Path, _sqllogic: str, size: float) -> None:
     def large(rng: np.random.Generator, ids: Any) -> dict[str, Any]:
         keys = shuffled[ids]
         weights = floats(rng, ids)
-        return {"high": sparse(keys), "strings": text(keys), "skew": keys, "weight": weights}
+        return {"high": keys * SPREAD, "strings": text(keys), "skew": keys, "weight": weights}
 
     write_table(folder, "facts", rows, facts)
     write_table(folder, "large", many, large)
@@ -170,6 +141,25 @@ def operators(folder: Path, _sqllogic: str, size: float) -> None:
         queries[f"join-{key}"] = f"SELECT f.amount, k.weight FROM {joined}"
         queries[f"sort-{key}"] = f"SELECT {key}, amount FROM facts ORDER BY {key}"
     write_queries(folder, queries)
+
+
+def groups(folder: Path, _sqllogic: str, size: float) -> None:
+    rows, powers = scaled(10_000_000, size), range(2, 8)
+
+    def columns(rng: np.random.Generator, ids: Any) -> dict[str, Any]:
+        # The factor spreads the keys, so that no engine can index a table by them.
+        keys = {f"k{n}": rng.integers(10**n, size=len(ids)) * SPREAD for n in powers}
+        return keys | {"x": floats(rng, ids)}
+
+    write_table(folder, "t", rows, columns)
+    totals = "SELECT count(*), sum(s) FROM (SELECT sum(x) AS s FROM t GROUP BY k{})"
+    write_queries(folder, {f"1e{n}": totals.format(n) for n in powers})
+
+
+def cliffs(folder: Path, _sqllogic: str, _size: float) -> None:
+    """Queries that punish a poor algorithm. Each makes its own tables, at one size."""
+    shutil.copytree(Path(__file__).with_name("cliffs"), folder / "queries")
+    (folder / "tables").mkdir()
 
 
 def long_case(folder: Path, _sqllogic: str, size: float) -> None:
@@ -192,12 +182,19 @@ def tiny(folder: Path, _sqllogic: str, size: float) -> None:
     write_queries(folder, {"tiny": "SELECT k, sum(y * 2) FROM t WHERE x > 0 GROUP BY k"})
 
 
+# For queries of which a part has to stay on the CPU, or is better there.
+AS_PLACED = ("gpu.strict=false", "gpu.cold_start=wait")
+
 WORKLOADS: dict[str, Workload] = {
     # DataFusion cuts decimal averages and quotients off at six places, where the peers use floats.
     "tpch-1": Workload(partial(tpch, 1), rounding=1e-6),
     "tpch-10": Workload(partial(tpch, 10), rounding=1e-6),
     "tpch-1-duckdb": Workload(partial(tpch_from, "duckdb"), rounding=1e-6, regimes=("parquet",)),
     "tpch-1-pyarrow": Workload(partial(tpch_from, "pyarrow"), rounding=1e-6, regimes=("parquet",)),
+    "tpcds": Workload(tpcds.write, rounding=1e-6, skips=("polars",)),
+    "clickbench": Workload(clickbench.write, skips=("polars",), settings=AS_PLACED),
+    "cliffs": Workload(cliffs, skips=("duckdb", "polars"), regimes=("memory",), settings=AS_PLACED),
+    "groups": Workload(groups),
     "filter-group": Workload(filter_group),
     "rolling-10": Workload(partial(rolling, 10)),
     "rolling-100": Workload(partial(rolling, 100)),
