@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion::common::internal_datafusion_err;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_expr::{EquivalenceProperties, LexOrdering};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
@@ -117,7 +117,9 @@ impl Converter<'_> {
             Place::Device(Role::Exchange) => {
                 self.on_device(&tagged.inputs[0], ordered && node.maintains_input_order()[0])?
             }
-            Place::Device(Role::Union) => self.operator(Arc::new(Union), tagged, ordered)?,
+            Place::Device(Role::Union) => {
+                self.operator(Arc::new(Union { inputs: tagged.inputs.len() }), tagged, ordered)?
+            }
             Place::Device(Role::Operator(operator)) => {
                 match (operator.as_ref() as &dyn std::any::Any).downcast_ref::<Sort>() {
                     Some(sort) => {
@@ -205,11 +207,20 @@ fn in_order_of(stock: &Arc<dyn ExecutionPlan>, mut converted: GpuExec) -> Result
     Ok(converted.with_eq_properties(stream_properties(stock, true)))
 }
 
-fn sorted(input: GpuExec, sort: Sort) -> GpuExec {
+fn sorted(input: GpuExec, mut sort: Sort) -> GpuExec {
+    if sort.fetch.is_some() {
+        sort.sorted_keys = sorted_keys(input.eq_properties(), &sort.ordering);
+    }
     let mut eq_properties = input.eq_properties().clone();
     eq_properties.clear_orderings();
     eq_properties.add_ordering(sort.ordering.clone());
     GpuExec::new(Arc::new(sort), vec![Arc::new(input)], eq_properties)
+}
+
+/// Returns how many of the first keys of `ordering` some rows are sorted by.
+pub(super) fn sorted_keys(rows: &EquivalenceProperties, ordering: &LexOrdering) -> usize {
+    let holds = |&count: &usize| rows.ordering_satisfy(ordering[..count].to_vec()).unwrap_or(false);
+    if rows.oeq_class().is_empty() { 0 } else { (1..=ordering.len()).take_while(holds).count() }
 }
 
 /// A sort takes the fetch itself, and then keeps only the rows that it needs.

@@ -1,6 +1,6 @@
 //! The optimizer rules. After DataFusion's own rules, a plan goes through four passes:
 //!
-//! 1. [`tag`] decides where each node runs, and asks [`costs`] whether a move is worth it.
+//! 1. [`tag`] decides where each node runs, and asks [`costs`] and [`balance`] whether a move is worth it.
 //! 2. [`convert`] replaces the chosen nodes with islands of device nodes, unless [`cold_start`]
 //!    finds that their kernels are not worth waiting for.
 //! 3. [`transfers`] joins each island to the CPU nodes around it.
@@ -12,6 +12,7 @@
 //! DataFusion's rules from giving wrong answers. For cached tables, [`join_estimates`] shows their
 //! ranges to one rule, and [`original_tables`] bypasses a copy that cannot serve a query.
 
+mod balance;
 mod barrier;
 mod cast_statistics;
 pub(crate) mod cold_start;

@@ -7,7 +7,8 @@ use datafusion::physical_expr::AcrossPartitions;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 
-use super::costs::{quicker_on_cpu, too_few_rows, too_little_work};
+use super::balance::too_little_work;
+use super::costs::{quicker_on_cpu, too_few_rows};
 use crate::exec::{ColdStartExec, has_narrow_keys};
 use crate::lower::{Lowered, Role, is_neutral, lower, work_inside_scan};
 use crate::reason::Code;
@@ -19,6 +20,8 @@ pub(crate) struct Tagged {
     /// What reads the node's output.
     pub consumer: Consumer,
     pub inputs: Vec<Tagged>,
+    /// About how many simple operations the expressions of a device node do on a row.
+    pub operations: usize,
 }
 
 pub(crate) enum Place {
@@ -66,7 +69,13 @@ fn all_on_cpu(node: &Arc<dyn ExecutionPlan>, consumer: Consumer, reason: &Reason
         false => lower(node).err().into_iter().flatten().chain([reason.clone()]).collect(),
     };
     let inputs = node.children().into_iter().map(|child| all_on_cpu(child, Consumer::Cpu, reason));
-    Tagged { node: node.clone(), place: Place::Cpu(reasons), consumer, inputs: inputs.collect() }
+    Tagged {
+        node: node.clone(),
+        place: Place::Cpu(reasons),
+        consumer,
+        inputs: inputs.collect(),
+        operations: 0,
+    }
 }
 
 struct Tagger<'a> {
@@ -88,6 +97,7 @@ impl Tagger<'_> {
             place,
             consumer,
             inputs,
+            operations: 0,
         };
         let on_cpu = |reasons: Vec<Reason>, as_consumer: Consumer| {
             let inputs = node.children().into_iter().map(|child| self.tag(child, as_consumer));
@@ -99,7 +109,7 @@ impl Tagger<'_> {
                 if consumer == Consumer::Cpu { consumer } else { Consumer::Anyone },
             );
         }
-        let Lowered { role, inputs, .. } = match lower(node) {
+        let Lowered { role, inputs, operations } = match lower(node) {
             Ok(lowered) => lowered,
             Err(mut reasons) => {
                 reasons.extend(too_few_rows(node, self.options));
@@ -137,16 +147,17 @@ impl Tagger<'_> {
                 None
             }
             (Role::Exchange | Role::Union, _) => self.options.weighs_costs().then(serves_the_cpu),
-            (Role::Operator(_), _) => {
-                too_few_rows(node, self.options).or_else(|| too_little_work(node, self.options))
-            }
+            (Role::Operator(_), _) => too_few_rows(node, self.options),
         };
-        match objection {
+        if let Some(reason) = objection {
+            return on_cpu(vec![reason], Consumer::Cpu);
+        }
+        let is_top = consumer != Consumer::Device && matches!(role, Role::Operator(_));
+        let inputs = inputs.iter().map(|input| self.tag(input, Consumer::Device)).collect();
+        let moved = Tagged { operations, ..tagged(Place::Device(role), inputs) };
+        match (is_top && self.options.weighs_costs()).then(|| too_little_work(&moved)).flatten() {
             Some(reason) => on_cpu(vec![reason], Consumer::Cpu),
-            None => tagged(
-                Place::Device(role),
-                inputs.iter().map(|input| self.tag(input, Consumer::Device)).collect(),
-            ),
+            None => moved,
         }
     }
 

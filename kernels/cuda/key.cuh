@@ -8,7 +8,11 @@
 // bits.
 constexpr u64 GOLDEN_RATIO = 0x9E3779B97F4A7C15;
 
-DEVICE u64 mix(u64 hash, u64 part) { return ((hash << 29 | hash >> 35) ^ part) * GOLDEN_RATIO; }
+// One round of XXH64. A difference in one word is spread over the hash before the next is added.
+DEVICE u64 mix(u64 hash, u64 part) {
+    hash += part * 0xC2B2AE3D27D4EB4F;
+    return (hash << 31 | hash >> 33) * 0x9E3779B185EBCA87;
+}
 DEVICE u64 mix(u64 hash, i128 part) { return mix(mix(hash, (u64)part), (u64)(part >> 64)); }
 
 DEVICE u64 mix(u64 hash, String part) {

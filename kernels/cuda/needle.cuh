@@ -1,13 +1,13 @@
 // Substring search. It compares bytes, which is safe because UTF-8 never matches in the middle of a
 // character.
+#include "two_way.cuh"
 #include "utf8.cuh"
 
-// Returns the first position from `at` on that has `first`, followed by `second` unless that is
-// zero, or else the end. It tests 8 positions a step within one word (SWAR).
-DEVICE u32 find_bytes(String string, u32 at, u8 first, u8 second) {
+// Returns the first position from `at` on that has `byte`, or else the end. It tests 8 positions a
+// step within one word (SWAR).
+DEVICE u32 find_byte(String string, u32 at, u8 byte) {
     NO_UNROLL for (; at < string.size(); at += 8) {
-        u64 others = (string.word(at) ^ EVERY_BYTE * first) | (second ? string.word(at + 1) ^ EVERY_BYTE * second : 0);
-        u64 hits = (others - EVERY_BYTE) & ~others & TOP_BITS;
+        u64 others = string.word(at) ^ EVERY_BYTE * byte, hits = (others - EVERY_BYTE) & ~others & TOP_BITS;
         if (hits) return least(string.size(), at + lowest_one(hits) / 8);
     }
     return string.size();
@@ -22,16 +22,22 @@ DEVICE bool occurs_at(String string, String needle, u32 at) {
 }
 
 // Returns where the needle next starts from `at` on, or else the end. It tests 8 positions a step
-// against the needle's first and last bytes, which seldom both match by chance.
-DEVICE u32 find_next(String string, String needle, u32 at) {
+// against the needle's first and last bytes, which seldom both match by chance. If they do so
+// often that a long needle would take more than linear time, it changes to the two-way search.
+template <bool MAY_BE_LONG = true> DEVICE u32 find_next(String string, String needle, u32 at) {
     if (needle.size() == 0) return at;
-    u32 last = needle.size() - 1;
+    u32 last = needle.size() - 1, paid_for = at;
     u64 firsts = EVERY_BYTE * (u8)needle.word(0), lasts = EVERY_BYTE * (u8)needle.word(last);
     NO_UNROLL for (; at + last < string.size(); at += 8) {
         u64 others = (string.word(at) ^ firsts) | (string.word(at + last) ^ lasts);
         NO_UNROLL for (u64 hits = (others - EVERY_BYTE) & ~others & TOP_BITS; hits; hits &= hits - 1) {
             u32 start = at + lowest_one(hits) / 8;
             if (start < string.size() && occurs_at(string, needle, start)) return start;
+            // Each false alarm is paid for by some progress, and the first few are on credit.
+            if (MAY_BE_LONG && last >= SHORT_NEEDLE && (paid_for += last / 8) > at + last) {
+                u32 skipped = two_way_search(string.from(at), needle, false);
+                return skipped == NONE ? string.size() : at + skipped;
+            }
         }
     }
     return string.size();
@@ -39,6 +45,10 @@ DEVICE u32 find_next(String string, String needle, u32 at) {
 
 // Returns where the last occurrence of the needle up to `end` ends, or else zero.
 DEVICE u32 find_previous(String string, String needle, u32 end) {
+    if (needle.size() > SHORT_NEEDLE) {
+        u32 skipped = two_way_search(string.slice(0, end), needle, true);
+        return skipped == NONE ? 0 : end - skipped;
+    }
     NO_UNROLL for (; end >= needle.size(); end--) {
         if (occurs_at(string, needle, end - needle.size())) return end;
     }
@@ -59,8 +69,8 @@ DEVICE bool contains_string(String string, String needle) {
 // next may start, or NONE.
 DEVICE u32 past_prefix(String string, String piece) { return starts_with(string, piece) ? piece.size() : NONE; }
 
-DEVICE u32 past_next(String string, String piece, u32 at) {
-    u32 start = at == NONE ? string.size() : find_next(string, piece, at);
+template <bool MAY_BE_LONG = true> DEVICE u32 past_next(String string, String piece, u32 at) {
+    u32 start = at == NONE ? string.size() : find_next<MAY_BE_LONG>(string, piece, at);
     return start < string.size() ? start + piece.size() : NONE;
 }
 

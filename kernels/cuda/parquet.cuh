@@ -38,8 +38,17 @@ struct Run {
 };
 static_assert(sizeof(Page) == PAGE_BYTES && sizeof(Run) == RUN_BYTES);
 
-// Decodes one row of a column of words with no nulls. `hints` has the address of the run in which
-// each `HINT_ROWS` rows start. Returns false if the row's code is past its dictionary.
+// A rank word has the validity bits of 32 rows, and above them the number of values before those.
+DEVICE u32 rank_word(u32 row) { return row / 32; }
+
+// Finds the number of a row's value, or returns false for a null.
+DEVICE bool value_index(u64 word, u32 row, u32& index) {
+    index = (u32)(word >> 32) + count_bits_set((u32)word & ((1u << row % 32) - 1));
+    return word >> row % 32 & 1;
+}
+
+// Decodes one value of a column of words. `hints` has the address of the run in which each
+// `HINT_ROWS` values start. Returns false if its code is past its dictionary.
 template <class T> DEVICE bool decode_row(const u64* hints, u32 row, T& value) {
     const Run* run = (const Run*)hints[row / HINT_ROWS];
     NO_UNROLL while (run[1].first <= row) run++;

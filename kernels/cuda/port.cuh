@@ -67,6 +67,7 @@ template <class T> DEVICE T shuffle(T value, u32 from) {
 constexpr bool BRANCHLESS_STORES = false;
 
 DEVICE u32 count_ones(u32 x) { return __popc(x); }
+DEVICE u32 count_bits_set(u32 x) { return __popc(x); }
 DEVICE u32 lowest_one(u32 x) { return __ffs(x) - 1; }
 DEVICE u32 lowest_one(u64 x) { return __ffsll(x) - 1; }
 DEVICE u32 highest_one(u32 x) { return 31 - __clz(x); }
@@ -168,6 +169,7 @@ constexpr bool BRANCHLESS_STORES = true;
 
 // This is only applied to lane masks, which have one bit here.
 DEVICE u32 count_ones(u32 x) { return x; }
+DEVICE u32 count_bits_set(u32 x) { return __builtin_popcount(x); }
 DEVICE u32 lowest_one(u32 x) { return __builtin_ctz(x); }
 DEVICE u32 lowest_one(u64 x) { return __builtin_ctzll(x); }
 DEVICE u32 highest_one(u32 x) { return 31 - __builtin_clz(x); }

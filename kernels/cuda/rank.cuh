@@ -14,34 +14,37 @@ template <class P> DEVICE u32 tie_start(const P& p, u32 i) {
     return run_start(i, [&](u32 other) { return p.ranks[other] == p.ranks[i]; });
 }
 
-// Finds each tie's longest common prefix, so that it costs one round however long it is. That is
-// the minimum over neighbouring rows. It is stored complemented at the tie's start, so that
-// `atomic_max` works on zeroed memory.
-template <class P> DEVICE void measure_prefixes(const P& p) {
-    for_each(p.count - 1, [&](u32 i) {
-        if (p.ranks[i] != p.ranks[i + 1]) return;
-        u32* prefix = p.prefixes + tie_start(p, i);
-        u32 known = ~load_relaxed(prefix);
-        u32 shared = first_difference(p.strings[p.rows[i]], p.strings[p.rows[i + 1]], p.depths[i], known);
-        if (shared < known) atomic_max(prefix, ~shared);
+// Returns one row of the tie that contains index `i`, at random.
+template <class P> DEVICE u32 pivot_of(const P& p, u32 i) {
+    u32 rank = p.ranks[i], start = tie_start(p, i), end = p.count;
+    if (p.ranks[end - 1] != rank) end = gallop(i, end - 1, [&](u32 other) { return p.ranks[other] != rank; });
+    return start + ((u64)((rank + end + 1) * 0x9E3779B9) * (end - start) >> 32);
+}
+
+// Compares each string with a pivot of its tie, over at most `p.reach` more bytes. Its *offset* orders it
+// by where it parts from the pivot, as in offset-value coding, and its window has the bytes from there on.
+// So a common prefix costs one round however long it is, and nested prefixes are split as by quicksort.
+template <class P> DEVICE void read_windows(const P& p) {
+    for_each(p.count, [&](u32 i) {
+        String own = p.strings[p.rows[i]], pivot = p.strings[p.rows[pivot_of(p, i)]];
+        u32 depth = p.depths[i], at = first_difference(own, pivot, depth, depth + p.reach);
+        bool is_less = at < pivot.size() && (at == own.size() || own[at] < pivot[at]);
+        p.offsets[i] = is_less ? at - depth : 2 * p.reach - (at - depth);
+        p.windows[i] = string_window(own, at, WINDOW);
     });
 }
 
-template <class P> DEVICE void read_windows(const P& p) {
-    for_each(p.count, [&](u32 i) { p.windows[i] = string_window(p.strings[p.rows[i]], ~p.prefixes[tie_start(p, i)], WINDOW); });
-}
-
-// With the active rows sorted by rank and window, splits each tie where the windows differ.
-// Sorting moves rows within their ties only, so `p.ranks` still holds.
+// With the active rows sorted by rank, offset and window, splits each tie where those differ.
+// Sorting moves rows within their ties only, so `p.ranks` and `p.depths` still hold.
 template <class P> DEVICE void split_ties(const P& p) {
     for_each(p.count, [&](u32 i) {
-        u32 rank = p.ranks[i];
+        u32 rank = p.ranks[i], offset = p.offsets[i];
         u64 window = p.windows[i];
-        auto ties = [&](u32 other) { return p.ranks[other] == rank && p.windows[other] == window; };
+        auto ties = [&](u32 other) { return p.ranks[other] == rank && p.windows[other] == window && p.offsets[other] == offset; };
         u32 start = run_start(i, ties), old_start = tie_start(p, i), new_rank = rank + start - old_start;
         bool tied = start < i || (i + 1 < p.count && ties(i + 1));
         p.rank_of_row[p.rows[i]] = p.new_ranks[i] = new_rank;
-        p.new_depths[i] = ~p.prefixes[old_start] + WINDOW;
+        p.new_depths[i] = p.depths[i] + least(offset, 2 * p.reach - offset) + WINDOW;
         p.undecided[i] = tied && (u8)window > WINDOW;
     });
 }

@@ -43,7 +43,7 @@ DEVICE String outer_fields(String string, String delimiter, i64 count) {
 // none is.
 DEVICE u32 position_in_list(String wanted, String list) {
     for (u32 first = 0, number = 1; first <= list.size(); number++) {
-        u32 end = find_bytes(list, first, ',', 0);
+        u32 end = find_byte(list, first, ',');
         if (end - first == wanted.size() && occurs_at(list, wanted, first)) return number;
         first = end + 1;
     }

@@ -32,11 +32,11 @@ template <Bivariate WHICH> DEVICE bool bivariate(f64 count, f64 mean_y, f64 squa
     return count > 0;
 }
 
-// Returns whether this rank, from 1, is the one at or below a percentile's position, or with
-// `ABOVE` the one at or above it.
-template <bool ABOVE> DEVICE bool is_at_fraction(u64 rank, i64 count, f64 fraction) {
-    f64 place = fraction * (count - 1), below = round_to_zero(place);
-    return rank - 1 == below + (ABOVE && place > below);
+// Returns whether a value is the one at or below a percentile's position, or with `ABOVE` the one at
+// or above it. It is there `times` times, and `so_far` of the group's `count` come no later.
+template <bool ABOVE> DEVICE bool is_at_fraction(i64 times, i64 so_far, i64 count, f64 fraction) {
+    f64 place = fraction * (count - 1), below = round_to_zero(place), wanted = below + (ABOVE && place > below);
+    return so_far - times <= wanted && wanted < so_far;
 }
 
 template <class T> DEVICE T midpoint(T low, T high, i64 count) { return count % 2 ? low : plain_nan((low + high) / 2); }

@@ -95,7 +95,9 @@ template <class T, class Column> DEVICE void place_rows(const Column& column, u3
         u32 row = step + lane();
         bool is_valid = row < end && load(column.validity, row);
         u32 votes = ballot(is_valid);
-        if (row < end) ((T*)column.to.address)[row] = is_valid ? from[rank + count_ones(votes & lanes_below())] : T{};
+        // A null takes a neighbour's number, which needs no branch. It takes no string, as that would be kept alive.
+        T value = from[least(rank + count_ones(votes & lanes_below()), column.last)];
+        if (row < end) ((T*)column.to.address)[row] = is_valid || sizeof(T) < sizeof(String) ? value : T{};
         rank += count_ones(votes);
     }
 }

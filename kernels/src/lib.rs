@@ -43,8 +43,8 @@ pub use error::{Error, Result, Unsupported, bytes};
 pub use expr::{Arithmetic, Comparison, Expr, Zeros, function_names};
 pub use library::library;
 pub use operators::aggregate::{
-    Aggregate, AggregateFunction, Aggregation, AggregationPlan, GroupingSet, Marking, Phase,
-    Preparation,
+    Aggregate, AggregateFunction, Aggregation, AggregationPlan, Expansion, Feeder, GroupingSet,
+    Phase, Sequel,
 };
 pub use operators::join::{
     Band, BandEnd, Join, JoinKind, JoinPlan, KeyRange, Nulls, RuntimeFilter,

@@ -9,8 +9,7 @@ use crate::operators::join::{
     ExpandPairs, InsertDirect, InsertHashed, InvertOrder, ListMembers, RankMembers, SetBits,
 };
 use crate::operators::sort::{
-    CountDigits, DifferingBits, MeasurePrefixes, PackWords, ReadWindows, ScatterDigits, SmallSort,
-    SplitTies,
+    CountDigits, DifferingBits, PackWords, ReadWindows, ScatterDigits, SmallSort, SplitTies,
 };
 use crate::operators::window::{ListMarked, MeasureFrames};
 use crate::parquet::{PlaceValues, Unpack};
@@ -39,7 +38,6 @@ pub fn library(device: &'static Device) -> KernelSet {
         ListMembers::sources(),
         ExpandPairs::sources(),
         InvertOrder::sources(),
-        MeasurePrefixes::sources(),
         ReadWindows::sources(),
         SplitTies::sources(),
         ListMarked::sources(),

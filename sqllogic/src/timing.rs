@@ -1,7 +1,9 @@
 //! Times the queries of one workload for `benches/`, on stock DataFusion or on a device.
 //!
 //! A workload is a folder with `tables/NAME/*.parquet` and `queries/NAME.sql`. A table whose folder
-//! has a file `order` is sorted by the column that this names.
+//! has a file `order` is sorted by the column that this names. If a query's file has several statements,
+//! the others make its tables. A query whose result is left open by ties takes its answer from
+//! `checks/NAME.sql`.
 
 use std::error::Error;
 use std::fs;
@@ -18,7 +20,7 @@ use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{ParquetReadOptions, SessionContext, ident};
 use datafusion_cuda::{GpuCacheExt, GpuSessionExt};
-use datafusion_cuda_kernels::{Device, cpu_time_outside_kernels};
+use datafusion_cuda_kernels::{Device, KernelProfile, cpu_time_outside_kernels};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
@@ -51,7 +53,7 @@ pub struct Arguments {
     /// As SQL's SET. gpu.strict is otherwise true
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// Print each plan with its metrics, on stderr
+    /// Print each plan with its metrics, and its kernels' times, on stderr
     #[arg(long)]
     analyze: bool,
 }
@@ -85,6 +87,20 @@ async fn register(ctx: &SessionContext, name: &str, folder: &Path, regime: Regim
     }
     ctx.register_parquet(name, &path, options).await?;
     if regime == Regime::Cached { ctx.cache_table(name).await } else { Ok(()) }
+}
+
+/// Runs statements on stock DataFusion, and returns the names of the tables that they added to `ctx`.
+async fn make_tables(ctx: &SessionContext, statements: &str) -> Result<Vec<String>> {
+    let stock = SessionContext::new();
+    for statement in statements.split_terminator(";\n") {
+        stock.sql(statement).await?.collect().await?;
+    }
+    let schema = stock.catalog("datafusion").and_then(|catalog| catalog.schema("public"));
+    let names = schema.expect("it is the default").table_names();
+    for name in &names {
+        ctx.register_table(name.as_str(), stock.table_provider(name.as_str()).await?)?;
+    }
+    Ok(names)
 }
 
 /// The sum of a column's numbers, or of its strings' bytes. Other types count as nothing.
@@ -179,18 +195,24 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
     for (name, path) in
         entries(&arguments.folder.join("queries"))?.into_iter().filter(|(name, _)| is_chosen(name))
     {
-        let sql = fs::read_to_string(path)?;
+        let text = fs::read_to_string(path)?;
+        let (making, sql) = text.trim_end().rsplit_once(";\n").unwrap_or(("", &text));
+        let made = make_tables(&ctx, making).await?;
         Device::all().into_iter().for_each(Device::reset_peaks);
-        let first = Run::of(&ctx, &sql, true).await?;
+        let mut first = Run::of(&ctx, sql, true).await?;
+        let check = arguments.folder.join(format!("checks/{name}.sql"));
+        if check.exists() && arguments.runs > 0 {
+            first.answer = Run::of(&ctx, &fs::read_to_string(check)?, true).await?.answer;
+        }
         let mut later = Vec::new();
         for _ in 0..arguments.runs {
-            later.push(Run::of(&ctx, &sql, false).await?);
+            later.push(Run::of(&ctx, sql, false).await?);
             later.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
             later.truncate(1);
         }
         let best = later.first().unwrap_or(&first);
         let idle = match Device::all().pop().filter(|_| arguments.regime == Regime::Cached) {
-            Some(device) => idle_seconds(&ctx, &sql, device, arguments.runs).await?,
+            Some(device) => idle_seconds(&ctx, sql, device, arguments.runs).await?,
             None => 0.0,
         };
         if arguments.analyze {
@@ -198,6 +220,13 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
                 "{}",
                 DisplayableExecutionPlan::with_metrics(best.plan.as_ref()).indent(false)
             );
+            for device in Device::all() {
+                device.start_profile();
+                Run::of(&ctx, sql, false).await?;
+                for KernelProfile { name, launches, time, .. } in device.finish_profile()?.kernels {
+                    eprintln!("{time:>12.3?} in {launches:>4} launches of {name}");
+                }
+            }
         }
         let seconds = |nodes: &[&str], name: &str| metric(&best.plan, nodes, name) / 1e9;
         let decoding = seconds(PARQUET, "elapsed_compute");
@@ -225,6 +254,7 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
         ];
         let figures = figures.iter().map(|(key, value)| format!("{key:?}: {value}")).join(", ");
         println!(r#"{{"query": {name:?}, {figures}, "answer": {:?}}}"#, first.answer);
+        made.iter().try_for_each(|table| ctx.deregister_table(table.as_str()).map(drop))?;
     }
     Ok(())
 }

@@ -1,12 +1,14 @@
 use std::sync::Arc;
 
 use datafusion_cuda_kernels::{
-    self as kernels, Aggregation, AggregationPlan, Expr, Marking, Pipeline, Stream,
+    self as kernels, Aggregation, AggregationPlan, Expr, Pipeline, Sequel, Stream,
 };
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 
+use super::dynamic_filter::Extremes;
 use super::output::{deferred, generate, in_batches};
-use super::sort::sorted;
+use super::sort::{numbered, sorted};
 use super::spill::{MAX_SPILL_PARTITIONS, SpillPartitions};
 use super::window::windowed;
 use super::{Details, Execution, Join, Operator, PipelineStream};
@@ -15,6 +17,10 @@ pub(crate) struct Aggregate {
     pub plan: Arc<AggregationPlan>,
     /// A join that counts its matches, if the aggregate needs no more of it than that.
     pub counted: Option<Arc<Join>>,
+    /// Whether the plan reads one more column than its input has, which numbers the rows.
+    pub numbers_rows: bool,
+    /// Present if it only finds minima and maxima, and scans below can prune by those so far.
+    pub extremes: Option<Extremes>,
     pub columns: Vec<Expr>,
     pub details: Details,
 }
@@ -28,100 +34,100 @@ impl Operator for Aggregate {
         self.details.clone()
     }
 
-    fn source_of(&self, column: usize) -> Option<(usize, usize)> {
-        let reads_its_input = self.counted.is_none() && self.plan.preparation().is_none();
-        Some((0, self.plan.keys().get(column).filter(|_| reads_its_input)?.as_input()?))
+    fn sources_of(&self, column: usize) -> Vec<(usize, usize)> {
+        let key = self.plan.input_key(column).filter(|_| self.counted.is_none());
+        key.map(|column| (0, column)).into_iter().collect()
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
-        let input = match self.counted.clone() {
-            Some(join) => join.execute(execution.clone()),
-            None => execution.full_input(0),
+        let mut input = match (self.counted.clone(), &self.extremes) {
+            (Some(join), _) => join.execute(execution.clone()),
+            (_, Some(extremes)) => execution.input_to_prune(extremes.best_first()),
+            _ => execution.full_input(0),
         };
-        let input = prepared(&execution, &self.plan, input);
-        aggregated(execution, self.plan.clone(), input, 0)
+        if self.numbers_rows {
+            input = numbered(input);
+        }
+        aggregated(execution, self.plan.clone(), self.extremes.clone(), input, 0)
             .map_ok(move |rows| rows.project(&self.columns))
             .boxed()
     }
 }
 
-fn prepared(
-    execution: &Execution,
-    plan: &Arc<AggregationPlan>,
-    input: PipelineStream,
+fn aggregated(
+    execution: Execution,
+    plan: Arc<AggregationPlan>,
+    extremes: Option<Extremes>,
+    mut input: PipelineStream,
+    round: u64,
 ) -> PipelineStream {
-    let Some(preparation) = plan.preparation() else { return input };
-    let (expanding, shared) = (execution.clone(), preparation.clone());
-    let expanded = in_batches(input, execution.settings.batch_rows).map_ok(move |rows| {
-        let (execution, preparation) = (expanding.clone(), shared.clone());
-        deferred(async move {
-            execution.on_device(move |stream| preparation.expand(stream, rows)).await
-        })
-    });
-    let all =
-        expanded.try_flatten().chain(stream::iter(preparation.placeholders()).map(Ok)).boxed();
-    let all = execution.clone().with_room(all);
-    preparation.markings().iter().fold(all, |rows, Marking { order, window }| {
-        let rows = sorted(execution.clone(), order.clone(), None, rows);
-        windowed(execution.clone(), window.clone(), rows)
+    generate(move |mut output| async move {
+        let own = execution.clone();
+        let mut state =
+            execution.on_device(move |stream| Aggregating::new(stream, own, plan, round)).await?;
+        let extremes = extremes.filter(|_| !execution.is_rehearsal());
+        let bounds = extremes.map(|Extremes { filter, calls }| (filter.tightening(), calls));
+        while let Some(rows) = input.try_next().await? {
+            (state, ()) = execution.advance(state, |state, stream| state.add(stream, rows)).await?;
+            if let Some((filter, calls)) = &bounds {
+                let so_far = state.groups.finish();
+                let so_far = execution.on_device(move |stream| so_far.to_arrays(stream)).await?;
+                filter.publish_extremes(&so_far, calls)?;
+            }
+        }
+        drop((input, bounds));
+        output.stream(state.finish()).await
     })
 }
 
 /// Whenever the hash table outgrows its reservation, its partial states are spilled in partitions by
 /// the hash of their keys. Each partition is then merged on its own, in the next `round`.
-fn aggregated(
-    execution: Execution,
-    plan: Arc<AggregationPlan>,
-    mut input: PipelineStream,
-    round: u64,
-) -> PipelineStream {
-    generate(move |mut output| async move {
-        let merging = plan.merging();
-        let groups = execution.on_device(move |stream| Aggregation::new(stream, plan)).await?;
-        let mut state = Aggregating {
-            groups,
-            parts: None,
-            execution: execution.clone(),
-            merging: merging.clone(),
-            round,
-        };
-        while let Some(rows) = input.try_next().await? {
-            (state, ()) =
-                execution.advance(state, |state, stream| state.add(stream, Some(rows))).await?;
-        }
-        drop(input);
-        (state, ()) = execution.advance(state, |state, stream| state.add(stream, None)).await?;
-        let Aggregating { groups, parts, .. } = state;
-        let Some(parts) = parts else {
-            output.one(groups.finish()).await;
-            return Ok(());
-        };
-        drop(groups);
-        for part in
-            parts.fill(stream::empty().boxed()).await?.into_iter().filter(|part| part.rows > 0)
-        {
-            output
-                .stream(aggregated(execution.clone(), merging.clone(), part.read(), round + 1))
-                .await?;
-        }
-        Ok(())
-    })
-}
-
 struct Aggregating {
+    plan: Arc<AggregationPlan>,
     groups: Aggregation,
+    feeders: Vec<Self>,
     /// Present once the groups have spilled.
     parts: Option<SpillPartitions>,
     execution: Execution,
-    merging: Arc<AggregationPlan>,
     round: u64,
 }
 
 impl Aggregating {
-    /// Adds some rows, or with none ends the input. If any groups have spilled, the last ones do too.
-    fn add(&mut self, stream: &Stream, rows: Option<Pipeline>) -> kernels::Result<()> {
-        let is_last = rows.is_none();
-        rows.into_iter().try_for_each(|rows| self.groups.add(stream, rows))?;
+    fn new(
+        stream: &Stream,
+        execution: Execution,
+        plan: Arc<AggregationPlan>,
+        round: u64,
+    ) -> kernels::Result<Self> {
+        let feeders = plan.feeders().iter();
+        let feeders =
+            feeders.map(|feeder| Self::new(stream, execution.clone(), feeder.plan.clone(), round));
+        let (feeders, groups) = (feeders.try_collect()?, Aggregation::new(stream, plan.clone())?);
+        Ok(Self { plan, groups, feeders, parts: None, execution, round })
+    }
+
+    /// Gives some input rows to each table that reads them.
+    fn add(&mut self, stream: &Stream, rows: Pipeline) -> kernels::Result<()> {
+        let readers = self.feeders.len() + usize::from(self.plan.reads_input());
+        let mut copies = rows.repeated(stream, readers)?.into_iter();
+        for (feeder, rows) in self.feeders.iter_mut().zip(&mut copies) {
+            feeder.add(stream, rows)?;
+        }
+        copies.try_for_each(|rows| self.add_from(stream, None, rows))
+    }
+
+    fn add_from(
+        &mut self,
+        stream: &Stream,
+        feeder: Option<usize>,
+        rows: Pipeline,
+    ) -> kernels::Result<()> {
+        self.groups.add_from(stream, feeder, rows)?;
+        self.advance(stream, false)
+    }
+
+    /// If any groups have spilled, the last ones do too.
+    fn advance(&mut self, stream: &Stream, is_last: bool) -> kernels::Result<()> {
         while !self.groups.advance(stream, is_last)? {
             self.spill(stream)?;
         }
@@ -129,14 +135,65 @@ impl Aggregating {
     }
 
     fn spill(&mut self, stream: &Stream) -> kernels::Result<()> {
-        let Self { groups, parts, execution, merging, round } = self;
+        let Self { plan, groups, parts, execution, round, .. } = self;
         let parts = parts.get_or_insert_with(|| {
-            SpillPartitions::by_hash(execution, merging.keys(), *round, MAX_SPILL_PARTITIONS)
+            SpillPartitions::by_hash(execution, plan.merging().keys(), *round, MAX_SPILL_PARTITIONS)
         });
-        groups
-            .drain(stream)?
-            .split(execution.batch_rows())
-            .into_iter()
-            .try_for_each(|rows| parts.write(stream, rows))
+        let states = groups.drain(stream)?.split(execution.batch_rows());
+        states.into_iter().try_for_each(|rows| parts.write(stream, rows))
+    }
+
+    /// Ends the input, and returns the results.
+    fn finish(mut self) -> PipelineStream {
+        generate(move |mut output| async move {
+            let (execution, plan) = (self.execution.clone(), self.plan.clone());
+            for (index, feeder) in std::mem::take(&mut self.feeders).into_iter().enumerate() {
+                let mut fed = followed(&execution, feeder.finish(), &plan.feeders()[index].sequel);
+                while let Some(rows) = fed.try_next().await? {
+                    let add = move |state: &mut Self, stream: &Arc<Stream>| {
+                        state.add_from(stream, Some(index), rows)
+                    };
+                    (self, ()) = execution.advance(self, add).await?;
+                }
+            }
+            (self, ()) =
+                execution.advance(self, |state, stream| state.advance(stream, true)).await?;
+
+            let Self { groups, parts, round, .. } = self;
+            let Some(parts) = parts else {
+                output.one(groups.finish()).await;
+                return Ok(());
+            };
+            drop(groups);
+            let (parts, merging) = (parts.fill(stream::empty().boxed()).await?, plan.merging());
+            for part in parts.into_iter().filter(|part| part.rows > 0) {
+                let merged =
+                    aggregated(execution.clone(), merging.clone(), None, part.read(), round + 1);
+                output.stream(merged).await?;
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Takes a feeder's results through its sequel.
+fn followed(execution: &Execution, results: PipelineStream, sequel: &Sequel) -> PipelineStream {
+    let execution = execution.clone();
+    match sequel.clone() {
+        Sequel::None => results,
+        Sequel::Rank(order, window) => {
+            let results = in_batches(results, execution.settings.batch_rows);
+            windowed(execution.clone(), window, sorted(execution, order, results))
+        }
+        Sequel::Expand(expansion) => {
+            let placeholders = stream::iter(expansion.placeholders()).map(Ok);
+            let expanded = in_batches(results, execution.batch_rows()).map_ok(move |rows| {
+                let (execution, expansion) = (execution.clone(), expansion.clone());
+                deferred(async move {
+                    execution.on_device(move |stream| expansion.expand(stream, rows)).await
+                })
+            });
+            expanded.try_flatten().chain(placeholders).boxed()
+        }
     }
 }

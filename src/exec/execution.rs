@@ -16,10 +16,10 @@ use datafusion_cuda_kernels::{
     self as kernels, Device, DeviceId, DeviceMemoryPool, MAX_BATCH_ROWS, Pipeline, Stream,
 };
 use futures::{StreamExt, TryStreamExt, future, stream};
-use itertools::{Either, Itertools};
 
 use super::metrics::{Metrics, row_bytes};
 use super::output::generate;
+use super::requests::{BestFirst, Requests};
 use super::runtime_filter::RuntimeFilter;
 use super::{GpuExec, PipelineStream};
 use crate::error::{from_device, to_device};
@@ -76,8 +76,9 @@ pub(crate) struct Execution {
     /// The island's place in DataFusion's memory pool.
     host: Arc<MemoryReservation>,
     row_bytes: usize,
-    /// The filters of the joins above, each with the input that it is for. The most selective come first.
-    runtime_filters: Vec<(usize, RuntimeFilter)>,
+    /// What is asked of this node's rows, and what it asks of each input's.
+    pub(super) asked: Requests,
+    pub(super) asking: Vec<Requests>,
     /// For each join whose build side this node is on, the rows of the largest source there so far.
     largest_sources: Vec<Arc<AtomicUsize>>,
     /// All the island's kernels run here, in order. Only uploads have streams of their own.
@@ -149,7 +150,8 @@ impl Execution {
             task,
             row_bytes: row_bytes(&input.schema()),
             inputs: vec![input],
-            runtime_filters: Vec::new(),
+            asked: Requests::default(),
+            asking: vec![Requests::default()],
             largest_sources: Vec::new(),
             may_stop_early: false,
             is_ordered: false,
@@ -219,14 +221,24 @@ impl Execution {
         input: usize,
         runtime_filters: impl Iterator<Item = RuntimeFilter>,
     ) -> Self {
-        self.runtime_filters.extend(runtime_filters.map(|filter| (input, filter)));
-        self.runtime_filters.sort_by(|(_, a), (_, b)| a.selectivity.total_cmp(&b.selectivity));
+        let all = &mut self.asking[input].runtime_filters;
+        all.extend(runtime_filters);
+        all.sort_by(|a, b| a.selectivity.total_cmp(&b.selectivity));
         self
     }
 
     /// Runs an input that this node needs all of before it gives a row.
     pub(super) fn full_input(&self, index: usize) -> PipelineStream {
-        Self { may_stop_early: false, ..self.clone() }.input(index)
+        let mut execution = Self { may_stop_early: false, ..self.clone() };
+        execution.asking[index].best_first = None;
+        execution.input(index)
+    }
+
+    /// Runs the only input of a node whose first rows may rule out most of the others.
+    pub(super) fn input_to_prune(&self, best_first: Option<BestFirst>) -> PipelineStream {
+        let mut execution = Self { may_stop_early: true, ..self.clone() };
+        execution.asking[0].best_first = best_first;
+        execution.input(0)
     }
 
     /// Runs an input. Every pipeline that it gives has source rows, and room for one more operator.
@@ -238,18 +250,13 @@ impl Execution {
             Ok(node) => node,
             Err(error) => return stream::once(future::err(error)).boxed(),
         };
-        let own = self
-            .runtime_filters
-            .iter()
-            .filter(|(input, _)| *input == index)
-            .map(|(_, filter)| filter);
-        let (runtime_filters, filters): (Vec<_>, Vec<_>) =
-            own.partition_map(|filter| match filter.below(node.operator.as_ref()) {
-                Some(below) => Either::Left(below),
-                None => Either::Right(filter.clone()),
-            });
+        let mut asked = self.asking[index].clone();
+        asked.late.retain(|&late| asked.runtime_filters.iter().all(|filter| filter.column != late));
+        let asking = asked.push_below(node.operator.as_ref(), node.inputs.len());
+        let filters = asked.runtime_filters.clone();
         let execution = Self {
-            runtime_filters,
+            asked,
+            asking,
             inputs: node.inputs.clone(),
             is_ordered: !node.eq_properties().oeq_class().is_empty(),
             metrics: if self.is_rehearsal() {
@@ -270,11 +277,12 @@ impl Execution {
     }
 
     /// Cuts each pipeline whose rows would not fit in a batch's bytes, and materialises each whose
-    /// kernel is too large to fuse another operator into.
+    /// kernel is too large to fuse another operator into, or that has a late column which will be read.
     pub(super) fn with_room(self, mut input: PipelineStream) -> PipelineStream {
         generate(move |mut output| async move {
             while let Some(mut rows) = input.try_next().await? {
-                while rows.max_len() > 0 && rows.is_full() {
+                let must_fetch = rows.late_columns().any(|late| !self.asked.late.contains(&late));
+                while rows.max_len() > 0 && (must_fetch || rows.is_full()) {
                     let batch;
                     (rows, batch) =
                         self.advance(rows, |rows, stream| rows.collect_some(stream)).await?;

@@ -25,11 +25,18 @@ impl Operator for Filter {
         Some(0)
     }
 
-    fn source_of(&self, column: usize) -> Option<(usize, usize)> {
-        Some((0, self.columns[column].as_input()?))
+    fn sources_of(&self, column: usize) -> Vec<(usize, usize)> {
+        self.columns[column].as_input().map(|source| (0, source)).into_iter().collect()
     }
 
-    fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
+    fn execute(self: Arc<Self>, mut execution: Execution) -> PipelineStream {
+        let computed = self.columns.iter().filter(|column| column.as_input().is_none());
+        let (sources, read) = (
+            self.columns.iter().map(Expr::as_input),
+            Expr::inputs_of(computed.chain(&self.predicate)),
+        );
+        execution.asking[0].late =
+            execution.asked.late_below(sources, &read, self.predicate.is_some());
         execution
             .input(0)
             .map_ok(move |rows| {

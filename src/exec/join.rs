@@ -1,30 +1,22 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::ScalarValue;
 use datafusion::error::Result;
-use datafusion::logical_expr::Operator::{And, GtEq, LtEq, Or};
-use datafusion::physical_expr::expressions::{
-    BinaryExpr, DynamicFilterPhysicalExpr, IsNullExpr, lit,
-};
-use datafusion::physical_expr::{PhysicalExpr, conjunction};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion_cuda_kernels::{
-    self as kernels, BufferedBatches, DeviceReservation, Expr, JoinPlan, KeyRange, Nulls, Stream,
-    value_type, with_layout,
+    self as kernels, BufferedBatches, DeviceReservation, Expr, JoinPlan, Stream,
 };
 use futures::{StreamExt, TryStreamExt};
 
 use super::grace_join::{PartialBuild, grace_hash_join};
 use super::output::{generate, in_batches, preceded};
+use super::requests::Requests;
 use super::runtime_filter::RuntimeFilter;
-use super::{Details, Execution, Operator, PipelineStream};
+use super::{Details, DynamicFilter, Execution, Operator, PipelineStream};
 use crate::error::from_device;
 
 /// The one join on the device, which stands for DataFusion's hash, sort-merge, nested-loop and cross
-/// joins. It buffers input 0 and builds a table of it. It then publishes the range of its keys to the
+/// joins. It buffers input 0 and builds a table of it. It then publishes its keys or their range to the
 /// scans below input 1, pushes runtime filters down that side, and adds a probe step to each of that
 /// side's pipelines. If the build side does not fit, it becomes a [Grace hash join](super::grace_join).
 pub(crate) struct Join {
@@ -32,7 +24,7 @@ pub(crate) struct Join {
     pub plan: Arc<JoinPlan>,
     pub columns: Vec<Expr>,
     /// What scans on the probe side prune by. Its children are the probe keys.
-    pub dynamic_filter: Option<Arc<dyn PhysicalExpr>>,
+    pub dynamic_filter: Option<DynamicFilter>,
     /// Whether its inputs are those of the stock join the other way round.
     pub is_swapped: bool,
     pub details: Details,
@@ -51,35 +43,42 @@ impl Operator for Join {
         (self.plan.kind.keeps_probe_order() && !self.is_swapped).then_some(1)
     }
 
-    fn source_of(&self, column: usize) -> Option<(usize, usize)> {
-        self.plan.source_of(self.columns[column].as_input()?)
+    fn sources_of(&self, column: usize) -> Vec<(usize, usize)> {
+        self.columns[column]
+            .as_input()
+            .and_then(|own| self.plan.source_of(own))
+            .into_iter()
+            .collect()
     }
 
     fn published_filters(&self) -> Vec<Arc<dyn PhysicalExpr>> {
-        self.dynamic_filter.iter().cloned().collect()
+        self.dynamic_filter.iter().map(|filter| filter.expr.clone()).collect()
     }
 
-    fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
+    fn execute(self: Arc<Self>, mut execution: Execution) -> PipelineStream {
         let columns = self.columns.clone();
         let rows = generate(move |mut output| async move {
             let (building, largest_source) = execution.measuring_sources();
             let (left, reservation, rest) =
                 buffer_build_side(&execution, &self.plan, building.full_input(0)).await?;
-            let schema = execution.inputs[1].schema();
+            let filter = self.dynamic_filter.as_ref().filter(|_| !execution.is_rehearsal());
             let rows = match rest {
                 None => {
                     let (plan, share) = (
                         self.plan.clone(),
                         left.rows() as f64 / largest_source.load(Relaxed).max(1) as f64,
                     );
+                    let lists_keys = filter.is_some_and(|filter| filter.reaches_scan);
                     let building = execution.on_device(move |stream| {
                         let mut join = kernels::Join::build(stream, plan, left, reservation)?;
-                        Ok((join.runtime_filters(stream, share)?, join))
+                        let keys = if lists_keys { join.few_keys(stream)? } else { None };
+                        Ok((join.runtime_filters(stream, share)?, keys, join))
                     });
-                    let (runtime_filters, join) = building.await?;
-                    if !execution.is_rehearsal() {
-                        self.publish(join.key_ranges(), &schema)?;
+                    let (runtime_filters, keys, join) = building.await?;
+                    if let Some(filter) = filter {
+                        filter.publish_keys(join.key_ranges(), keys, self.plan.nulls)?;
                     }
+                    execution.asking[1].late = self.late_probe_columns(&execution.asked);
                     let runtime_filters = runtime_filters
                         .into_iter()
                         .filter_map(|filter| RuntimeFilter::new(filter, &self.plan));
@@ -90,7 +89,9 @@ impl Operator for Join {
                     )
                 }
                 Some(rest) => {
-                    self.publish(&[], &schema)?;
+                    if let Some(filter) = filter {
+                        filter.publish_keys(&[], None, self.plan.nulls)?;
+                    }
                     let right = execution.input(1);
                     let is_ordered = execution.is_ordered && self.ordered_input().is_some();
                     grace_hash_join(
@@ -109,34 +110,14 @@ impl Operator for Join {
 }
 
 impl Join {
-    /// Must come before the probe side starts, which is when its scans read the filter.
-    fn publish(&self, ranges: &[Option<KeyRange>], probe_schema: &Schema) -> Result<()> {
-        let filter = self.dynamic_filter.as_ref();
-        let Some(filter) =
-            filter.and_then(|filter| filter.downcast_ref::<DynamicFilterPhysicalExpr>())
-        else {
-            return Ok(());
-        };
-        let binary =
-            |left, op, right| Arc::new(BinaryExpr::new(left, op, right)) as Arc<dyn PhysicalExpr>;
-        let mut bounds = Vec::new();
-        for (key, range) in filter.children().into_iter().zip(ranges) {
-            let Some([least, greatest]) = range else { continue };
-            let data_type = key.data_type(probe_schema)?;
-            let value = |array: &ArrayRef| {
-                let encoded = with_layout(cast(array, value_type(&data_type))?, &data_type)?;
-                ScalarValue::try_from_array(&encoded, 0).map(lit)
-            };
-            let above = binary(key.clone(), GtEq, value(least)?);
-            let within = binary(above, And, binary(key.clone(), LtEq, value(greatest)?));
-            bounds.push(match self.plan.nulls {
-                Nulls::MatchNothing => within,
-                _ => binary(within, Or, Arc::new(IsNullExpr::new(key.clone()))),
-            });
+    fn late_probe_columns(&self, asked: &Requests) -> Vec<usize> {
+        if self.plan.only_counts {
+            return Vec::new();
         }
-        filter.update(conjunction(bounds))?;
-        filter.mark_complete();
-        Ok(())
+        let in_probe = |own: usize| self.sources_of(own).pop().filter(|&(input, _)| input == 1);
+        let sources = (0..self.columns.len()).map(|own| Some(in_probe(own)?.1));
+        let drops_rows = !self.plan.kind.keeps_unmatched_probe_rows();
+        asked.late_below(sources, &self.plan.tested_right_columns(), drops_rows)
     }
 }
 

@@ -8,6 +8,7 @@ mod cached;
 mod cold_start;
 mod dictionaries;
 mod download;
+mod dynamic_filter;
 mod epilogue;
 mod execution;
 mod filter;
@@ -22,6 +23,7 @@ mod output;
 mod parquet;
 mod readback;
 mod rehearsal;
+mod requests;
 mod rerun;
 mod runtime_filter;
 mod sort;
@@ -59,6 +61,7 @@ pub(crate) use cached::{CachedScan, CachedTableExec, ReadOriginal, map_cached_ta
 pub(crate) use cold_start::ColdStartExec;
 pub(crate) use dictionaries::{has_narrow_keys, with_one_dictionary};
 pub(crate) use download::DeviceToHostExec;
+pub(crate) use dynamic_filter::{DynamicFilter, Extremes};
 pub(crate) use epilogue::EpilogueExec;
 use execution::Execution;
 pub(crate) use execution::{Settings, blocking, pool_size};
@@ -98,10 +101,10 @@ pub(crate) trait Operator: Any + Send + Sync {
         None
     }
 
-    /// Traces an output column to an input and its column there, if a filter on the one may be
-    /// pushed down to the other.
-    fn source_of(&self, _column: usize) -> Option<(usize, usize)> {
-        None
+    /// Traces an output column to each input and its column there, if a filter on the one may be
+    /// pushed down to the others.
+    fn sources_of(&self, _column: usize) -> Vec<(usize, usize)> {
+        Vec::new()
     }
 
     /// The dynamic filters that it fills in.

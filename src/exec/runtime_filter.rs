@@ -5,15 +5,15 @@
 
 use datafusion_cuda_kernels::{self as kernels, Expr, JoinPlan, Pipeline};
 
-use super::Operator;
-
 #[derive(Clone)]
 pub(super) struct RuntimeFilter {
     pub selectivity: f64,
+    /// The most keys that it is meant to pass.
+    pub keys: usize,
     predicate: Expr,
     within_range: Option<Expr>,
     /// The key, among the columns of the node that it has reached.
-    column: usize,
+    pub column: usize,
 }
 
 impl RuntimeFilter {
@@ -22,17 +22,16 @@ impl RuntimeFilter {
         let column = plan.keys[filter.key].1.as_input()?;
         Some(Self {
             selectivity: filter.selectivity,
+            keys: filter.rows,
             predicate: filter.predicate,
             within_range: filter.within_range,
             column,
         })
     }
 
-    /// Pushes the filter below `operator`, if that is safe. Returns the input that it goes to, and the
-    /// filter over that input's columns.
-    pub fn below(&self, operator: &dyn Operator) -> Option<(usize, Self)> {
-        let (input, column) = operator.source_of(self.column)?;
-        Some((input, Self { column, ..self.clone() }))
+    /// Returns the same filter for a node that has the key as this column.
+    pub fn on(&self, column: usize) -> Self {
+        Self { column, ..self.clone() }
     }
 
     pub fn apply(&self, rows: Pipeline) -> Pipeline {

@@ -3,20 +3,30 @@ use std::sync::Arc;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::physical_expr::LexOrdering;
-use datafusion_cuda_kernels::{Expr, Pipeline, SortKey, Sorter};
+use datafusion_cuda_kernels::{Expr, Pipeline, SortKey, Sorter, Stream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::limit::limited;
-use super::output::{generate, in_batches, preceded};
+use super::output::{generate, preceded};
+use super::requests::BestFirst;
 use super::spill::{MAX_SPILL_PARTITIONS, SpillPartitions, SpilledRows};
-use super::{Details, Execution, Limit, Operator, PipelineStream};
+use super::{Details, DynamicFilter, Execution, Limit, Operator, PipelineStream};
 
 #[derive(Clone)]
 pub(crate) struct Sort {
     pub ordering: LexOrdering,
     pub keys: Vec<SortKey>,
     pub fetch: Option<usize>,
+    /// How many of the keys the input of a top-k is sorted by already.
+    pub sorted_keys: usize,
+    /// Present if scans below a top-k can prune by its threshold.
+    pub dynamic_filter: Option<DynamicFilter>,
 }
+
+/// A top-k keeps all of its first rows, and filters later ones by what it has found. So it starts with
+/// few, and takes this many times as many at each step.
+const FIRST_ROWS: usize = 8192;
+const GROWTH: usize = 16;
 
 impl Operator for Sort {
     fn name(&self) -> &'static str {
@@ -28,32 +38,77 @@ impl Operator for Sort {
         vec![("expr", format!("[{}]", self.ordering)), ("fetch", fetch.unwrap_or_default())]
     }
 
-    fn source_of(&self, column: usize) -> Option<(usize, usize)> {
-        self.fetch.is_none().then_some((0, column))
+    fn sources_of(&self, column: usize) -> Vec<(usize, usize)> {
+        self.fetch.is_none().then_some((0, column)).into_iter().collect()
     }
 
-    fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
-        // A top-k keeps all of its first batch, and filters the later ones by what it found there.
-        let most = if self.fetch.is_some() { execution.settings.batch_rows } else { usize::MAX };
-        let input = in_batches(execution.full_input(0), most);
-        sorted(execution, self.keys.clone(), self.fetch, input)
+    fn execute(self: Arc<Self>, mut execution: Execution) -> PipelineStream {
+        let mut sorter = Sorter::new(self.keys.clone(), self.fetch);
+        if self.fetch.is_none() {
+            return sorted_by(execution.clone(), sorter, None, execution.full_input(0));
+        }
+        let (filter, SortKey { value, options }) = (self.dynamic_filter.clone(), &self.keys[0]);
+        if filter.is_some() || self.sorted_keys > 0 {
+            sorter = sorter.eager(self.sorted_keys);
+        }
+        let best_first = value.as_input().filter(|_| filter.is_some() && self.sorted_keys == 0);
+        let best_first =
+            best_first.map(|column| BestFirst { column, is_descending: options.descending });
+        let columns = (0..execution.inputs[0].schema().fields().len()).map(Some);
+        let read = Expr::inputs_of(self.keys.iter().map(|key| &key.value));
+        execution.asking[0].late = execution.asked.late_below(columns, &read, true);
+        let input = growing(execution.input_to_prune(best_first));
+        sorted_by(execution, sorter, filter, input)
     }
+}
+
+fn growing(mut input: PipelineStream) -> PipelineStream {
+    generate(move |mut output| async move {
+        let mut taken = 0;
+        while let Some(mut rows) = input.try_next().await? {
+            while rows.max_len() > 0 {
+                let part = rows.take_first(rows.max_len().min(FIRST_ROWS.max(GROWTH * taken)));
+                taken += part.max_len();
+                output.one(part).await;
+            }
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn sorted(
+    execution: Execution,
+    keys: Vec<SortKey>,
+    input: PipelineStream,
+) -> PipelineStream {
+    sorted_by(execution, Sorter::new(keys, None), None, input)
 }
 
 /// Sorts stably. If the rows outgrow their reservation, this becomes an external sample sort: they are
 /// spilled in ranges of keys, and each range is sorted on its own.
-pub(super) fn sorted(
+fn sorted_by(
     execution: Execution,
-    keys: Vec<SortKey>,
-    fetch: Option<usize>,
+    mut sorter: Sorter,
+    filter: Option<DynamicFilter>,
     mut input: PipelineStream,
 ) -> PipelineStream {
     generate(move |mut output| async move {
-        let (mut sorter, mut reservation) =
-            (Sorter::new(keys.clone(), fetch), execution.device_pool.new_reservation());
-        while let Some(rows) = input.try_next().await? {
-            (sorter, ()) =
-                execution.advance(sorter, |sorter, stream| sorter.push(stream, rows)).await?;
+        let (keys, fetch) = (sorter.keys().to_vec(), sorter.fetch());
+        let filter = filter.filter(|_| !execution.is_rehearsal()).map(DynamicFilter::tightening);
+        let (mut reservation, publishes) =
+            (execution.device_pool.new_reservation(), filter.is_some());
+        while !sorter.is_complete()
+            && let Some(rows) = input.try_next().await?
+        {
+            let push = move |sorter: &mut Sorter, stream: &Arc<Stream>| {
+                sorter.push(stream, rows)?;
+                if publishes { sorter.take_threshold(stream) } else { Ok(None) }
+            };
+            let threshold;
+            (sorter, threshold) = execution.advance(sorter, push).await?;
+            if let Some((filter, threshold)) = filter.as_ref().zip(threshold) {
+                filter.publish_threshold(&threshold, keys[0].options)?;
+            }
             if !reservation.try_resize(sorter.bytes_to_finish()) && sorter.buffered().can_split() {
                 let fitting = sorter.buffered().bytes();
                 let all = preceded(std::mem::take(sorter.buffered()).into_pipelines(), input);
@@ -63,7 +118,7 @@ pub(super) fn sorted(
                 return output.stream(limited(execution, Limit { skip: 0, fetch }, ranges)).await;
             }
         }
-        drop(input);
+        drop((input, filter));
         let batch_rows = execution.batch_rows();
         output
             .all(execution.on_device(move |stream| sorter.finish(stream, batch_rows)).await?)
@@ -90,7 +145,7 @@ pub(super) fn by_number(
     options: SortOptions,
 ) -> PipelineStream {
     let value = Expr::input(column, &DataType::UInt64).expect("integers are supported");
-    let rows = sorted(execution, vec![SortKey { value, options }], None, input);
+    let rows = sorted(execution, vec![SortKey { value, options }], input);
     rows.map_ok(move |rows| rows.without_column(column)).boxed()
 }
 
@@ -124,7 +179,7 @@ fn by_ranges(
                 .stream(if is_tied {
                     range.read()
                 } else {
-                    sorted(execution.clone(), keys.clone(), None, range.read())
+                    sorted(execution.clone(), keys.clone(), range.read())
                 })
                 .await?;
         }

@@ -5,7 +5,9 @@ use futures::{StreamExt, stream};
 use super::{Details, Execution, Operator, PipelineStream};
 
 /// Its inputs' rows, one input after another.
-pub(crate) struct Union;
+pub(crate) struct Union {
+    pub inputs: usize,
+}
 
 impl Operator for Union {
     fn name(&self) -> &'static str {
@@ -14,6 +16,10 @@ impl Operator for Union {
 
     fn details(&self) -> Details {
         Vec::new()
+    }
+
+    fn sources_of(&self, column: usize) -> Vec<(usize, usize)> {
+        (0..self.inputs).map(|input| (input, column)).collect()
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {

@@ -70,7 +70,8 @@ impl Operator for Upload {
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
         let uploader =
-            Uploader::expecting(self.forecast.columns.clone(), execution.inputs[0].schema());
+            Uploader::expecting(self.forecast.columns.clone(), execution.inputs[0].schema())
+                .with_late(&execution.asked.late);
         if execution.is_rehearsal() {
             return rehearsed(&execution, self.forecast.rows, self.batch_rows, |stream, rows| {
                 uploader.rehearse(stream, rows)

@@ -25,8 +25,9 @@ use super::expr::constant;
 use super::match_counts::MatchCounts;
 use super::{Lowering, list, named, past_exchanges, types_of};
 use crate::Reason;
-use crate::exec::Aggregate;
+use crate::exec::{Aggregate, DynamicFilter, Extremes};
 use crate::reason::Code;
+use datafusion::physical_expr::expressions::Column;
 
 /// Lowered arguments, by themselves and their FILTER. Equal ones then share accumulators.
 type Arguments = HashMap<(PhysicalExprRef, Option<PhysicalExprRef>), Expr>;
@@ -128,6 +129,7 @@ impl Lowering {
                 output,
             }));
         }
+        let numbers_rows = aggregates.iter().any(|aggregate| !aggregate.order_by.is_empty());
         // A number of matches is a partial count.
         let phases = [if counted.is_some() { Phase::State } else { takes }, gives];
         let plan =
@@ -166,7 +168,14 @@ impl Lowering {
                 _ => Expr::input(index, data_type),
             });
         let columns = self.accept(columns.collect::<Result<_, _>>())?;
-        Some(Aggregate { plan: Arc::new(plan), counted, columns, details })
+        Some(Aggregate {
+            plan: Arc::new(plan),
+            counted,
+            numbers_rows,
+            extremes: extremes(first),
+            columns,
+            details,
+        })
     }
 
     /// A call's arguments as [`AggregateFunction`] has them, null where `filter` does not hold, and
@@ -199,6 +208,8 @@ impl Lowering {
                     lit(true)
                 });
                 order_by = self.sort_keys(call.order_bys(), schema);
+                let number = self.accept(Expr::input(schema.fields().len(), &DataType::UInt64));
+                order_by.extend(number.map(|value| SortKey { value, options: Default::default() }));
             }
             (Some(Percentile), [_, _]) => {
                 lowered.extend(self.accept(fraction(call, &arguments.remove(1))))
@@ -216,6 +227,17 @@ impl Lowering {
         }
         (lowered, order_by)
     }
+}
+
+/// The dynamic filter of an aggregate, if it has only minima and maxima of columns that scans prune by.
+fn extremes(aggregate: &AggregateExec) -> Option<Extremes> {
+    let filter = DynamicFilter::for_pruning(aggregate, aggregate.aggr_expr().len())?;
+    let calls = aggregate.aggr_expr().iter().zip(aggregate.filter_expr()).map(|(call, filter)| {
+        let column = call.expressions().pop()?.downcast_ref::<Column>()?.index();
+        let is_max = aggregate_function(call.fun()).ok()? == AggregateFunction::Max;
+        filter.is_none().then_some((column, is_max))
+    });
+    Some(Extremes { filter, calls: calls.collect::<Option<_>>()? })
 }
 
 fn ignores_repeats(function: AggregateFunction) -> bool {

@@ -15,7 +15,7 @@ use datafusion_cuda_kernels::{Band, BandEnd, Expr, JoinKind, JoinPlan, Nulls};
 
 use super::band::limits_on;
 use super::{Lowering, list, types_of};
-use crate::exec::Join;
+use crate::exec::{DynamicFilter, Join};
 use crate::reason::Code;
 
 /// What DataFusion's joins have in common.
@@ -29,7 +29,7 @@ pub(super) struct StockJoin {
     nulls: Nulls,
     filter: Option<JoinFilter>,
     projection: Option<Vec<usize>>,
-    dynamic_filter: Option<PhysicalExprRef>,
+    dynamic_filter: Option<DynamicFilter>,
 }
 
 /// `None` if the node is not a join that the device has.
@@ -103,7 +103,7 @@ fn as_planned(node: &Arc<dyn ExecutionPlan>) -> Option<StockJoin> {
         nulls: Nulls::MatchNothing,
         filter: None,
         projection: None,
-        dynamic_filter: node.dynamic_expressions_produced().pop(),
+        dynamic_filter: DynamicFilter::of(node.as_ref()),
     };
     let nulls = |equality: NullEquality| match equality {
         NullEquality::NullEqualsNothing => Nulls::MatchNothing,

@@ -38,7 +38,9 @@ use datafusion_cuda_kernels::{Expr, SortKey, check_key, check_type, value_type};
 use itertools::Itertools;
 
 use crate::Reason;
-use crate::exec::{ColdStartExec, DeviceToHostExec, EpilogueExec, Filter, GpuExec, Operator, Sort};
+use crate::exec::{
+    ColdStartExec, DeviceToHostExec, DynamicFilter, EpilogueExec, Filter, GpuExec, Operator, Sort,
+};
 use crate::reason::Code;
 pub(crate) use scan::{
     field_path, file_scan, is_file_scan, is_read, parquet_scan, work_inside_scan,
@@ -81,8 +83,8 @@ pub(crate) struct Lowered {
     pub role: Role,
     /// The node's children, unless the operator stands for some of those too.
     pub inputs: Vec<Arc<dyn ExecutionPlan>>,
-    /// About how many simple operations it does on a row, if it looks at each row on its own.
-    pub operations: Option<usize>,
+    /// About how many simple operations its expressions do on a row.
+    pub operations: usize,
 }
 
 /// Fails with every reason that the node cannot run on the device. It must not be neutral.
@@ -114,12 +116,7 @@ pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<Reason
     for ordering in node.output_ordering().into_iter().chain(merged) {
         lowering.sort(ordering, &node.schema(), None);
     }
-    let is_row_by_row = node.is::<FilterExec>()
-        || node.is::<ProjectionExec>()
-        || is_file_scan(node)
-        || is_exchange(node)
-        || is_union(node);
-    let operations = is_row_by_row.then_some(lowering.operations);
+    let operations = lowering.operations;
     lowering.finish(role.map(|role| Lowered { role, inputs, operations }))
 }
 
@@ -213,7 +210,8 @@ impl Lowering {
                 details: vec![("expr", list(shown))],
             }))
         } else if let Some(sort) = node.downcast_ref::<SortExec>() {
-            Some(Arc::new(self.sort(sort.expr(), &schema, sort.fetch())))
+            let dynamic_filter = DynamicFilter::for_pruning(sort, 1);
+            Some(Arc::new(Sort { dynamic_filter, ..self.sort(sort.expr(), &schema, sort.fetch()) }))
         } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
             Some(Arc::new(self.aggregate(aggregate, inputs)?))
         } else if let Some(join) = join::describe(node) {
@@ -240,7 +238,13 @@ impl Lowering {
     }
 
     fn sort(&mut self, ordering: &LexOrdering, schema: &Schema, fetch: Option<usize>) -> Sort {
-        Sort { keys: self.sort_keys(ordering, schema), ordering: ordering.clone(), fetch }
+        Sort {
+            keys: self.sort_keys(ordering, schema),
+            ordering: ordering.clone(),
+            fetch,
+            sorted_keys: 0,
+            dynamic_filter: None,
+        }
     }
 
     fn sort_keys(&mut self, ordering: &[PhysicalSortExpr], schema: &Schema) -> Vec<SortKey> {

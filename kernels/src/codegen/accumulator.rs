@@ -1,5 +1,5 @@
 //! Generates the states of accumulators, and reads their results. Each kind is a type in
-//! `accumulator.cuh` or `moments.cuh`.
+//! `accumulator.cuh`, `moments.cuh` or `greatest.cuh`.
 
 use arrow::datatypes::DataType;
 use itertools::Itertools;
@@ -23,11 +23,29 @@ pub(crate) enum AccumulatorKind {
     /// fields.
     Moments,
     PairMoments,
+    /// The greatest tuple of its arguments, as in `greatest.cuh`.
+    Greatest {
+        reversed: u64,
+    },
 }
 
 impl AccumulatorKind {
+    /// Returns the header that has its type.
+    pub(super) fn header(self) -> &'static str {
+        match self {
+            Self::Moments | Self::PairMoments => "moments.cuh",
+            Self::Greatest { .. } => "greatest.cuh",
+            _ => "aggregate.cuh",
+        }
+    }
+
     /// Returns the C++ state of one row, for an accumulator at the record's word `at`.
-    pub(super) fn state(self, at: usize, repr: Repr, values: &[Value]) -> String {
+    pub(super) fn state(self, at: usize, reprs: &[Repr], values: &[Value]) -> String {
+        if let Self::Greatest { reversed } = self {
+            let parts = reprs.iter().zip(values);
+            let parts = parts.map(|(repr, value)| format!("({repr}){}", value.or_zero()));
+            return format!("greatest_tuple<{at}, {reversed}ull>({})", parts.format(", "));
+        }
         let value = match values {
             [] => return format!("Sum<{at}, u32>{{1}}"),
             [value] => value,
@@ -38,6 +56,7 @@ impl AccumulatorKind {
                 );
             }
         };
+        let repr = reprs[0];
         let (code, valid, addend) = (&value.code, value.valid_or_true(), value.or_zero());
         let block_total = value.bound.saturating_mul((abi::MAX_BLOCK_TILES * abi::TILE) as u128);
         match (self, repr) {
@@ -69,7 +88,7 @@ impl AccumulatorKind {
         match self {
             Self::CountRows | Self::CountNulls => bound + rows as u128,
             Self::Sum => bound.saturating_add(each.saturating_mul(rows as u128)),
-            Self::Min | Self::Max => bound.max(each),
+            Self::Min | Self::Max | Self::Greatest { .. } => bound.max(each),
             _ => u128::MAX,
         }
     }

@@ -143,6 +143,16 @@ impl<Value, Flags, Observer> Step<Value, Flags, Observer> {
             Self::Observe(_) => None,
         }
     }
+
+    pub fn value_mut(&mut self) -> Option<&mut Value> {
+        match self {
+            Self::Filter(value)
+            | Self::Carry(value)
+            | Self::SetFlag(_, value)
+            | Self::Check(value) => Some(value),
+            Self::Observe(_) => None,
+        }
+    }
 }
 
 /// What becomes of the rows that pass every step.

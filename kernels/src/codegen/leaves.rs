@@ -43,8 +43,10 @@ impl Emitter<'_, '_> {
         row: &Value,
     ) -> Value {
         self.generator.headers.insert("parquet.cuh");
-        let value = self.number(Repr::in_register(data_type, bound), "{}", None, bound);
-        self.fail_if(format_args!("!decode_row(a{hints}, {}, {})", row.code, value.code));
+        let value =
+            self.number(Repr::in_register(data_type, bound), "{}", row.valid.clone(), bound);
+        let (valid, row) = (row.valid_or_true(), &row.code);
+        self.fail_if(format_args!("{valid} && !decode_row(a{hints}, {row}, {})", value.code));
         value
     }
 

@@ -1,6 +1,7 @@
 //! Turns a [`Description`] into a kernel's source, once for the process.
 
-use std::collections::{BTreeSet, HashMap};
+use foldhash::HashMap;
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;

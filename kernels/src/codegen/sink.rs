@@ -105,18 +105,18 @@ impl Generator<'_> {
         let nodes = &self.description.nodes;
         let mut rows = Emitter::method(self, "auto states(At at)", |emitter| {
             let states = states.iter().map(|state| {
-                let repr = state.arguments.first().map(|&id| Repr::of(&nodes[id].data_type));
+                let reprs = state.arguments.iter().map(|&id| Repr::of(&nodes[id].data_type));
                 state.kind.state(
                     state.word,
-                    repr.unwrap_or(Repr::Int(8)),
+                    &reprs.collect_vec(),
                     &emitter.values(&state.arguments),
                 )
             });
             format!("make_states({})", states.collect_vec().join(", "))
         });
-        if states.iter().any(|state| state.arguments.len() > 1) {
-            self.headers.insert("moments.cuh");
-        }
+        let special = states.iter().filter(|state| state.arguments.len() > 1);
+        self.headers.extend(special.clone().map(|state| state.kind.header()));
+        self.is_wide |= special.map(|state| state.arguments.len()).sum::<usize>() > 6;
         let template = match grouping {
             Grouping::None => ("aggregate.cuh", "aggregate_all"),
             Grouping::Code(code) => {

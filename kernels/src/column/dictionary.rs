@@ -1,6 +1,6 @@
 //! Dictionary encoding of the strings of a cached table or of a scan.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BinaryViewArray, Int16Array};

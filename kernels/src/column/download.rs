@@ -9,7 +9,7 @@ use arrow::array::{
     NullArray, RecordBatch, RecordBatchOptions, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytemuck::cast_slice;
 use itertools::Itertools;
 
@@ -31,6 +31,17 @@ pub fn download(
 ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
     let download = PendingDownload::start(stream, batch)?.wait(stream)?;
     Ok(Arc::new(download).pieces(schema.clone(), 0..batch.rows, piece_rows))
+}
+
+impl Batch {
+    /// Waits for its columns and returns them as arrays. It must have a row and a column.
+    pub(crate) fn to_arrays(&self, stream: &Stream) -> Result<Vec<ArrayRef>> {
+        let fields =
+            self.columns.iter().map(|column| Field::new("", column.data_type.clone(), true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let only = download(stream, self, &schema, self.rows)?.next().expect("it has a row");
+        Ok(only?.columns().to_vec())
+    }
 }
 
 /// A batch whose copy to the host has been queued.

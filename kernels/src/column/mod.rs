@@ -85,6 +85,8 @@ pub(crate) struct Column {
     pub bound: u128,
     /// For integers that come from a cached table, two values between which all of them lie.
     pub range: Option<[i128; 2]>,
+    /// Whether it is the entries of a dictionary, all of which may be read.
+    pub is_entries: bool,
     /// Whether no two of its rows are equal, so that row numbers can stand for its values.
     pub is_dictionary: bool,
     /// The buffers that its long strings point into.
@@ -102,6 +104,7 @@ impl Column {
             validity: None,
             bound: repr.loosest(),
             range: None,
+            is_entries: false,
             is_dictionary: false,
             heaps: Vec::new(),
         }
@@ -118,6 +121,7 @@ impl Column {
         Ok(Self {
             values: Vector::allocate(stream, repr, rows)?,
             validity: has_nulls.then(|| Vector::allocate(stream, Repr::Bool, rows)).transpose()?,
+            is_entries: false,
             is_dictionary: false,
             ..self.clone()
         })
@@ -177,8 +181,8 @@ impl Column {
     }
 }
 
-/// A column of numbers with no nulls that is still in its Parquet pages. `decode_row` in `parquet.cuh`
-/// reads a row of it.
+/// The values of a column of numbers that is still in its Parquet pages. `decode_row` in `parquet.cuh`
+/// reads one.
 #[derive(Clone)]
 pub(crate) struct PagedColumn {
     /// The end of its table of runs.

@@ -38,6 +38,7 @@ pub(crate) fn upload_column(
         validity,
         bound,
         range: None,
+        is_entries: false,
         is_dictionary: false,
         heaps,
     };

@@ -15,13 +15,14 @@ mod search;
 mod statistics;
 mod unchecked;
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
 use crate::column::{Column, PagedColumn, value_type};
+use crate::device::Stream;
 use crate::error::Result;
 
 pub(crate) use call::Function;
@@ -43,6 +44,8 @@ pub struct Expr(pub(crate) Arc<Node>);
 pub(crate) type Explanation =
     dyn Fn(&[ArrayRef]) -> Box<dyn std::error::Error + Send + Sync> + Send + Sync;
 
+/// Uploads the rows that have these numbers.
+pub(crate) type Fetch = dyn Fn(&Stream, &[u32]) -> Result<Column> + Send + Sync;
 pub(crate) type Parameter = dyn Fn() -> Result<ArrayRef> + Send + Sync;
 
 pub(crate) struct Node {
@@ -53,6 +56,8 @@ pub(crate) struct Node {
     pub can_fail: bool,
     /// Whether this or anything below it builds a string, and so needs an arena.
     pub builds_string: bool,
+    /// Whether this or anything below it loads an entry of a dictionary.
+    pub reads_entries: bool,
     pub depth: usize,
 }
 
@@ -78,6 +83,8 @@ pub(crate) enum Op {
     /// The same for a column that is still in its pages. A damaged page fails the kernel. That is no
     /// error of the row's, so a row that is dropped need not be checked for it.
     Decode(PagedColumn),
+    /// A column of the source that is still on the host. No kernel can read it.
+    Late(Arc<Fetch>),
     /// A join probe: the build row whose key equals the arguments, or null.
     Lookup(Arc<JoinTable>),
     /// The argument, reinterpreted as another type with the same representation.
@@ -173,6 +180,8 @@ impl Expr {
             can_fail: fails_itself || args.iter().any(|arg| arg.0.can_fail),
             builds_string: matches!(op, Op::Call(Function { builds_string: true, .. }))
                 || args.iter().any(|arg| arg.0.builds_string),
+            reads_entries: matches!(op, Op::Load(Column { is_entries: true, .. }))
+                || args.iter().any(|arg| arg.0.reads_entries),
             depth: 1 + args.iter().map(|arg| arg.0.depth).max().unwrap_or(0),
             op,
             args,
@@ -231,14 +240,18 @@ impl Expr {
 
     /// Estimates the code size of `exprs` in nodes. A shared node counts once.
     pub fn size_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> usize {
-        let (mut pending, mut seen, mut size) = (Vec::from_iter(exprs), HashSet::new(), 0);
-        while let Some(expr) = pending.pop() {
-            if seen.insert(expr.identity()) {
-                size += expr.0.op.size();
-                pending.extend(&expr.0.args);
-            }
-        }
-        size
+        Self::nodes_of(exprs).map(|expr| expr.0.op.size()).sum()
+    }
+
+    /// Returns each node of `exprs` once.
+    fn nodes_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> impl Iterator<Item = &'a Expr> {
+        let (mut pending, mut seen) = (Vec::from_iter(exprs), HashSet::new());
+        std::iter::from_fn(move || {
+            let expr =
+                std::iter::from_fn(|| pending.pop()).find(|expr| seen.insert(expr.identity()))?;
+            pending.extend(&expr.0.args);
+            Some(expr)
+        })
     }
 
     /// Returns the node's address, which only its clones share.
@@ -256,21 +269,43 @@ impl Expr {
 
     /// Returns `exprs` with each input replaced by its column. Nodes that they share stay shared.
     pub(crate) fn bind_all(exprs: &[Expr], columns: &[Expr]) -> Vec<Expr> {
-        fn bind(expr: &Expr, columns: &[Expr], done: &mut HashMap<usize, Expr>) -> Expr {
-            let node = &expr.0;
-            if let Op::Input(index) = node.op {
-                return columns[index].clone();
-            }
-            if let Some(bound) = done.get(&expr.identity()) {
-                return bound.clone();
-            }
-            let args = node.args.iter().map(|arg| bind(arg, columns, done)).collect();
-            let bound = Expr::new(node.op.clone(), args, node.data_type.clone());
-            done.insert(expr.identity(), bound.clone());
-            bound
+        let (column, mut done) = (|expr: &Expr| Some(&columns[expr.as_input()?]), HashMap::new());
+        exprs.iter().map(|expr| expr.substituted(&column, &mut done)).collect()
+    }
+
+    /// Returns this expression with `new` wherever it has `old`.
+    pub(crate) fn replacing(&self, old: &Expr, new: &Expr) -> Expr {
+        let replacement = |expr: &Expr| (expr.identity() == old.identity()).then_some(new);
+        self.substituted(&replacement, &mut HashMap::new())
+    }
+
+    fn substituted<'a>(
+        &self,
+        replacement: &impl Fn(&Expr) -> Option<&'a Expr>,
+        done: &mut HashMap<usize, Expr>,
+    ) -> Expr {
+        if let Some(known) =
+            replacement(self).cloned().or_else(|| done.get(&self.identity()).cloned())
+        {
+            return known;
         }
-        let mut done = HashMap::new();
-        exprs.iter().map(|expr| bind(expr, columns, &mut done)).collect()
+        let new = self
+            .with_args(self.0.args.iter().map(|arg| arg.substituted(replacement, done)).collect());
+        done.insert(self.identity(), new.clone());
+        new
+    }
+
+    /// Returns its operation on `args`, which is this very node if those are its own.
+    pub(crate) fn with_args(&self, args: Vec<Expr>) -> Expr {
+        match args.iter().map(Expr::identity).eq(self.0.args.iter().map(Expr::identity)) {
+            true => self.clone(),
+            false => Self::new(self.0.op.clone(), args, self.0.data_type.clone()),
+        }
+    }
+
+    /// Returns the input columns that `exprs` read, in any order.
+    pub fn inputs_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Vec<usize> {
+        Self::nodes_of(exprs).filter_map(Expr::as_input).collect()
     }
 
     /// Returns this expression with each input replaced by its column.

@@ -115,11 +115,9 @@ impl PageCursor {
                 continue;
             };
             staged.validity.iter().for_each(|piece| validity.append_buffer(piece));
-            if let Some((values, bits, mut runs)) =
-                staged.values.filter(|(.., runs)| !runs.is_empty())
-            {
-                runs.reverse();
-                self.staged.push_back(PageRuns { layout: page.layout, values, bits, runs });
+            if let Some(mut values) = staged.values.filter(|values| !values.runs.is_empty()) {
+                values.runs.reverse();
+                self.staged.push_back(values);
             }
         }
         self.validity = validity.finish();
@@ -146,7 +144,8 @@ impl PageCursor {
                 count -= part.count;
                 runs.push(part);
             }
-            taken.push(PageRuns { layout: page.layout.clone(), runs, ..*page });
+            let (layout, listed) = (page.layout.clone(), page.listed.clone());
+            taken.push(PageRuns { layout, listed, runs, ..*page });
             self.staged.pop_front_if(|page| page.runs.is_empty());
         }
         taken

@@ -13,6 +13,7 @@ use std::slice;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, UInt32Type};
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -30,7 +31,7 @@ use crate::column::{
 };
 use crate::device::Stream;
 use crate::error::Result;
-use crate::expr::{Expr, Op};
+use crate::expr::{Expr, Failure, Function, Op};
 use crate::pipeline::{ColumnLoader, Forecast, Pipeline, Place};
 
 /// Fewer rows than this are decoded sooner than other threads would wake.
@@ -61,7 +62,25 @@ impl ParquetColumn {
 
 fn fits_pages(data_type: &DataType, forecast: Forecast) -> bool {
     let repr = Repr::in_register(data_type, forecast.bound);
-    !forecast.has_nulls && repr != Repr::Bool && repr.width() <= 8
+    repr != Repr::Bool && repr.width() <= 8
+}
+
+/// Uploads a word for each 32 rows, with their validity bits and the number of values before them.
+fn upload_ranks(stream: &Stream, is_valid: &BooleanBuffer) -> Result<Column> {
+    let chunks = is_valid.bit_chunks();
+    let halves = chunks.iter_padded().flat_map(|word| [word as u32, (word >> 32) as u32]);
+    let words = halves
+        .scan(0, |rank, bits| Some([bits, std::mem::replace(rank, *rank + bits.count_ones())]));
+    let words = stream.upload(bytemuck::cast_slice(&words.collect_vec()))?;
+    Ok(Column::from_buffer(DataType::UInt64, &words))
+}
+
+/// Returns the number of a row's value among those in the pages, which hold none for a null.
+fn value_index(ranks: Column) -> Expr {
+    let row = Expr::position();
+    let word = Function::new("parquet.cuh", "rank_word").of(vec![row.clone()], DataType::UInt32);
+    let index = Function::new("parquet.cuh", "value_index").failing(Failure::Null);
+    index.of(vec![Expr::load(ranks, &word), row], DataType::UInt32)
 }
 
 /// Decodes the row groups of one scan, from any number of threads.
@@ -83,7 +102,8 @@ struct ColumnDecoder {
 enum Decoded {
     Values(Column),
     Codes(Column),
-    Pages(PagedColumn, Origins),
+    /// With a table of `value_index` in `parquet.cuh`, if it may have nulls.
+    Pages(PagedColumn, Origins, Option<Column>),
 }
 
 /// Rows whose decoding has been queued.
@@ -279,8 +299,9 @@ impl ColumnDecoder {
         merge_heaps(&mut buffers, []);
         if stays_paged {
             let column = PagedColumn { hints: table.hints, buffers, bound, range: None };
+            let ranks = forecast.has_nulls.then(|| upload_ranks(stream, &is_valid)).transpose()?;
             return Ok(Step {
-                decoded: Decoded::Pages(column, table.origins),
+                decoded: Decoded::Pages(column, table.origins, ranks),
                 work: None,
                 sent_bytes,
             });
@@ -296,7 +317,11 @@ impl ColumnDecoder {
         let (mut values, mut placing) = (to.clone(), None);
         if count < rows {
             let validity = upload_bits(stream, [is_valid.clone()].into_iter())?;
-            values = Vector::allocate(stream, repr, count)?;
+            values = match count {
+                // The kernel reads a value for a null too.
+                0 => Vector::dense(stream.zeroed(repr.width())?, repr),
+                _ => Vector::allocate(stream, repr, count)?,
+            };
             placing = Some(Placing::new(stream, &is_valid, validity.buffer.clone(), to)?);
             column.validity = Some(validity);
         } else if forecast.has_nulls {
@@ -310,9 +335,10 @@ impl ColumnDecoder {
     fn rehearse(&self, stream: &Stream, rows: usize) -> Result<Decoded> {
         let mut column = self.forecast.lock().column(stream, &self.data_type, rows)?;
         Ok(if self.is_paged {
-            let Column { values, bound, range, .. } = column;
+            let Column { values, bound, range, validity, .. } = column;
+            let ranks = validity.map(|_| Column::from_buffer(DataType::UInt64, &values.buffer));
             let column = PagedColumn { hints: values.buffer, buffers: Vec::new(), bound, range };
-            Decoded::Pages(column, Origins::default())
+            Decoded::Pages(column, Origins::default(), ranks)
         } else if self.dictionary.is_some() {
             let codes = Column::from_buffer(DataType::Int16, &stream.allocate(2 * rows)?);
             Decoded::Codes(Column { validity: column.validity, bound: self.code_bound, ..codes })
@@ -334,13 +360,14 @@ impl ColumnDecoder {
                 let dictionary = self.dictionary.as_ref().expect("the codes are from it");
                 Ok(Expr::load(entries.updated(stream, dictionary)?, &Expr::stored(codes)))
             }
-            Decoded::Pages(column, origins) => {
+            Decoded::Pages(column, origins, ranks) => {
                 let explain = move |row: &[ArrayRef]| {
                     origins
                         .past_dictionary(row[0].as_primitive::<UInt32Type>().value(0) as usize)
                         .into()
                 };
-                let (row, data_type) = (Expr::position(), &self.data_type);
+                let (row, data_type) =
+                    (ranks.map_or(Expr::position(), value_index), &self.data_type);
                 let value = Expr::new(Op::Decode(column), vec![row.clone()], data_type.clone());
                 Ok(Expr::new(Op::Explained(Arc::new(explain)), vec![row, value], data_type.clone()))
             }

@@ -33,7 +33,7 @@ impl Entries {
         let (column, heaps) =
             (Column::from_buffer(data_type.clone(), &strings), Vec::from_iter(heap));
         Ok(Self {
-            column: Column { bound, heaps, is_dictionary: true, ..column },
+            column: Column { bound, heaps, is_entries: true, is_dictionary: true, ..column },
             count: 0,
             heap_bytes: 0,
         })

@@ -1,16 +1,18 @@
 //! Walks the headers of the RLE and bit-packing hybrid, which holds levels, codes and booleans.
 
-use arrow::array::BooleanBufferBuilder;
+use arrow::buffer::{BooleanBuffer, Buffer};
+use arrow::datatypes::ArrowNativeType;
 
 use super::{Parsed, ensure, take, take_varint};
 
 pub(super) enum HybridRun<'a> {
     Repeated(u32),
-    /// The bytes that hold the run's values, from the lowest bit up.
+    /// The bytes that start with the run's values, from the lowest bit up.
     Packed(&'a [u8]),
 }
 
 /// Calls `visit` with each run and its length, until there have been `count` values of `bits` bits.
+#[inline]
 pub(super) fn for_runs<'a>(
     mut bytes: &'a [u8],
     bits: usize,
@@ -22,12 +24,14 @@ pub(super) fn for_runs<'a>(
         let header = take_varint(&mut bytes)? as usize;
         let is_packed = header % 2 == 1;
         let length = (header / 2).saturating_mul(if is_packed { 8 } else { 1 }).min(count);
+        let rest = bytes;
         let run = if is_packed {
             // The last run is padded to eight values, but some writers leave the padding out.
-            HybridRun::Packed(take(&mut bytes, (length * bits).div_ceil(8))?)
+            take(&mut bytes, (length * bits).div_ceil(8))?;
+            HybridRun::Packed(rest)
         } else {
-            let value = take(&mut bytes, bits.div_ceil(8))?;
-            HybridRun::Repeated(value.iter().rfold(0, |high, &byte| high << 8 | u32::from(byte)))
+            take(&mut bytes, bits.div_ceil(8))?;
+            HybridRun::Repeated(value_at(rest, 0, bits.next_multiple_of(8)))
         };
         visit(run, length)?;
         count -= length;
@@ -35,26 +39,94 @@ pub(super) fn for_runs<'a>(
     Ok(())
 }
 
+/// Returns the first 8 bytes, with zeros past the end.
+#[inline]
+fn first_word(bytes: &[u8]) -> u64 {
+    match bytes.first_chunk() {
+        Some(&word) => u64::from_le_bytes(word),
+        None => bytes.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte)),
+    }
+}
+
+#[inline]
+fn value_at(packed: &[u8], index: usize, bits: usize) -> u32 {
+    let start = index * bits;
+    (first_word(&packed[start / 8..]) >> (start % 8) & ((1 << bits) - 1)) as u32
+}
+
 /// Returns whether each of `count` definition levels is `max_level`, and so has a value.
-pub(super) fn validity(bytes: &[u8], max_level: u8, count: usize) -> Parsed<BooleanBufferBuilder> {
-    let (mut validity, bits) = (BooleanBufferBuilder::new(0), max_level.ilog2() as usize + 1);
+pub(super) fn validity(bytes: &[u8], max_level: u8, count: usize) -> Parsed<BooleanBuffer> {
+    let (mut words, mut filled) = (vec![0u64; count / 64 + 2], 0);
+    // Scattered nulls make a run for every dozen rows, too many for Arrow's builder to keep up with.
+    let mut append = |flags: u64, length: usize| {
+        let both = u128::from(flags & u64::MAX >> (64 - length)) << (filled % 64);
+        words[filled / 64] |= both as u64;
+        words[filled / 64 + 1] = (both >> 64) as u64;
+        filled += length;
+    };
+    let (bits, max_level) = (max_level.ilog2() as usize + 1, u32::from(max_level));
     for_runs(bytes, bits, count, |run, length| {
+        let starts = (0..length.div_ceil(64)).map(|word| 64 * word);
         match run {
             HybridRun::Repeated(level) => {
-                ensure(level <= max_level.into(), "a definition level is past the column's depth")?;
-                validity.append_n(length, level == u32::from(max_level));
+                ensure(level <= max_level, "a definition level is past the column's depth")?;
+                let flags = if level == max_level { u64::MAX } else { 0 };
+                starts.for_each(|start| append(flags, 64.min(length - start)));
             }
             // A flat column's levels are its bitmap.
-            HybridRun::Packed(levels) if bits == 1 => {
-                validity.append_packed_range(0..length, levels)
-            }
-            HybridRun::Packed(levels) => (0..length).for_each(|index| {
-                let (byte, shift) = (index * bits / 8, index * bits % 8);
-                let pair = u16::from_le_bytes([levels[byte], *levels.get(byte + 1).unwrap_or(&0)]);
-                validity.append(pair >> shift & ((1 << bits) - 1) == u16::from(max_level));
-            }),
+            HybridRun::Packed(levels) if bits == 1 => starts
+                .for_each(|start| append(first_word(&levels[start / 8..]), 64.min(length - start))),
+            HybridRun::Packed(levels) => (0..length)
+                .for_each(|index| append((value_at(levels, index, bits) == max_level).into(), 1)),
         }
         Ok(())
     })?;
-    Ok(validity)
+    Ok(BooleanBuffer::new(words.into(), 0, count))
+}
+
+/// Returns a page's `count` codes one after another, with the bits of each, if its runs are short.
+/// Describing such a run to the device costs more than its codes do, and leaves most of a warp idle.
+pub(super) fn listed_if_short(
+    bytes: &[u8],
+    bits: usize,
+    count: usize,
+) -> Parsed<Option<(Buffer, usize)>> {
+    const SAMPLE: usize = 1024;
+    const SHORT_RUN: usize = 48;
+    let mut runs = 0;
+    for_runs(bytes, bits, count.min(SAMPLE), |_, _| {
+        runs += 1;
+        Ok(())
+    })?;
+    // A run takes at least a byte, so the second test bounds the list by the size of the page.
+    Ok(if runs * SHORT_RUN < SAMPLE || count > SHORT_RUN * bytes.len() {
+        None
+    } else if bits <= 16 {
+        Some((list::<u16>(bytes, bits, count)?, 16))
+    } else {
+        Some((list::<u32>(bytes, bits, count)?, 32))
+    })
+}
+
+fn list<Code: ArrowNativeType>(bytes: &[u8], bits: usize, count: usize) -> Parsed<Buffer> {
+    /// A repeated code is stored this many times at once. Later runs overwrite any too many.
+    const STEP: usize = 32;
+    let (mut codes, mut filled) = (vec![Code::default(); count + STEP], 0);
+    for_runs(bytes, bits, count, |run, length| {
+        match run {
+            HybridRun::Repeated(code) => {
+                for step in 0..length.div_ceil(STEP) {
+                    codes[filled + step * STEP..][..STEP].fill(Code::usize_as(code as usize));
+                }
+            }
+            HybridRun::Packed(packed) => {
+                for (index, code) in codes[filled..][..length].iter_mut().enumerate() {
+                    *code = Code::usize_as(value_at(packed, index, bits) as usize);
+                }
+            }
+        }
+        filled += length;
+        Ok(())
+    })?;
+    Ok(codes.into())
 }

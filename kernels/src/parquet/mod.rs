@@ -54,22 +54,26 @@ pub fn damaged(place: &str, why: impl std::fmt::Display) -> Error {
     )
 }
 
+#[inline]
 fn ensure(condition: bool, damage: &'static str) -> Parsed<()> {
     if condition { Ok(()) } else { Err(damage.into()) }
 }
 
 /// Removes and returns the first `count` bytes.
+#[inline]
 fn take<'a>(bytes: &mut &'a [u8], count: usize) -> Parsed<&'a [u8]> {
-    bytes.split_off(..count).ok_or("a page ends too soon".into())
+    bytes.split_off(..count).ok_or_else(|| "a page ends too soon".into())
 }
 
 /// Removes and returns the bytes that follow a length of four bytes.
+#[inline]
 fn take_prefixed<'a>(bytes: &mut &'a [u8]) -> Parsed<&'a [u8]> {
     let length: u32 = bytemuck::pod_read_unaligned(take(bytes, 4)?);
     take(bytes, length as usize)
 }
 
 /// Removes and returns an unsigned LEB128 number.
+#[inline]
 fn take_varint(bytes: &mut &[u8]) -> Parsed<u64> {
     let mut number = 0;
     for shift in (0..u64::BITS).step_by(7) {

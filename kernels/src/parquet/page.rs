@@ -12,8 +12,8 @@ use std::sync::Arc;
 use arrow::buffer::{BooleanBuffer, Buffer};
 
 use super::header::{Encoding, Header, Kind};
-use super::hybrid::{HybridRun, for_runs, validity};
-use super::runs::{Codes, Run, Values};
+use super::hybrid::{HybridRun, for_runs, listed_if_short, validity};
+use super::runs::{Codes, PageRuns, Run, Values};
 use super::{ChunkLayout, Codec, Parsed, ValueFormat, ensure, take, take_prefixed};
 use crate::column::Dictionary;
 
@@ -41,8 +41,8 @@ pub(super) struct Shared<'a> {
 pub(super) struct StagedPage {
     /// Whether each row has a value, in pieces.
     pub validity: Vec<BooleanBuffer>,
-    /// What the codes stand for, the bits of a packed one, and their runs. It is absent if all rows are null.
-    pub values: Option<(Values, usize, Vec<Run>)>,
+    /// It is absent if all rows are null.
+    pub values: Option<PageRuns>,
 }
 
 /// Staging memory that is still to be written.
@@ -143,7 +143,7 @@ impl Page {
         }
         let is_valid = match layout.max_level {
             0 => BooleanBuffer::new_set(header.count),
-            max_level => validity(levels, max_level, header.count)?.finish(),
+            max_level => validity(levels, max_level, header.count)?,
         };
         let validity =
             self.wanted.iter().map(|rows| is_valid.slice(rows.start, rows.len())).collect();
@@ -157,7 +157,8 @@ impl Page {
         }
 
         let mut runs = WantedRuns::new(&self.wanted, &is_valid);
-        let (values, bits) = match (header.encoding, self.format) {
+        let mut listed = None;
+        let (values, mut bits) = match (header.encoding, self.format) {
             (Encoding::Dictionary, _) => {
                 (shared.dictionary.expect("the chunk was checked"), take(&mut body, 1)?[0].into())
             }
@@ -181,17 +182,23 @@ impl Page {
                 if encoding == Encoding::Rle {
                     body = take_prefixed(&mut body)?;
                 }
-                for_runs(body, bits, count, |run, length| {
-                    let (codes, least) = match run {
-                        HybridRun::Repeated(code) => (Codes::Repeated(code.into()), code),
-                        HybridRun::Packed(codes) => (Codes::Packed(8 * address_of(codes)), 0),
-                    };
-                    runs.push(codes, length, bits);
-                    ensure((least as usize) < values.entries, super::runs::PAST_DICTIONARY)
-                })?;
+                if let Some((codes, width)) = listed_if_short(body, bits, count)? {
+                    (listed, bits) = (Some(codes), width);
+                    runs.push(Codes::Packed(0), count, bits);
+                } else {
+                    for_runs(body, bits, count, |run, length| {
+                        let (codes, least) = match run {
+                            HybridRun::Repeated(code) => (Codes::Repeated(code.into()), code),
+                            HybridRun::Packed(codes) => (Codes::Packed(8 * address_of(codes)), 0),
+                        };
+                        runs.push(codes, length, bits);
+                        ensure((least as usize) < values.entries, super::runs::PAST_DICTIONARY)
+                    })?;
+                }
             }
         }
-        Ok(Some(StagedPage { validity, values: Some((values, bits, runs.runs)) }))
+        let runs = PageRuns { layout: layout.clone(), values, bits, runs: runs.runs, listed };
+        Ok(Some(StagedPage { validity, values: Some(runs) }))
     }
 
     /// Checks `count` PLAIN values in `bytes`, which will be at `address`, and writes their tables.

@@ -3,7 +3,7 @@
 //! It is one buffer, in the layout of `parquet.cuh`. The hints are only for columns that are decoded late:
 //!
 //! ```text
-//!  │ pages │ runs of at most RUN_VALUES │ a last run that marks the end │ hints │
+//!  │ pages │ runs of at most RUN_VALUES │ a last run that marks the end │ hints │ listed codes │
 //! ```
 
 use std::sync::Arc;
@@ -59,6 +59,8 @@ pub(super) struct PageRuns {
     pub values: Values,
     pub bits: usize,
     pub runs: Vec<Run>,
+    /// All the page's codes, if the host has listed them. The runs' addresses are then within these.
+    pub listed: Option<arrow::buffer::Buffer>,
 }
 
 #[repr(C)]
@@ -129,10 +131,14 @@ impl RunTable {
         if u32::try_from(hints_at).is_err() {
             return Err(Error::TooLarge("a batch has too many runs: lower gpu.batch_rows".into()));
         }
-        let mut staging = stream.stage(hints_at + 8 * hint_count)?;
+        let mut listed_at = hints_at + 8 * hint_count;
+        let listed_bytes: usize = pages.iter().map(|page| page.listed_range().len()).sum();
+        // The device loads whole words, and so may read past the last code.
+        let mut staging = stream.stage(listed_at + listed_bytes + 16)?;
         let address = staging.device_address();
         let (described, rest) = staging.as_mut::<u8>().split_at_mut(runs_at);
-        let (runs, hints) = rest.split_at_mut(hints_at - runs_at);
+        let (runs, rest) = rest.split_at_mut(hints_at - runs_at);
+        let (hints, mut listed) = rest.split_at_mut(8 * hint_count);
         let (runs, hints): (&mut [DeviceRun], &mut [u64]) =
             (cast_slice_mut(runs), cast_slice_mut(hints));
 
@@ -140,10 +146,18 @@ impl RunTable {
         for (index, (page, described)) in pages.iter().zip(cast_slice_mut(described)).enumerate() {
             *described = page.describe(wanted);
             origins.0.push((first, page.layout.clone()));
+            let mut moved_bits = 0;
+            if let Some(codes) = &page.listed {
+                let own = page.listed_range();
+                moved_bits = 8 * (address + listed_at as u64 - own.start as u64);
+                listed_at += own.len();
+                let to = listed.split_off_mut(..own.len()).expect("sized for all pages");
+                to.copy_from_slice(&codes[own]);
+            }
             for run in &page.runs {
                 for skipped in (0..run.count).step_by(abi::RUN_VALUES) {
                     let (codes, kind) = match run.codes.skip(skipped, page.bits) {
-                        Codes::Packed(address) => (address, abi::RUN_PACKED),
+                        Codes::Packed(address) => (address + moved_bits, abi::RUN_PACKED),
                         Codes::Repeated(code) => (code, abi::RUN_REPEATED),
                         Codes::Consecutive(code) => (code, abi::RUN_CONSECUTIVE),
                     };
@@ -170,6 +184,16 @@ impl PageRuns {
     /// Returns whether `decode_row` in `parquet.cuh` can read its values.
     pub fn has_words(&self) -> bool {
         self.values.format.on_device().0 <= abi::STORED_BIG_ENDIAN_WORD as u32
+    }
+
+    /// Returns the bytes of `listed` that its runs span.
+    fn listed_range(&self) -> std::ops::Range<usize> {
+        let byte = |run: &Run, skipped: usize| match run.codes.skip(skipped, self.bits) {
+            Codes::Packed(bit) if self.listed.is_some() => bit as usize / 8,
+            _ => 0,
+        };
+        let ends = self.runs.first().zip(self.runs.last());
+        ends.map_or(0..0, |(first, last)| byte(first, 0)..byte(last, last.count))
     }
 
     fn describe(&self, wanted: Wanted) -> DevicePage {

@@ -32,6 +32,8 @@ library_kernel! {
 fields! {
     pub(crate) struct Placed {
         from: &'a Vector = "AnyVector",
+        /// The number of its last value.
+        last: usize = "u32",
         validity: &'a Buffer = "const Bits*",
         ranks: &'a Buffer = "const u32*",
         rows: usize = "u32",
@@ -104,7 +106,8 @@ pub(super) fn unpack_all(stream: &Stream, all: &[Unpacking]) -> Result<()> {
 
     let placed = all.iter().filter_map(|each| {
         let Placing { validity, ranks, rows, to } = each.placing.as_ref()?;
-        Some(Placed { from: &each.values, validity, ranks, rows: *rows, to })
+        let last = each.values.buffer.len() / each.values.repr.width() - 1;
+        Some(Placed { from: &each.values, last, validity, ranks, rows: *rows, to })
     });
     let placed = placed.collect_vec();
     match placed.iter().map(|each| each.rows).sum::<usize>() {

@@ -101,7 +101,7 @@ impl ValueFormat {
     pub(super) fn index(self, bytes: &[u8], distances: &mut [u32], gap: usize) -> Parsed<u128> {
         let check = |text: &[u8]| {
             ensure(
-                self != Self::Text || str::from_utf8(text).is_ok(),
+                self != Self::Text || simdutf::validate_utf8(text),
                 "a string is not valid UTF-8",
             )
         };

@@ -57,6 +57,7 @@ impl BufferedBatches {
                 || allocate(stream, exprs, forms, rows).map(|columns| Batch { rows, columns });
             Ok(self.spare.insert(spare.map_or_else(new, Ok)?).columns.clone())
         };
+        let pipeline = pipeline.clone().by_entry(stream)?;
         let mut batch = pipeline.write(stream, &pipeline.columns, &mut targets)?;
         batch.release_heaps_if_sparse(stream, source_rows)?;
         self.spare = self.spare.take().map(|spare| spare.slice(batch.rows..spare.rows));
@@ -81,6 +82,11 @@ impl BufferedBatches {
                 self.batches.push(batch);
             }
         }
+    }
+
+    /// Returns its last row, if it has any.
+    pub(crate) fn last_row(&self) -> Option<Batch> {
+        self.batches.last().map(|last| last.slice(last.rows - 1..last.rows))
     }
 
     /// Returns the total number of rows.

@@ -157,7 +157,12 @@ impl ColumnLoader {
             (dictionary.values(), parts.iter().map(|part| part.rows).sum::<usize>());
         let is_kept = !dictionary.is_full() && (1..=rows / MIN_REPEATS).contains(&values.len());
         let strings = upload_column(stream, &DataType::BinaryView, &[values], 0)?;
-        let strings = Column { data_type: self.data_type.clone(), is_dictionary: true, ..strings };
+        let strings = Column {
+            data_type: self.data_type.clone(),
+            is_entries: true,
+            is_dictionary: true,
+            ..strings
+        };
         for part in parts.iter_mut().filter(|part| part.is_coded && !is_kept) {
             part.column =
                 gathered(stream, &[(&strings, Some(&part.column))], 0..part.rows)?.remove(0);

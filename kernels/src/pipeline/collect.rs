@@ -5,10 +5,11 @@
 //! written at its own position (`write.cuh`) with no wait, and columns that are already stored are
 //! passed on without a copy.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::ArrayRef;
 use itertools::Itertools;
 
 use super::describe::Described;
@@ -33,6 +34,28 @@ impl Pipeline {
     /// Runs the pipeline, and returns its rows in order. An expression's error may show only when
     /// the stream is next synchronised.
     pub fn collect(&self, stream: &Stream) -> Result<Batch> {
+        match self.late_columns().next() {
+            Some(_) => self.collect_late(stream),
+            None => self.clone().by_entry(stream)?.write_out(stream),
+        }
+    }
+
+    /// Runs a pipeline that gives a few rows, but at least one, and returns its columns as arrays.
+    pub fn to_arrays(&self, stream: &Stream) -> Result<Vec<ArrayRef>> {
+        self.collect(stream)?.to_arrays(stream)
+    }
+
+    /// Returns `count` pipelines that each give these rows, while the steps run only once.
+    pub fn repeated(self, stream: &Stream, count: usize) -> Result<Vec<Self>> {
+        let mut first = self;
+        if count > 1 && first.has_work() {
+            first = Self::from(&first.collect(stream)?).followed_by(first.rows_to_come);
+        }
+        let others = std::iter::repeat_n(first.without_effects(), count - 1);
+        Ok([first].into_iter().chain(others).collect())
+    }
+
+    pub(super) fn write_out(&self, stream: &Stream) -> Result<Batch> {
         let unmoved = |expr: &Expr| {
             let column = expr.as_stored().filter(|column| column.is_plain() && !self.drops_rows());
             column.map(|column| column.slice(self.range.clone()))
@@ -94,7 +117,9 @@ impl Pipeline {
 
     /// Returns whether one kernel writes all its columns, each to a place of its own.
     pub(super) fn is_one_write(&self) -> bool {
-        kernel_groups(&self.columns).count() == 1 && !self.builds_string()
+        kernel_groups(&self.columns).count() == 1
+            && !self.builds_string()
+            && self.late_columns().next().is_none()
     }
 
     fn write_all(&self, stream: &Stream, exprs: &[Expr]) -> Result<Batch> {

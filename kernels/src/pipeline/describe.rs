@@ -1,7 +1,7 @@
 //! Splits a pipeline into its [`Description`], which decides the kernel, and its *inputs*: the
 //! buffers and values that become that kernel's argument.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet, HashSetExt};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
@@ -90,6 +90,7 @@ impl Describer {
         let (args, data_type) = (self.nodes(&expr.0.args)?, expr.data_type().clone());
         let op = match &expr.0.op {
             Op::Input(_) => unreachable!("inputs are bound before a pipeline is described"),
+            Op::Late(_) => unreachable!("late columns are collected before anything reads them"),
             Op::Constant(value) => self.literal(&data_type, value)?,
             Op::Parameter(parameter) => match parameter() {
                 Ok(value) => self.literal(&data_type, &value)?,

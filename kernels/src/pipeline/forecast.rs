@@ -7,7 +7,8 @@ use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 
 use crate::column::{
-    Column, Repr, Vector, encoded, sample_bound, scalar_bits, strings, value_type,
+    Column, INLINE_BYTES, Repr, Vector, encoded, sample_bound, scalar_bits, strings, upload_column,
+    value_type,
 };
 use crate::device::Stream;
 use crate::error::Result;
@@ -64,6 +65,46 @@ impl Forecast {
         sample.iter().all(|array| value_type(array.data_type()) == data_type).then_some(())?;
         let bound = sample_bound(data_type, sample).ok()?;
         Some(Self { bound: Repr::class_of(data_type, bound), has_nulls, range: None })
+    }
+
+    /// Returns the forecast for the numbers of a dictionary's entries.
+    pub(super) fn of_codes(has_nulls: bool) -> Self {
+        Self { bound: i16::MAX as u128, has_nulls, range: None }
+    }
+
+    pub(super) fn without_nulls(self) -> Self {
+        Self { has_nulls: false, ..self }
+    }
+
+    /// Returns how many integers its range has, if it has one.
+    pub fn span(self) -> Option<f64> {
+        self.range.map(|[least, greatest]| greatest.abs_diff(least) as f64 + 1.0)
+    }
+
+    /// Guesses the bytes that uploading a row of such a column writes.
+    pub fn row_bytes(self, data_type: &DataType) -> usize {
+        const LONG_STRING_BYTES: usize = 48;
+        /// This counts the time that Arrow's row format takes too.
+        const NESTED_BYTES: usize = 512;
+        match Repr::narrowest(data_type, self.bound) {
+            _ if value_type(data_type).is_nested() => NESTED_BYTES,
+            Repr::String if self.bound > INLINE_BYTES => LONG_STRING_BYTES,
+            repr => repr.width(),
+        }
+    }
+
+    /// Uploads `arrays` in a form that is no narrower than this.
+    pub(super) fn upload(
+        self,
+        stream: &Stream,
+        data_type: &DataType,
+        arrays: &[ArrayRef],
+    ) -> Result<Column> {
+        let mut column = upload_column(stream, data_type, arrays, self.bound)?;
+        if self.has_nulls {
+            column.allow_nulls(stream, arrays.iter().map(|array| array.len()).sum())?;
+        }
+        Ok(column)
     }
 
     /// Makes it cover a batch with this bound and these nulls too.

@@ -1,6 +1,6 @@
 //! Binds a described pipeline's inputs to its kernel's argument, and queues the launch.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -198,6 +198,8 @@ impl Pipeline {
     /// Runs the steps for their effects alone.
     pub(crate) fn run(mut self, stream: &Stream) -> Result<()> {
         self.check();
+        self.columns.clear();
+        self = self.by_entry(stream)?;
         let most = if self.builds_string() { MAX_STRING_ROWS } else { usize::MAX };
         self.split(most).iter().try_for_each(|part| {
             part.describe(|_| Ok(Sink::Discard))?.run(stream, |_| Ok(())).map(drop)

@@ -3,14 +3,12 @@
 //! It is an aggregate with no keys, over one record: the number of rows, the number of nulls, the
 //! minimum and the maximum.
 
-use std::sync::Arc;
-
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::DataType;
 
 use super::Pipeline;
 use crate::codegen::{AccumulatorKind, AggregateFields, Grouping, Sink, State};
-use crate::column::{Column, Repr, Vector, download};
+use crate::column::{Column, Repr, Vector};
 use crate::device::{Atomic, Stream};
 use crate::error::Result;
 use crate::expr::{Comparison, Expr};
@@ -18,14 +16,9 @@ use crate::expr::{Comparison, Expr};
 /// Returns the minimum and maximum of `value` over `0..rows`, each as an array of one value. Both
 /// are null if every value is null.
 pub(crate) fn min_max(stream: &Stream, rows: usize, value: Expr) -> Result<[ArrayRef; 2]> {
-    let data_type = value.data_type().clone();
     let results = reduce(stream, Pipeline::new(0..rows, vec![value]))?;
-    let results = Pipeline::new(0..1, results.to_vec()).collect(stream)?;
-    let schema =
-        Schema::new(["min", "max"].map(|name| Field::new(name, data_type.clone(), true)).to_vec());
-    let results =
-        download(stream, &results, &Arc::new(schema), 1)?.next().expect("there is one row")?;
-    Ok([0, 1].map(|index| results.column(index).clone()))
+    let results = Pipeline::new(0..1, results.to_vec()).to_arrays(stream)?;
+    Ok([0, 1].map(|index| results[index].clone()))
 }
 
 /// Reduces the pipeline's only column, and returns expressions that read the two results.

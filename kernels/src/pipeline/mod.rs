@@ -23,11 +23,13 @@
 //! The device side is `pipeline.cuh`.
 
 mod buffered;
+mod by_entry;
 mod cache;
 mod cache_loader;
 mod collect;
 mod describe;
 mod forecast;
+mod late;
 mod launch;
 mod min_max;
 mod pruning;

@@ -6,17 +6,24 @@ use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::by_entry::FEW_ENTRIES;
+use super::late::Fetches;
 use super::{Forecast, Pipeline};
-use crate::column::{Repr, strings, upload_column};
+use crate::column::{Column, Repr, strings, value_type};
 use crate::device::Stream;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::expr::Expr;
+use arrow::array::{Int32Array, NullBufferBuilder};
+use std::sync::Arc;
 
 /// Uploads the batches of one input, from any number of threads.
 pub struct Uploader {
     schema: SchemaRef,
     /// The form of each column. It only widens, so later batches reuse earlier kernels.
     forecasts: Mutex<Vec<Forecast>>,
+    /// The columns that stay on the host until their rows have been chosen.
+    late: Vec<usize>,
+    fetches: Arc<Fetches>,
 }
 
 impl Uploader {
@@ -28,16 +35,49 @@ impl Uploader {
 
     /// Like [`Self::new`], but no column is narrower than its forecast.
     pub fn expecting(forecasts: Vec<Forecast>, schema: SchemaRef) -> Self {
-        Self { schema, forecasts: Mutex::new(forecasts) }
+        Self { schema, forecasts: Mutex::new(forecasts), late: Vec::new(), fetches: Arc::default() }
+    }
+
+    /// Makes the `carried` columns [late](Pipeline::late_columns), if they are heavy enough to pay
+    /// for a wait and for taking rows on the host. Nothing may compute with them before they are collected.
+    pub fn with_late(self, carried: &[usize]) -> Self {
+        const MIN_ROW_BYTES: usize = 64;
+        let fields = self.schema.fields();
+        let bytes =
+            |&index: &usize| self.forecasts.lock()[index].row_bytes(fields[index].data_type());
+        // Taking rows of several arrays would merge their dictionaries, whose keys may overflow.
+        let is_plain =
+            |&index: &usize| value_type(fields[index].data_type()) == fields[index].data_type();
+        let late = carried.iter().copied().filter(is_plain).collect_vec();
+        if late.iter().map(bytes).sum::<usize>() < MIN_ROW_BYTES {
+            self
+        } else {
+            Self { late, ..self }
+        }
     }
 
     /// Returns a pipeline like one that uploading `rows` rows would give, for a rehearsal.
     pub fn rehearse(&self, stream: &Stream, rows: usize) -> Result<Pipeline> {
-        let (forecasts, position) = (self.forecasts.lock(), Expr::position());
-        let columns = forecasts.iter().zip(self.schema.fields()).map(|(forecast, field)| {
-            forecast
-                .column(stream, field.data_type(), rows)
-                .map(|column| Expr::load(column, &position))
+        let forecasts = self.forecasts.lock();
+        let columns = forecasts.iter().zip(self.schema.fields()).enumerate();
+        let columns = columns.map(|(index, (&forecast, field))| match field.data_type() {
+            late if self.late.contains(&index) => {
+                Ok(self.fetches.column(Vec::new(), late, forecast, false))
+            }
+            DataType::Dictionary(_, values) if values.is_string() => {
+                let codes = Forecast::of_codes(forecast.has_nulls).column(
+                    stream,
+                    &DataType::Int32,
+                    rows,
+                )?;
+                let entries = Column {
+                    validity: None,
+                    is_entries: true,
+                    ..forecast.column(stream, values, 1)?
+                };
+                Ok(Expr::load(entries, &Expr::stored(codes)))
+            }
+            other => forecast.column(stream, other, rows).map(Expr::stored),
         });
         Ok(Pipeline::new(0..rows, columns.try_collect()?))
     }
@@ -76,18 +116,63 @@ impl Uploader {
     /// Uploads `batches`, concatenated. Returns a pipeline over them and the bytes that were sent.
     pub fn upload(&self, stream: &Stream, batches: &[RecordBatch]) -> Result<(Pipeline, usize)> {
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
-        let (mut columns, mut sent, position) = (Vec::new(), 0, Expr::position());
+        let late = if self.fetches.are_common() { &[] } else { self.late.as_slice() };
+        let (mut columns, mut sent) = (Vec::new(), 0);
         for (index, field) in self.schema.fields().iter().enumerate() {
             let arrays = Self::arrays_of(batches, index, field.data_type())?;
-            let Forecast { bound, has_nulls, .. } = self.forecasts.lock()[index];
-            let mut column = upload_column(stream, field.data_type(), &arrays, bound)?;
-            if has_nulls {
-                column.allow_nulls(stream, rows)?;
+            let forecast = self.forecasts.lock()[index];
+            let mut send = |arrays: &[ArrayRef], data_type: &DataType, forecast: Forecast| {
+                let column = forecast.upload(stream, data_type, arrays)?;
+                sent += column.bytes();
+                Ok::<_, Error>(column)
+            };
+            if late.contains(&index) {
+                columns.push(self.fetches.column(
+                    arrays,
+                    field.data_type(),
+                    forecast,
+                    index == late[0],
+                ));
+                continue;
             }
-            self.forecasts.lock()[index].widen(column.bound, column.validity.is_some());
-            sent += column.bytes();
-            columns.push(Expr::load(column, &position));
+            let (values, codes) = match dictionary_parts(&arrays, rows.max(FEW_ENTRIES)) {
+                Some((entries, codes)) => {
+                    let codes =
+                        send(&[codes], &DataType::Int32, Forecast::of_codes(forecast.has_nulls))?;
+                    let entries = send(&entries, field.data_type(), forecast.without_nulls())?;
+                    (Column { is_entries: true, ..entries }, Some(codes))
+                }
+                None => (send(&arrays, field.data_type(), forecast)?, None),
+            };
+            let has_nulls = codes.as_ref().unwrap_or(&values).validity.is_some();
+            self.forecasts.lock()[index].widen(values.bound, has_nulls);
+            columns.push(Expr::load(values, &codes.map_or(Expr::position(), Expr::stored)));
         }
         Ok((Pipeline::new(0..rows, columns), sent))
     }
+}
+
+/// Splits dictionaries of strings into their entries and each row's number among all those, unless
+/// there are over `most`. Neighbouring arrays often share their entries.
+fn dictionary_parts(arrays: &[ArrayRef], most: usize) -> Option<(Vec<ArrayRef>, ArrayRef)> {
+    let (mut entries, mut codes, mut count) = (Vec::<ArrayRef>::new(), Vec::new(), 0);
+    let mut nulls = NullBufferBuilder::new(0);
+    for array in arrays {
+        let coded = array.as_any_dictionary_opt()?;
+        let values =
+            Some(coded.values()).filter(|own| own.data_type().is_string() && !own.is_empty())?;
+        if !entries.last().is_some_and(|last| last.to_data().ptr_eq(&values.to_data())) {
+            entries.push(values.clone());
+            count += values.len();
+        }
+        (count <= most).then_some(())?;
+        codes.extend(
+            coded.normalized_keys().into_iter().map(|key| (count - values.len() + key) as i32),
+        );
+        match coded.keys().nulls() {
+            Some(own) => nulls.append_buffer(own),
+            None => nulls.append_n_non_nulls(array.len()),
+        }
+    }
+    (count > 0).then(|| (entries, Arc::new(Int32Array::new(codes.into(), nulls.finish())) as _))
 }

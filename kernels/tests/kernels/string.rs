@@ -295,6 +295,46 @@ fn like_agrees_with_arrow() {
 }
 
 #[test]
+fn constant_patterns_agree_with_arrow() {
+    let (s, patterns) = (words(30, "aAbé\n%\\Ék\u{212A}", 30), words(31, "%a_Ab\\ék", 9));
+    let [a] = &inputs([&s]);
+    let too_many_states = format!("%a{}b%", "_".repeat(24));
+    let patterns = patterns.iter().flatten().take(60).chain(["%a%a%a%a%a%b_", &too_many_states]);
+    for pattern in patterns {
+        let scalar = StringViewArray::new_scalar(pattern);
+        let cases =
+            [("~~", comparison::like(&s, &scalar)), ("~~*", comparison::ilike(&s, &scalar))];
+        let case = |(name, expected): (_, Result<_, _>)| {
+            (call(name, [a, &string(pattern)], Boolean), printed(&expected.unwrap()))
+        };
+        check(&[&s], cases.map(case));
+    }
+}
+
+/// Such needles nearly match nearly everywhere, which is when the two-way search takes over.
+#[test]
+fn long_needles_are_found_in_repetitive_text() {
+    let rng = &mut Rng::with_seed(32);
+    let mut pair = || {
+        let unit: String = (0..rng.usize(1..4)).map(|_| rng.choice(['a', 'b']).unwrap()).collect();
+        let mut text = |most: usize, flaws: u8| -> String {
+            let own = unit.chars().cycle().take(rng.usize(17..most));
+            own.map(|c| if rng.u8(..flaws) == 0 { 'b' } else { c }).collect()
+        };
+        (text(600, 60), text(70, 40))
+    };
+    let (s, part): (Vec<_>, Vec<_>) = (0..ROWS).map(|_| pair()).unzip();
+    let [s, part] = [s, part].map(StringViewArray::from_iter_values);
+    let [a, b] = &inputs([&s, &part]);
+    let last_field = |s: &str, part: &str| s.rsplit(part).next().unwrap().to_owned();
+    let cases = [
+        (call("strpos", [a, b], Int32), each!(|s, part| s.find(part).map_or(0, |at| at + 1))),
+        (call("substr_index", [a, b, &number(-1)], Utf8), each!(|s, part| last_field(s, part))),
+    ];
+    check(&[&s, &part], cases);
+}
+
+#[test]
 fn regular_expressions_agree_with_arrow() {
     let s = words(21, ALPHABET, 16);
     let [a] = &inputs([&s]);
@@ -308,6 +348,9 @@ fn regular_expressions_agree_with_arrow() {
         "(?m)^a|b$",
         "[^a&&a]",
         "k|é|ς",
+        "aab|bba|z0",
+        "aaaaaaaaab?a",
+        "(ab|a0)$",
         r"a.{3}[\x00😀]",
     ];
     for flags in [None, Some("i"), Some("sx")] {

@@ -7,6 +7,7 @@ mod gpu_check;
 mod grouping;
 mod limits;
 mod parquet;
+mod payloads;
 mod planning;
 mod random;
 mod replanning;

@@ -108,6 +108,12 @@ async fn what_is_quicker_on_the_cpu_stays_there_with_its_reason() {
             "recursive",
         ),
         ("SELECT value + 1 FROM range(20000) WHERE value > 5", "[not worth it: cheap-island]"),
+        ("SELECT value FROM range(20000) ORDER BY value % 7 LIMIT 3", "cheap-island"),
+        (
+            "SELECT array_length(l) + array_length(m) FROM (SELECT make_array(value) l FROM range(20000)), \
+             (SELECT make_array(value) m FROM range(2))",
+            "cheap-island",
+        ),
     ];
     for (sql, reason) in queries {
         let outcome = run(&ctx, sql).await.unwrap();

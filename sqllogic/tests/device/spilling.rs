@@ -26,9 +26,20 @@ async fn groups() {
         "SELECT s, count(*), sum(nullif(k, 3)), avg(CAST(i AS DECIMAL(30, 2))), max(s), var_pop(k) FROM (SELECT * FROM t UNION ALL SELECT * FROM t) GROUP BY s",
         "SELECT nullif(i / 2, 7), bit_and(i), min(i) FROM t GROUP BY 1",
         "SELECT median(i), count(DISTINCT i / 3), count(DISTINCT k) FROM t",
+        "SELECT i / 2, count(DISTINCT s), sum(DISTINCT k), min(i), median(i), last_value(s ORDER BY k, i) FROM t GROUP BY 1",
+        "SELECT s, k, count(DISTINCT i), max(i), first_value(i ORDER BY s DESC) FROM t GROUP BY CUBE (s, k)",
     ] {
         assert_spills(&ctx, "GpuAggregateExec", sql).await;
     }
+}
+
+#[tokio::test]
+async fn few_distinct_values_take_little_memory_however_many_the_rows() {
+    let ctx = with_little_memory().await;
+    let sql = "SELECT k, count(DISTINCT i % 10), count(DISTINCT i % 9), median(i % 5), \
+        percentile_cont(i % 5, 0.9), first_value(i ORDER BY i % 100, i), last_value(i ORDER BY i) \
+        FROM (SELECT value AS i, value % 2 AS k FROM range(100000)) GROUP BY k";
+    assert_eq!(metric(&same_as_stock(&ctx, sql).await, "Gpu", "offloaded_bytes"), 0);
 }
 
 #[tokio::test]

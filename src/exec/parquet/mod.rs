@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `file` | Reads a footer, and adapts the scan's columns and predicate to the file's schema |
 //! | `pruning` | Drops row groups and pages by range, statistics, Bloom filters and the page index |
+//! | `order` | Puts first the files and row groups that a top-k, a minimum or a maximum wants |
 //! | `column` | Decides whether the device or the `parquet` crate decodes a column of a file |
 //! | `row_group` | Fetches the wanted pages |
 //! | `reading` | Does all that for several files at once, and cuts the rows into batches |
@@ -14,6 +15,7 @@
 
 mod column;
 mod file;
+mod order;
 mod pruning;
 mod reading;
 mod row_group;
@@ -140,7 +142,10 @@ impl Operator for ParquetScan {
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
-        let decoder = Arc::new(ParquetDecoder::new(&self.columns));
+        let decoder = Arc::new(ParquetDecoder::new(&selectivity::after_runtime_filters(
+            &self.columns,
+            &execution.asked.runtime_filters,
+        )));
         if execution.is_rehearsal() {
             return rehearsed(&execution, self.rows, self.batch_rows, |stream, rows| {
                 decoder.rehearse(stream, rows)

@@ -132,9 +132,11 @@ impl<T: Send + 'static> Reading<T> {
     fn row_groups(&self) -> BoxStream<'static, Result<RowGroup>> {
         let (scan, config) = (self.scan.clone(), self.scan.files.config());
         let groups = config.file_groups.iter().enumerate();
-        let files = groups
+        let mut files = groups
             .flat_map(|(partition, files)| files.iter().map(move |file| (partition, file.clone())))
             .collect_vec();
+        let best_first = self.execution.asked.best_first.filter(|_| config.limit.is_none());
+        best_first.inspect(|best_first| best_first.order_files(&scan.files, &mut files));
         let left: Arc<[AtomicUsize]> =
             config.file_groups.iter().map(|_| config.limit.unwrap_or(usize::MAX).into()).collect();
         let is_needed = left.clone();
@@ -145,6 +147,7 @@ impl<T: Send + 'static> Reading<T> {
             opening.map(move |groups| groups.map(|groups| (partition, groups)))
         });
         let limited = move |(partition, mut groups): (usize, Vec<RowGroup>)| {
+            best_first.and_then(|best_first| best_first.order_row_groups(&mut groups));
             groups.retain_mut(|group| {
                 group.truncate(left[partition].load(Relaxed));
                 left[partition].fetch_sub(group.rows(), Relaxed) > 0

@@ -13,7 +13,10 @@ use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction}
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion_cuda_kernels::ParquetColumn;
 use itertools::Itertools;
+
+use crate::exec::runtime_filter::RuntimeFilter;
 
 /// Decoding one row on its own costs about four times its share of decoding them all.
 const MAX_SELECTIVITY: f64 = 0.25;
@@ -43,6 +46,25 @@ pub(super) fn late_columns(
         is_late.fill(false);
     }
     is_late
+}
+
+/// Returns the columns as they are read once `filters` have come before the scan's own predicate.
+pub(super) fn after_runtime_filters(
+    columns: &[ParquetColumn],
+    filters: &[RuntimeFilter],
+) -> Vec<ParquetColumn> {
+    let (mut share, mut early) = (1.0, Vec::new());
+    for filter in filters {
+        early.extend((share > MAX_SELECTIVITY).then_some(filter.column));
+        // A small share of a calendar may still have every day that the table has.
+        let span = columns[filter.column].forecast.span().unwrap_or(f64::INFINITY);
+        share *= filter.selectivity.max(filter.keys as f64 / span).min(1.0);
+    }
+    let column = |(index, column): (usize, &ParquetColumn)| ParquetColumn {
+        is_read_late: !early.contains(&index) && (column.is_read_late || share <= MAX_SELECTIVITY),
+        ..column.clone()
+    };
+    columns.iter().enumerate().map(column).collect()
 }
 
 fn match_selectivity(test: &PhysicalExprRef) -> f64 {

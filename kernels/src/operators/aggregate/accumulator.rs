@@ -13,11 +13,13 @@ pub(super) struct Accumulator {
     /// The indices of the states that count its rows and its nulls. Its result is null where they
     /// are equal.
     pub counts: Option<[usize; 2]>,
+    /// The feeder whose rows its arguments read, or `None` for the input's.
+    pub feeder: Option<usize>,
 }
 
 impl Accumulator {
     pub fn is_same(&self, other: &Self) -> bool {
-        self.kind == other.kind
+        (self.kind, self.feeder) == (other.kind, other.feeder)
             && self
                 .arguments
                 .iter()
@@ -25,25 +27,28 @@ impl Accumulator {
                 .eq(other.arguments.iter().map(Expr::identity))
     }
 
-    /// Returns the type of its states.
-    pub fn data_type(&self) -> DataType {
+    /// Returns the type of each of its states, which lie one after another in whole words.
+    pub fn state_types(&self) -> Vec<DataType> {
         match self.kind {
-            AccumulatorKind::CountRows | AccumulatorKind::CountNulls => DataType::Int64,
-            _ => self.arguments[0].data_type().clone(),
+            AccumulatorKind::CountRows | AccumulatorKind::CountNulls => vec![DataType::Int64],
+            _ => self.arguments.iter().map(|argument| argument.data_type().clone()).collect(),
         }
     }
 
-    /// Returns how many state values it has. If there are several, each takes one word.
     pub fn states(&self) -> usize {
         self.arguments.len().max(1)
     }
 
-    pub fn words(&self) -> usize {
-        let repr = Repr::of(&self.data_type());
+    /// Returns the words that follow its states: a lock, and perhaps a score that spares taking it.
+    pub fn extra_words(&self) -> usize {
         match self.kind {
-            AccumulatorKind::Moments | AccumulatorKind::PairMoments => self.states() + 1,
-            AccumulatorKind::Min | AccumulatorKind::Max => AccumulatorKind::extreme_words(repr),
-            _ => repr.width().div_ceil(8),
+            AccumulatorKind::Moments | AccumulatorKind::PairMoments => 1,
+            AccumulatorKind::Greatest { .. } => 2,
+            AccumulatorKind::Min | AccumulatorKind::Max => {
+                let repr = Repr::of(self.arguments[0].data_type());
+                AccumulatorKind::extreme_words(repr) - repr.width().div_ceil(8)
+            }
+            _ => 0,
         }
     }
 
@@ -55,6 +60,6 @@ impl Accumulator {
         } else {
             self.kind
         };
-        Self { kind, arguments: states, counts: self.counts }
+        Self { kind, arguments: states, counts: self.counts, feeder: None }
     }
 }

@@ -88,8 +88,8 @@ pub struct Aggregate {
     pub arguments: Vec<Expr>,
     /// Whether each value counts once.
     pub is_distinct: bool,
-    /// The order that decides which row is the first or the last. Ties follow the order of the
-    /// input.
+    /// The order that decides which row is the first or the last. Its last key is a `UInt64`
+    /// that numbers the rows, in ascending order.
     pub order_by: Vec<SortKey>,
     /// The type of its result, or of its state's columns.
     pub output: Vec<DataType>,
@@ -101,9 +101,9 @@ impl Aggregate {
         Self { function, arguments, is_distinct: false, order_by: Vec::new(), output }
     }
 
-    /// Whether it has to see a group's rows in some order.
-    pub(super) fn needs_order(&self) -> bool {
+    /// Whether it is computed from each group's distinct values.
+    pub(super) fn is_tallied(&self) -> bool {
         use AggregateFunction::*;
-        self.is_distinct || matches!(self.function, Median | Percentile | First | Last)
+        self.is_distinct || matches!(self.function, Median | Percentile)
     }
 }

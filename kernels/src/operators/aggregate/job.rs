@@ -1,5 +1,6 @@
 //! One pipeline on its way into a table, and the kernels that add its rows.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -19,9 +20,11 @@ const STATES_PER_KERNEL: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Job {
-    /// Its columns are the plan's keys, and then the arguments of each accumulator.
+    /// Its columns are the keys, and then the arguments of each accumulator that takes these rows.
     pub rows: Pipeline,
     plan: Arc<AggregationPlan>,
+    /// Where the rows come from, if that is not the input.
+    feeder: Option<usize>,
     forms: Arc<[Form]>,
 }
 
@@ -34,10 +37,19 @@ pub(super) struct Gate {
 
 impl Job {
     /// Returns one job for the rows, or several if they must first be collected in parts.
-    pub fn of(stream: &Stream, plan: Arc<AggregationPlan>, rows: Pipeline) -> Result<Vec<Self>> {
-        let arguments = plan.accumulators.iter().flat_map(|accumulator| &accumulator.arguments);
-        let (mut rows, mut jobs) =
-            (rows.project(&plan.keys.iter().chain(arguments).cloned().collect_vec()), Vec::new());
+    pub fn of(
+        stream: &Stream,
+        plan: Arc<AggregationPlan>,
+        feeder: Option<usize>,
+        rows: Pipeline,
+    ) -> Result<Vec<Self>> {
+        let keys = feeder.map_or(&plan.keys, |feeder| &plan.feeders[feeder].keys);
+        let own = plan.accumulators.iter().filter(|accumulator| accumulator.feeder == feeder);
+        let arguments = own.flat_map(|accumulator| &accumulator.arguments);
+        let (mut rows, mut jobs) = (
+            rows.project(&keys.iter().chain(arguments).cloned().collect_vec()).by_entry(stream)?,
+            Vec::new(),
+        );
         while rows.max_len() > 0 {
             let rows = match rows.can_fuse() {
                 true => rows.take_first(rows.max_len()),
@@ -47,6 +59,7 @@ impl Job {
                 forms: Pipeline::forms_of(&rows.columns)?.into(),
                 rows,
                 plan: plan.clone(),
+                feeder,
             });
         }
         Ok(jobs)
@@ -57,6 +70,7 @@ impl Job {
         Self {
             rows: self.rows.take_first(count),
             plan: self.plan.clone(),
+            feeder: self.feeder,
             forms: self.forms.clone(),
         }
     }
@@ -65,16 +79,18 @@ impl Job {
         (&self.rows.columns[..self.plan.keys.len()], &self.forms[..self.plan.keys.len()])
     }
 
-    /// Returns the range of its columns that each accumulator takes.
-    fn arguments(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
-        self.plan.accumulators.iter().scan(self.plan.keys.len(), |next, accumulator| {
+    /// Returns the number of each of its accumulators, and the range of its columns that this takes.
+    fn arguments(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let all = self.plan.accumulators.iter().enumerate();
+        let own = all.filter(|(_, accumulator)| accumulator.feeder == self.feeder);
+        own.scan(self.plan.keys.len(), |next, (index, accumulator)| {
             *next += accumulator.arguments.len();
-            Some(*next - accumulator.arguments.len()..*next)
+            Some((index, *next - accumulator.arguments.len()..*next))
         })
     }
 
     pub fn announce(&self, records: &mut Records) {
-        let arguments = self.arguments().map(|columns| self.forms[columns].first().copied());
+        let arguments = self.arguments().map(|(index, columns)| (index, &self.forms[columns]));
         records.expect(self.rows.max_len(), self.keys().1, arguments);
     }
 
@@ -98,14 +114,14 @@ impl Job {
         gate: Option<Gate>,
     ) -> Result<Outcome> {
         // A batch without nulls has none to count.
-        let changes = |(index, columns): &(usize, std::ops::Range<usize>)| {
+        let changes = |(index, columns): &(usize, Range<usize>)| {
             self.plan.accumulators[*index].kind != AccumulatorKind::CountNulls
                 || self.forms[columns.start].is_nullable
         };
-        let mut changed = self.arguments().enumerate().filter(changes).peekable();
+        let mut changed = self.arguments().filter(changes).peekable();
         let mut next_kernel = || {
             let mut states = 0;
-            let fits = |(_, columns): &(usize, std::ops::Range<usize>)| {
+            let fits = |(_, columns): &(usize, Range<usize>)| {
                 let has_room = states < STATES_PER_KERNEL;
                 states += columns.len().max(1);
                 has_room
@@ -128,12 +144,13 @@ impl Job {
         stream: &Stream,
         table: &GroupTable,
         records: &mut Records,
-        accumulators: &[(usize, std::ops::Range<usize>)],
+        accumulators: &[(usize, Range<usize>)],
         gate: Option<Gate>,
         leader: Option<&Buffer>,
     ) -> Result<(Outcome, Option<Buffer>)> {
         let (columns, (keys, forms)) = (&self.rows.columns, self.keys());
-        let first_word = accumulators.first().map_or(0, |(index, _)| records.states[*index].word);
+        let first_word =
+            accumulators.first().map_or(0, |(index, _)| records.states[*index][0].word);
         let described = self.rows.describe(|describer| {
             let grouping = match table.layout.coding() {
                 Some(coding) => Grouping::Code(
@@ -143,8 +160,10 @@ impl Job {
                 None => Grouping::Keys(describer.nodes(keys)?),
             };
             let states = accumulators.iter().map(|(index, arguments)| {
-                let (kind, word) =
-                    (self.plan.accumulators[*index].kind, records.states[*index].word - first_word);
+                let (kind, word) = (
+                    self.plan.accumulators[*index].kind,
+                    records.states[*index][0].word - first_word,
+                );
                 describer.nodes(&columns[arguments.clone()]).map(|arguments| State {
                     kind,
                     word,
@@ -156,10 +175,10 @@ impl Job {
 
         let mut launch = described.bind(stream, 0)?;
         let stored_keys = keys.iter().filter(|_| table.layout.coding().is_none());
-        let extremes = accumulators
-            .iter()
-            .filter(|(index, _)| self.plan.accumulators[*index].counts.is_some());
-        let stored = stored_keys.chain(extremes.map(|(_, arguments)| &columns[arguments.start]));
+        let kept = accumulators.iter().filter(|(index, _)| {
+            self.plan.accumulators[*index].kind != AccumulatorKind::CountNulls
+        });
+        let stored = stored_keys.chain(kept.flat_map(|(_, arguments)| &columns[arguments.clone()]));
         merge_heaps(
             &mut records.heaps,
             &stored.flat_map(|value| launch.heaps_of(value)).collect_vec(),

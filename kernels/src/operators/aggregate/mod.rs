@@ -16,16 +16,17 @@
 //!
 //! The host does not wait for a launch. A kernel stops taking rows before its table is full, and
 //! the host runs the rest once it has heard of that and grown the table. If the table cannot grow,
-//! the caller drains the partial states, spills them and merges them later. Grouping sets, and
-//! functions that need their rows in order, first go through a [`Preparation`]. The device side is
+//! the caller drains the partial states, spills them and merges them later. Grouping sets,
+//! `DISTINCT` and percentiles take their rows from a [`Feeder`] each. The device side is
 //! `aggregate.cuh`, `codes.cuh`, `groups.cuh` and `accumulator.cuh`.
 
 mod accumulator;
 mod coding;
+mod feeder;
 mod function;
 mod job;
 mod plan;
-mod preparation;
+mod planner;
 mod records;
 mod table;
 
@@ -38,10 +39,10 @@ use crate::error::Result;
 use crate::expr::Expr;
 use crate::pipeline::{Outcome, Pipeline};
 use coding::{Domain, KeyCoding};
+pub use feeder::{Expansion, Feeder, GroupingSet, Sequel};
 pub use function::{Aggregate, AggregateFunction, Phase};
 use job::{Gate, Job};
 pub use plan::AggregationPlan;
-pub use preparation::{GroupingSet, Marking, Preparation};
 use records::Records;
 use table::{GroupTable, Layout};
 pub(crate) use table::{RehashRecords, RehashSlots};
@@ -88,7 +89,17 @@ impl Aggregation {
 
     /// Adds a pipeline's rows to those that [`Self::advance`] takes next.
     pub fn add(&mut self, stream: &Stream, pipeline: Pipeline) -> Result<()> {
-        for job in Job::of(stream, self.plan.clone(), pipeline)? {
+        self.add_from(stream, None, pipeline)
+    }
+
+    /// Like [`Self::add`], for the rows of the input or of a numbered feeder.
+    pub fn add_from(
+        &mut self,
+        stream: &Stream,
+        feeder: Option<usize>,
+        pipeline: Pipeline,
+    ) -> Result<()> {
+        for job in Job::of(stream, self.plan.clone(), feeder, pipeline)? {
             job.announce(&mut self.records);
             self.waiting.push_back(job);
         }
@@ -200,7 +211,7 @@ impl Aggregation {
     fn recode(&mut self, stream: &Stream, old: &GroupTable) -> Result<GroupTable> {
         let groups = self.records.groups(&self.plan, old);
         if groups.max_len() > 0 {
-            self.waiting.extend(Job::of(stream, self.plan.merging(), groups)?);
+            self.waiting.extend(Job::of(stream, self.plan.merging(), None, groups)?);
         }
         let domains = self.records.keys.iter().map(|key| Domain::of_form(&key.data_type, key.form));
         self.hash_table(stream, KeyCoding::new(domains))

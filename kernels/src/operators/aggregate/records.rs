@@ -27,7 +27,8 @@ pub(super) struct Field {
 
 pub(super) struct Records {
     pub keys: Vec<Field>,
-    pub states: Vec<Field>,
+    /// The states of each accumulator.
+    pub states: Vec<Vec<Field>>,
     pub key_words: usize,
     pub state_words: usize,
     rows: usize,
@@ -36,45 +37,48 @@ pub(super) struct Records {
     packed_bytes: usize,
 }
 
-fn lay_out(
-    mut word: usize,
-    fields: impl Iterator<Item = (DataType, usize)>,
-) -> (Vec<Field>, usize) {
-    let fields = fields.map(|(data_type, words)| {
-        word += words;
+/// Lays out values of `types` from `word` on, and advances that past them.
+fn lay_out(word: &mut usize, types: Vec<DataType>) -> Vec<Field> {
+    let field = |data_type: DataType| {
         let form = Form { repr: Repr::of(&data_type), bound: 0, is_nullable: false };
-        Field { data_type, word: word - words, form }
-    });
-    (fields.collect(), word)
+        let word = std::mem::replace(word, *word + form.repr.width().div_ceil(8));
+        Field { data_type, word, form }
+    };
+    types.into_iter().map(field).collect()
+}
+
+/// Takes note of more values, of these forms.
+fn widen(fields: &mut [Field], forms: &[Form]) {
+    for (Field { form: all, .. }, form) in fields.iter_mut().zip(forms) {
+        all.bound = all.bound.max(form.bound);
+        all.is_nullable |= form.is_nullable;
+    }
 }
 
 impl Records {
     pub fn new(plan: &AggregationPlan) -> Self {
-        let keys = plan
-            .keys
-            .iter()
-            .map(|key| (key.data_type().clone(), Repr::of(key.data_type()).width().div_ceil(8)));
-        let (keys, key_words) = lay_out(validity_words(plan.keys.len()), keys);
-        let (states, state_words) =
-            lay_out(0, plan.accumulators.iter().map(|each| (each.data_type(), each.words())));
+        let (mut key_words, mut state_words) = (validity_words(plan.keys.len()), 0);
+        let keys =
+            lay_out(&mut key_words, plan.keys.iter().map(|key| key.data_type().clone()).collect());
+        let states = plan.accumulators.iter().map(|accumulator| {
+            let states = lay_out(&mut state_words, accumulator.state_types());
+            state_words += accumulator.extra_words();
+            states
+        });
+        let states = states.collect();
         Self { keys, states, key_words, state_words, rows: 0, heaps: Vec::new(), packed_bytes: 0 }
     }
 
-    /// Takes note of `rows` more rows, whose keys and first arguments have these forms.
-    pub fn expect(
+    /// Takes note of `rows` more rows, whose keys and numbered accumulators' arguments have these forms.
+    pub fn expect<'a>(
         &mut self,
         rows: usize,
         keys: &[Form],
-        arguments: impl Iterator<Item = Option<Form>>,
+        arguments: impl Iterator<Item = (usize, &'a [Form])>,
     ) {
         self.rows += rows;
-        let forms = keys.iter().copied().map(Some).chain(arguments);
-        for (Field { form: all, .. }, form) in
-            self.keys.iter_mut().chain(&mut self.states).zip(forms)
-        {
-            all.bound = all.bound.max(form.map_or(0, |form| form.bound));
-            all.is_nullable |= form.is_some_and(|form| form.is_nullable);
-        }
+        widen(&mut self.keys, keys);
+        arguments.for_each(|(index, forms)| widen(&mut self.states[index], forms));
     }
 
     /// Returns whether the input heaps that the records keep alive have doubled since they were last
@@ -89,7 +93,7 @@ impl Records {
     /// Moves the records' strings to heaps of their own. No launch may be pending.
     pub fn repack(&mut self, stream: &Stream, table: &GroupTable) -> Result<()> {
         let keys = self.keys.iter().filter(|_| matches!(table.layout, Layout::Slotted(_)));
-        let states = self.states.iter().map(|state| (state, table.layout.key_words()));
+        let states = self.states.iter().flatten().map(|state| (state, table.layout.key_words()));
         let mut heaps = Vec::new();
         for (field, first_word) in keys.map(|key| (key, 0)).chain(states) {
             if field.form.repr == Repr::String
@@ -116,12 +120,15 @@ impl Records {
             return Pipeline::nothing();
         }
         let (mut columns, states) = (self.keys(table), self.states(plan, table));
-        let rows = states.first().cloned();
+        let has_rows = |&state: &usize| {
+            states[state].clone().is(Comparison::Greater, Expr::number::<Int64Type>(0))
+        };
+        let is_group = plan.row_counts.iter().map(has_rows).reduce(Expr::or);
         columns.extend(states);
         let mut pipeline = Pipeline::new(0..table.records(), columns);
         // Where records are found by code, those of no group have counted no rows.
-        if let Some(rows) = rows.filter(|_| table.layout.coding().is_some()) {
-            pipeline.push_filter(rows.is(Comparison::Greater, Expr::number::<Int64Type>(0)));
+        if let Some(is_group) = is_group.filter(|_| table.layout.coding().is_some()) {
+            pipeline.push_filter(is_group);
         }
         if table.layout.is_hashed() { pipeline.of_known_len(table.groups) } else { pipeline }
     }
@@ -162,25 +169,27 @@ impl Records {
 
     fn states(&self, plan: &AggregationPlan, table: &GroupTable) -> Vec<Expr> {
         let (mut states, rows): (Vec<Expr>, _) = (Vec::new(), self.rows.max(ASSUMED_ROWS));
-        for (accumulator, field) in plan.accumulators.iter().zip(&self.states) {
-            let bound = accumulator
-                .kind
-                .grown_bound(0, field.form.bound, rows)
-                .min(field.form.repr.loosest());
-            for word in 0..accumulator.states() {
+        for (accumulator, fields) in plan.accumulators.iter().zip(&self.states) {
+            for field in fields {
+                let bound = accumulator
+                    .kind
+                    .grown_bound(0, field.form.bound, rows)
+                    .min(field.form.repr.loosest());
                 let mut state = accumulator.kind.read(self.column(
                     table,
                     field,
-                    table.layout.key_words() + word,
+                    table.layout.key_words(),
                     bound,
                 ));
-                // A state can be empty only if its input had nulls, or in the single group of an
-                // aggregate without keys.
+                // A state can be empty only if its input had nulls, in the single group of an
+                // aggregate without keys, or while only some feeders' rows have come.
                 if let Some([rows, nulls]) = accumulator.counts {
                     let has_values =
                         || states[rows].clone().is(Comparison::Greater, states[nulls].clone());
-                    state =
-                        state.only_if(field.form.is_nullable || self.keys.is_empty(), has_values);
+                    state = state.only_if(
+                        field.form.is_nullable || self.keys.is_empty() || plan.row_counts.len() > 1,
+                        has_values,
+                    );
                 }
                 states.push(state);
             }

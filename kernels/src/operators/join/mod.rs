@@ -31,6 +31,7 @@ use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
@@ -128,6 +129,22 @@ impl Join {
     /// known.
     pub fn key_ranges(&self) -> &[Option<KeyRange>] {
         &self.built.ranges[..self.plan.keys.len()]
+    }
+
+    /// Returns the values of each key, if there are so few that a scan could prune by them, and they
+    /// say more than their ranges do.
+    pub fn few_keys(&self, stream: &Stream) -> Result<Option<Vec<ArrayRef>>> {
+        const MAX_ROWS: usize = 256;
+        const MIN_GAP: u128 = 16;
+        let rows = self.build.rows;
+        let is_scattered = |range: &Option<KeyRange>| {
+            range.is_some()
+                && table::span_of(range).is_none_or(|(_, span)| span > MIN_GAP * rows as u128)
+        };
+        let is_useful =
+            (2..=MAX_ROWS).contains(&rows) && self.key_ranges().iter().any(is_scattered);
+        let keys = || Batch { rows, columns: self.built.table.keys.clone() }.to_arrays(stream);
+        is_useful.then(keys).transpose()
     }
 
     /// Builds filters that may be applied to probe rows anywhere before the join. `share` is the

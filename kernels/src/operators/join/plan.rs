@@ -81,6 +81,14 @@ pub struct BandEnd {
 }
 
 impl JoinPlan {
+    /// Returns the right columns that decide which rows match.
+    pub fn tested_right_columns(&self) -> Vec<usize> {
+        let in_condition = Expr::inputs_of(&self.condition).into_iter();
+        let in_condition =
+            in_condition.filter_map(|column| column.checked_sub(self.left_types.len()));
+        in_condition.chain(Expr::inputs_of(self.keys.iter().map(|(_, right)| right))).collect()
+    }
+
     /// Returns the input that an output column comes from: the side, 0 for the left, and its
     /// column. Returns `None` if the column may be padded with nulls, or is a mark.
     pub fn source_of(&self, column: usize) -> Option<(usize, usize)> {

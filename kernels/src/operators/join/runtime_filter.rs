@@ -47,6 +47,8 @@ pub struct RuntimeFilter {
     pub key: usize,
     /// The fraction of probe rows that is expected to pass.
     pub selectivity: f64,
+    /// The build rows, and so the most keys that it is meant to pass.
+    pub rows: usize,
     /// The test, with the key as its only input.
     pub predicate: Expr,
     /// A weaker test of the key's range, by which a cached table can skip zones.
@@ -122,6 +124,6 @@ impl Keys<'_> {
                 .is(Comparison::GreaterOrEqual, least)
                 .and(input.is(Comparison::LessOrEqual, greatest))
         });
-        Ok(Some(RuntimeFilter { key, selectivity, predicate, within_range }))
+        Ok(Some(RuntimeFilter { key, selectivity, rows, predicate, within_range }))
     }
 }

@@ -21,6 +21,7 @@ mod radix;
 mod rank;
 mod small;
 
+use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 use itertools::{Itertools, izip};
 
@@ -32,7 +33,7 @@ use crate::pipeline::{BufferedBatches, Pipeline};
 pub use haystack::Haystack;
 pub(crate) use order::{PackWords, sorted_order};
 pub(crate) use radix::{CountDigits, DifferingBits, ScatterDigits};
-pub(crate) use rank::{MeasurePrefixes, ReadWindows, SplitTies};
+pub(crate) use rank::{ReadWindows, SplitTies};
 pub(crate) use small::SmallSort;
 
 /// Fewer rows than this are quicker to sort than to prune.
@@ -55,6 +56,11 @@ pub struct Sorter {
     /// The keys of the `fetch`th row so far. Only rows that sort before it can still be in the
     /// result.
     threshold: Option<Vec<Expr>>,
+    /// That row, until [`Self::take_threshold`] has given its key.
+    untold: Option<Batch>,
+    /// Present if the threshold is to be kept up to date, with how many keys the input is sorted by.
+    sorted_keys: Option<usize>,
+    is_complete: bool,
 }
 
 impl Sorter {
@@ -66,7 +72,38 @@ impl Sorter {
             fetch: fetch.unwrap_or(usize::MAX),
             buffered: BufferedBatches::default(),
             threshold: None,
+            untold: None,
+            sorted_keys: None,
+            is_complete: false,
         }
+    }
+
+    /// Returns what it sorts by.
+    pub fn keys(&self) -> &[SortKey] {
+        &self.keys
+    }
+
+    /// Returns how many rows a top-k keeps.
+    pub fn fetch(&self) -> Option<usize> {
+        Some(self.fetch).filter(|&fetch| fetch < usize::MAX)
+    }
+
+    /// Makes a top-k find its threshold as soon as it can, as that will spare the reading of rows.
+    /// Its input is in the order of the first `sorted_keys` keys, which may be none.
+    pub fn eager(self, sorted_keys: usize) -> Self {
+        Self { sorted_keys: Some(sorted_keys), ..self }
+    }
+
+    /// Returns whether the order of the input shows that no later row can be in the result.
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    /// Returns the first key of the `fetch`th row so far, if that row has changed since the last call.
+    pub fn take_threshold(&mut self, stream: &Stream) -> Result<Option<ArrayRef>> {
+        let Some(row) = self.untold.take() else { return Ok(None) };
+        let key = Pipeline::from(&row).project(std::slice::from_ref(&self.keys[0].value));
+        Ok(key.to_arrays(stream)?.pop())
     }
 
     /// Estimates the peak memory that [`Self::finish`] would take now.
@@ -89,21 +126,47 @@ impl Sorter {
     /// Adds rows.
     pub fn push(&mut self, stream: &Stream, mut pipeline: Pipeline) -> Result<()> {
         if let Some(threshold) = &self.threshold {
-            pipeline.push_filter(self.comes_before(&pipeline, threshold));
+            // A row that is past the threshold in sorted keys is kept too, so that it is noticed.
+            let passes = self.comes_before(&pipeline, threshold);
+            pipeline.push_filter(self.is_past(&pipeline).into_iter().fold(passes, Expr::or));
         }
+        let before = self.buffered.rows();
         self.buffered.append(stream, &pipeline)?;
+        let last = self.buffered.last_row().filter(|_| self.buffered.rows() > before);
         if self.is_worth_pruning(stream) {
-            let all = self.take_all(stream)?;
-            let candidates = self.candidates(stream, &all)?;
-            let order = Expr::stored(self.order_of(stream, &candidates)?);
-            let mut best = Pipeline::new(0..self.fetch, candidates.at(&order)).collect(stream)?;
-            best.columns
-                .iter_mut()
-                .try_for_each(|column| column.release_heaps(stream, self.fetch))?;
-            self.threshold = Some(self.key_values(&best.at(&Expr::index(self.fetch - 1))));
-            self.buffered.push(best);
+            self.prune(stream)?;
+        }
+        if let Some(mut last) = last.as_ref().map(Pipeline::from)
+            && let Some(is_past) = self.is_past(&last)
+        {
+            last.push_filter(is_past);
+            last.columns.clear();
+            self.is_complete = !last.collect(stream)?.is_empty() && !stream.is_rehearsal();
         }
         Ok(())
+    }
+
+    /// Keeps only the first `fetch` rows, the last of which becomes the threshold.
+    fn prune(&mut self, stream: &Stream) -> Result<()> {
+        let mut candidates = self.take_all(stream)?;
+        if candidates.rows >= MIN_PRUNED_ROWS && candidates.rows / 4 >= self.fetch {
+            candidates = self.candidates(stream, &candidates)?;
+        }
+        let order = Expr::stored(self.order_of(stream, &candidates)?);
+        let mut best = Pipeline::new(0..self.fetch, candidates.at(&order)).collect(stream)?;
+        best.columns.iter_mut().try_for_each(|column| column.release_heaps(stream, self.fetch))?;
+        self.threshold = Some(self.key_values(&best.at(&Expr::index(self.fetch - 1))));
+        self.untold = Some(best.slice(self.fetch - 1..self.fetch));
+        self.buffered.push(best);
+        Ok(())
+    }
+
+    /// Returns whether a row comes after the threshold in the keys that the input is sorted by.
+    fn is_past(&self, pipeline: &Pipeline) -> Option<Expr> {
+        let count = self.sorted_keys.filter(|&count| count > 0)?;
+        let options = self.keys[..count].iter().map(|key| key.options);
+        let (threshold, own) = (self.threshold.clone()?, self.key_values(&pipeline.columns));
+        Some(Expr::precedes(izip!(threshold, own, options)))
     }
 
     /// Sorts the rows, and returns them in pipelines of at most `batch_rows`.
@@ -140,7 +203,13 @@ impl Sorter {
     fn is_worth_pruning(&self, stream: &Stream) -> bool {
         let is_large = self.buffered.rows() >= MIN_PRUNED_ROWS
             || self.buffered.bytes() > stream.memory_pool().batch_bytes();
-        is_large && self.buffered.rows() / 4 >= self.fetch && self.fetch > 0
+        let multiple = match (self.sorted_keys, &self.threshold) {
+            (Some(_), None) => 1,
+            (Some(_), Some(_)) => 2,
+            _ if is_large => 4,
+            _ => return false,
+        };
+        self.buffered.rows() / multiple >= self.fetch && self.fetch > 0
     }
 
     fn key_values(&self, columns: &[Expr]) -> Vec<Expr> {

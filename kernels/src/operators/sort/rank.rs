@@ -1,7 +1,7 @@
 //! Replaces long strings by integer ranks that sort and tie as they do, by a most-significant-digit
 //! (MSD) radix sort. The device side is `rank.cuh`.
 //!
-//! Each round skips the common prefix of each run of tied rows, sorts them by their next bytes, and
+//! Each round sorts each run of tied rows by where they part from a pivot and by their next bytes, and
 //! goes on with only the rows that still tie. So no string is read further than it must be.
 
 use arrow::compute::SortOptions;
@@ -9,24 +9,16 @@ use arrow::datatypes::DataType;
 
 use super::order::sorted_order;
 use crate::column::{Batch, Column, gathered};
-use crate::device::{Atomic, Buffer, LibraryKernel, Stream, WithHeaps, abi, library_kernel};
+use crate::device::{Buffer, LibraryKernel, Stream, WithHeaps, abi, library_kernel};
 use crate::error::Result;
 use crate::expr::Expr;
 use crate::pipeline::Pipeline;
 
 /// The bytes that one round compares.
 pub(super) const WINDOW: u128 = abi::WINDOW as u128;
-
-library_kernel! {
-    pub(crate) struct MeasurePrefixes for measure_prefixes in "rank.cuh" {
-        count: usize = "u32",
-        strings: WithHeaps<'a> = "const String*",
-        rows: &'a Buffer = "const u32*",
-        ranks: &'a Buffer = "const u32*",
-        depths: &'a Buffer = "const u32*",
-        prefixes: Atomic<'a> = "u32*",
-    }
-}
+/// How far a round compares with the pivot. The first has the most rows, and its offsets take one radix pass.
+const FIRST_REACH: usize = u8::MAX as usize / 2;
+const REACH: usize = u16::MAX as usize / 2;
 
 library_kernel! {
     pub(crate) struct ReadWindows for read_windows in "rank.cuh" {
@@ -34,7 +26,9 @@ library_kernel! {
         strings: WithHeaps<'a> = "const String*",
         rows: &'a Buffer = "const u32*",
         ranks: &'a Buffer = "const u32*",
-        prefixes: &'a Buffer = "const u32*",
+        depths: &'a Buffer = "const u32*",
+        reach: usize = "u32",
+        offsets: &'a Buffer = "u16*",
         windows: &'a Buffer = "u64*",
     }
 }
@@ -44,7 +38,9 @@ library_kernel! {
         count: usize = "u32",
         rows: &'a Buffer = "const u32*",
         ranks: &'a Buffer = "const u32*",
-        prefixes: &'a Buffer = "const u32*",
+        depths: &'a Buffer = "const u32*",
+        reach: usize = "u32",
+        offsets: &'a Buffer = "const u16*",
         windows: &'a Buffer = "const u64*",
         rank_of_row: &'a Buffer = "u32*",
         new_ranks: &'a Buffer = "u32*",
@@ -65,8 +61,9 @@ pub(super) fn rank_strings(stream: &Stream, strings: &Column, count: usize) -> R
         rows: count,
         columns: vec![Pipeline::compute(stream, count, Expr::position())?, zeros()?, zeros()?],
     };
+    let mut reach = FIRST_REACH;
     while !tied.is_empty() {
-        tied = refine(stream, strings, &tied, &ranks)?;
+        (tied, reach) = (refine(stream, strings, &tied, reach, &ranks)?, REACH);
         // A rehearsal never runs out of rows, and every round has the same kernels.
         if stream.is_rehearsal() {
             break;
@@ -77,33 +74,41 @@ pub(super) fn rank_strings(stream: &Stream, strings: &Column, count: usize) -> R
 
 /// Runs one round. The columns of `tied` are each row's number, its rank, and the bytes of its string
 /// that are known to tie.
-fn refine(stream: &Stream, column: &Column, tied: &Batch, rank_of_row: &Buffer) -> Result<Batch> {
+fn refine(
+    stream: &Stream,
+    column: &Column,
+    tied: &Batch,
+    reach: usize,
+    rank_of_row: &Buffer,
+) -> Result<Batch> {
     let (count, [rows, ranks, depths]) =
         (tied.rows, [0, 1, 2].map(|index| &tied.columns[index].values.buffer));
-    let (prefixes, windows) = (&stream.zeroed(count * 4)?, &stream.allocate(count * 8)?);
-    let strings = || WithHeaps(&column.values.buffer, &column.heaps);
-    MeasurePrefixes { count, strings: strings(), rows, ranks, depths, prefixes: Atomic(prefixes) }
-        .for_each(stream, count)?;
-    ReadWindows { count, strings: strings(), rows, ranks, prefixes, windows }
+    let (offsets, windows) = (&stream.allocate(count * 2)?, &stream.allocate(count * 8)?);
+    let strings = WithHeaps(&column.values.buffer, &column.heaps);
+    ReadWindows { count, strings, rows, ranks, depths, reach, offsets, windows }
         .for_each(stream, count)?;
 
+    let offsets = Column::from_buffer(DataType::UInt16, offsets);
     let windows = Column::from_buffer(DataType::UInt64, windows);
-    let keys = [&tied.columns[1], &windows].map(|key| (key.clone(), SortOptions::default()));
-    let order = sorted_order(stream, keys.to_vec(), count)?;
-    let sorted = gathered(
+    let keys = [&tied.columns[1], &offsets, &windows];
+    let order = sorted_order(
         stream,
-        &[&tied.columns[0], &windows].map(|column| (column, Some(&order))),
-        0..count,
+        keys.map(|key| (key.clone(), SortOptions::default())).to_vec(),
+        count,
     )?;
+    let moved = [&tied.columns[0], &offsets, &windows].map(|column| (column, Some(&order)));
+    let sorted = gathered(stream, &moved, 0..count)?;
+    let [rows, offsets, windows] = [0, 1, 2].map(|index| &sorted[index].values.buffer);
 
-    let [rows, windows] = [0, 1].map(|index| &sorted[index].values.buffer);
     let (new_ranks, new_depths) = (&stream.allocate(count * 4)?, &stream.allocate(count * 4)?);
     let undecided = &stream.allocate(count)?;
     SplitTies {
         count,
         rows,
         ranks,
-        prefixes,
+        depths,
+        reach,
+        offsets,
         windows,
         rank_of_row,
         new_ranks,

@@ -200,7 +200,7 @@ impl WindowPlan {
     }
 
     /// Adds a call that is known to be supported, and returns its column.
-    pub(super) fn push(
+    pub(crate) fn push(
         &mut self,
         function: WindowFunction,
         frame: Frame,

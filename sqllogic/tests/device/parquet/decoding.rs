@@ -162,6 +162,39 @@ async fn later_columns_are_decoded_only_for_the_rows_that_pass() {
 }
 
 #[tokio::test]
+async fn short_runs_and_scattered_nulls_are_decoded_whole_and_late() {
+    let folder = tempfile::tempdir().unwrap();
+    let rng = &mut Rng::with_seed(0);
+    let mut runs = |longest: usize, values: i64, nulls: u8| -> ArrayRef {
+        let mut all = Vec::new();
+        while all.len() < 30_000 {
+            let value = rng.i64(-5..values);
+            all.extend((0..rng.usize(1..=longest)).map(|_| value).collect::<Vec<_>>());
+        }
+        let all = all[..30_000].iter().map(|&value| (rng.u8(..100) >= nulls).then_some(value));
+        Arc::new(Int64Array::from_iter(all))
+    };
+    let columns = [
+        ("k", runs(1, 50, 3)),
+        ("a", runs(20, 3, 5)),
+        ("b", runs(40, 1 << 40, 50)),
+        ("c", runs(9, 9, 100)),
+    ];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    write(&folder.path().join("p.parquet"), &batch, sized(7000, 20_000));
+    let ctx = reading(folder.path()).await;
+    set(&ctx, "gpu.batch_rows", 3001).unwrap();
+    scanned(&ctx, "SELECT k + 1, a, b, c FROM p").await;
+    let outcome = scanned(&ctx, "SELECT a, b, c FROM p WHERE k = 3").await;
+    assert!(outcome.plan_text().contains("decoded_late=[a, b, c]"), "{}", outcome.plan_text());
+    scanned(
+        &ctx,
+        "SELECT a, b, c FROM (SELECT value FROM range(99) WHERE value = 7) JOIN p ON value = k",
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn strings_are_grouped_by_their_codes_until_there_are_too_many() {
     let folder = tempfile::tempdir().unwrap();
     // Every row group has strings that no earlier one had, and the last table outgrows the dictionary.

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
+use regex_automata::Anchored;
 use regex_automata::hybrid::LazyStateID;
 use regex_automata::hybrid::dfa::DFA;
 use regex_automata::nfa::thompson::{self, NFA, WhichCaptures};
 use regex_automata::util::start;
+use regex_syntax::hir::literal::Extractor;
+use regex_syntax::hir::{Hir, Look};
 
 use super::signature::Kind::Utf8;
 use super::signature::fit;
@@ -39,21 +42,32 @@ pub(super) fn operator(args: &[Expr], flags: Option<&str>, result: &DataType) ->
         return Ok(Expr::null(result));
     };
     let pattern = flags.map(|flags| format!("(?{flags})")).unwrap_or_default() + &pattern;
+    search(args[0].clone(), &pattern, result)
+}
+
+/// Returns whether `pattern` matches anywhere in `value`.
+pub(super) fn search(value: Expr, pattern: &str, result: &DataType) -> Built {
     // Refusing leaves the expression to DataFusion, which reports the mistake in its own words.
-    let Ok(syntax) = regex_syntax::parse(&pattern) else {
+    let Ok(syntax) = regex_syntax::parse(pattern) else {
         return refuse("an invalid regular expression");
     };
     // A DFA that steps one byte at a time cannot tell whether a Unicode character is a letter.
     if syntax.properties().look_set().contains_word() {
         return refuse("a word boundary in a regular expression");
     }
-    let limits = NFA::config().nfa_size_limit(Some(MAX_BYTES)).which_captures(WhichCaptures::None);
+    // A match at the end is looked for from there, so that most strings are rejected at once.
+    let is_backwards = syntax.properties().look_set_suffix().contains(Look::End)
+        && !syntax.properties().look_set_prefix().contains(Look::Start);
+    let limits = NFA::config()
+        .reverse(is_backwards)
+        .nfa_size_limit(Some(MAX_BYTES))
+        .which_captures(WhichCaptures::None);
     let nfa = thompson::Compiler::new().configure(limits).build_from_hir(&syntax);
-    let Some(table) = nfa.ok().and_then(automaton) else {
+    let Some(table) = nfa.ok().and_then(|nfa| automaton(nfa, &syntax)) else {
         return Err(Unsupported::Size("a regular expression with so many states".into()));
     };
-    let args = vec![args[0].clone(), Expr::table(table)];
-    Ok(Function::new("regex.cuh", "matches_regex").of(args, result.clone()))
+    let name = if is_backwards { "matches_regex_backwards" } else { "matches_regex" };
+    Ok(Function::new("regex.cuh", name).of(vec![value, Expr::table(table)], result.clone()))
 }
 
 fn literal(arg: &Expr) -> Result<Option<String>, Unsupported> {
@@ -64,17 +78,40 @@ fn literal(arg: &Expr) -> Result<Option<String>, Unsupported> {
     Ok(value.is_valid(0).then(|| value.as_string_view().value(0).to_owned()))
 }
 
+/// Returns the `misfits` and `prefix_bytes` of an `Automaton`, if every match starts with one of a few
+/// literals. Skipping ahead would mislead an expression that looks at what comes before it.
+fn prefilter(syntax: &Hir) -> Option<([u16; 256], u16)> {
+    const MAX_BYTES: usize = 8;
+    let looks_behind = |look| !matches!(look, Look::End | Look::EndLF);
+    let prefixes = Extractor::new().extract(syntax);
+    let length = prefixes.min_literal_len()?.min(MAX_BYTES);
+    if length == 0 || syntax.properties().look_set().iter().any(looks_behind) {
+        return None;
+    }
+    let mut misfits = [(1 << length) - 1; 256];
+    for literal in prefixes.literals()? {
+        for (bit, &byte) in literal.as_bytes()[..length].iter().rev().enumerate() {
+            misfits[usize::from(byte)] &= !(1 << bit);
+        }
+    }
+    Some((misfits, length as u16))
+}
+
 /// Builds the transition table by visiting every state of a lazy DFA, up to its first match.
 /// Returns `None` if the states overflow its cache.
-fn automaton(nfa: NFA) -> Option<Arc<[u64]>> {
+fn automaton(nfa: NFA, syntax: &Hir) -> Option<Arc<[u64]>> {
+    let start =
+        start::Config::new().anchored(if nfa.is_reverse() { Anchored::Yes } else { Anchored::No });
     let limits = DFA::config().cache_capacity(MAX_BYTES).minimum_cache_clear_count(Some(0));
     let dfa = DFA::builder().configure(limits).build_from_nfa(nfa).ok()?;
     let (classes, cache) = (dfa.byte_classes(), &mut dfa.create_cache());
     let mut cells: Vec<u16> = (0..=u8::MAX).map(|byte| classes.get(byte).into()).collect();
-    cells.push(classes.alphabet_len() as u16);
+    let (misfits, prefix_bytes) = prefilter(syntax).unwrap_or(([0; 256], 0));
+    cells.extend(misfits);
+    cells.extend([classes.alphabet_len() as u16, prefix_bytes]);
     assert_eq!(cells.len(), abi::AUTOMATON_HEADER_CELLS);
 
-    let mut states = vec![dfa.start_state(cache, &start::Config::new()).ok()?];
+    let mut states = vec![dfa.start_state(cache, &start).ok()?];
     let mut numbers: HashMap<LazyStateID, u16> = [(states[0], START)].into();
     let mut visited = 0;
     while let Some(&state) = states.get(visited) {

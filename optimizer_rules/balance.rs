@@ -1,0 +1,118 @@
+//! Weighs the work that an island takes off the CPU against the bytes that must move for it.
+//!
+//! Both are counted in simple operations on a value, such as an addition. Only the sources' row counts
+//! are used, as estimates further up are too rough: no filter or join is taken to drop a row.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{FieldRef, Schema};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion_cuda_kernels::value_type;
+
+use super::costs::{rows_read, tries_all_pairs};
+use super::tag::{Place, Tagged};
+use crate::Reason;
+use crate::exec::CachedTableExec;
+use crate::lower::{Role, parquet_scan};
+use crate::reason::Code;
+
+/// Staging a number reads and writes it on the CPU. A string may have bytes to copy too, and a nested
+/// value is converted element by element.
+const MOVING_A_NUMBER: f64 = 2.0;
+const MOVING_A_STRING: f64 = 4.0;
+const MOVING_A_NESTED_VALUE: f64 = 128.0;
+/// What the CPU spends on a row besides its expressions. Joins and sorts also copy each column.
+const HASHING: f64 = 16.0;
+const SORTING: f64 = 64.0;
+const COPYING_A_VALUE: f64 = 2.0;
+const ROWS_PER_GROUP: f64 = 16.0;
+const ASSUMED_ROWS: usize = 1 << 22;
+
+/// The rows that a node gives, and the totals of everything up to it.
+struct Balance {
+    rows: f64,
+    work: f64,
+    transfers: f64,
+}
+
+/// Returns a reason if the island that ends with `top` is less work than its transfers.
+pub(super) fn too_little_work(top: &Tagged) -> Option<Reason> {
+    let Balance { rows, work, transfers } = balance(top)?;
+    (work <= transfers + rows * moving(&top.node.schema())).then(|| {
+        Reason::new(
+            Code::CheapIsland,
+            "it is less work than copying its columns to the device and back",
+        )
+    })
+}
+
+fn moving(schema: &Schema) -> f64 {
+    let value = |field: &FieldRef| match value_type(field.data_type()) {
+        nested if nested.is_nested() => MOVING_A_NESTED_VALUE,
+        string if string.is_string() || string.is_binary() => MOVING_A_STRING,
+        _ => MOVING_A_NUMBER,
+    };
+    schema.fields().iter().map(value).sum()
+}
+
+/// Returns `None` if the island reads a cached table, which is on the device already.
+fn balance(tagged: &Tagged) -> Option<Balance> {
+    let Tagged { node, operations, .. } = tagged;
+    let Place::Device(role) = &tagged.place else { return source(node) };
+    let inputs: Vec<Balance> = tagged.inputs.iter().map(balance).collect::<Option<_>>()?;
+    let total = |part: fn(&Balance) -> f64| inputs.iter().map(part).sum::<f64>();
+    let (read, copying) =
+        (total(|input| input.rows), COPYING_A_VALUE * node.schema().fields().len() as f64);
+
+    let (handled, each, rows) = if !matches!(role, Role::Operator(_)) {
+        (0.0, 0.0, read)
+    } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+        let is_simple = |name: &str| matches!(name, "count" | "sum" | "avg" | "min" | "max");
+        let calls = aggregate.aggr_expr().iter();
+        let calls = calls.map(|call| match is_simple(call.fun().name()) && !call.is_distinct() {
+            true => 1.0,
+            false => HASHING,
+        });
+        match aggregate.group_expr().expr().len() {
+            0 => (read, calls.sum(), 0.0),
+            keys => (read, calls.sum::<f64>() + HASHING * keys as f64, read / ROWS_PER_GROUP),
+        }
+    } else if node.is::<SortExec>() {
+        (read, if node.fetch().is_some() { 1.0 } else { SORTING + copying }, read)
+    } else if tries_all_pairs(node) {
+        let pairs = inputs.iter().map(|input| input.rows).product();
+        (pairs, copying, if *operations > 0 { read } else { pairs })
+    } else if inputs.len() == 2 {
+        (read, HASHING + copying, inputs[0].rows.max(inputs[1].rows))
+    } else if !(node.is::<FilterExec>()
+        || node.is::<ProjectionExec>()
+        || parquet_scan(node).is_some())
+    {
+        // What is left is windows.
+        (read, SORTING + copying, read)
+    } else {
+        (read, 0.0, read)
+    };
+    Some(Balance {
+        rows: node.fetch().map_or(rows, |fetch| rows.min(fetch as f64)),
+        work: total(|input| input.work) + handled * (each + *operations as f64),
+        transfers: total(|input| input.transfers),
+    })
+}
+
+fn source(node: &Arc<dyn ExecutionPlan>) -> Option<Balance> {
+    if node.is::<CachedTableExec>() {
+        return None;
+    }
+    let rows = match node.downcast_ref::<AggregateExec>() {
+        Some(aggregate) if aggregate.group_expr().is_empty() => 1,
+        _ => rows_read(node).unwrap_or(ASSUMED_ROWS),
+    } as f64;
+    // The device decodes a Parquet file's flat columns, which the CPU would have had to do.
+    let share = if parquet_scan(node).is_some() { 0.25 } else { 1.0 };
+    Some(Balance { rows, work: 0.0, transfers: rows * share * moving(&node.schema()) })
+}
