@@ -33,6 +33,7 @@ def parse_options() -> argparse.Namespace:
     add("--engine", action="append", choices=ENGINES, help="may be repeated (default: all)")
     add("--device", help="host, cuda or cuda:N (default: cuda if it works, else host)")
     add("--runs", type=int, help="timed runs after the first (default: the workload's own)")
+    add("--warm", action="store_true", help="use the usual kernel cache, and time no cold starts")
     add("--size", type=float, default=1.0, help="scales the row counts (default: 1)")
     add("--time-limit", type=float, default=1200, help="seconds for a process (default: 1200)")
     add("--output", type=Path, default=ROOT / "target/bench", help="the folder for the results")
@@ -106,7 +107,7 @@ def mismatches(result: Result, rounding: float) -> list[str]:
 def run(name: str, options: argparse.Namespace, setup: Setup) -> Result:
     workload, folder = WORKLOADS[name], data(name, options)
     queries = sorted(path.stem for path in folder.glob("queries/*.sql"))
-    result = Result(setup, options.runs or workload.runs, queries)
+    result = Result(setup, options.runs or workload.runs, queries, is_cold=not options.warm)
     peer = [sys.executable, str(ROOT / "benches/peers.py"), f"--threads={setup.threads}"]
     settings = [f"--set={setting}" for setting in workload.settings]
     commands = {
@@ -123,15 +124,16 @@ def run(name: str, options: argparse.Namespace, setup: Setup) -> Result:
         result.measurements[f"{engine}/{regime}"] = (
             Measurement({}, failure=SKIPPED)
             if engine in workload.skips
-            else measure(command, setup.threads, options.time_limit)
+            else measure(command, setup.threads, options.time_limit, not options.warm)
         )
         print(
             f"{name}: {engine}/{regime}: {report.milliseconds(result, engine, regime)}", flush=True
         )
-        if engine == "device":
+        if engine == "device" and not options.warm:
             # Warm figures are strict, to prove that the device ran. People's first runs are not.
             defaults = [*command[:-1], "--runs=0", "--set=gpu.strict=false"]
-            measured = measure(defaults, setup.threads, options.time_limit)
+            defaults.append("--set=gpu.cold_start=auto")
+            measured = measure(defaults, setup.threads, options.time_limit, is_cold=True)
             result.measurements[f"device/{by_default(regime)}"] = measured
     result.mismatches = mismatches(result, workload.rounding)
     return result

@@ -51,14 +51,13 @@ def watch(process: subprocess.Popen[bytes], time_limit: float) -> tuple[int, str
         process.wait()
 
 
-def measure(command: list[str], threads: int, time_limit: float) -> Measurement:
+def measure(command: list[str], threads: int, time_limit: float, is_cold: bool) -> Measurement:
     # The folder is the empty kernel cache, and takes whatever DuckDB spills.
     with TemporaryDirectory() as scratch:
         output, errors = Path(scratch, "stdout"), Path(scratch, "stderr")
-        environment = os.environ | {
-            "DATAFUSION_CUDA_CACHE": f"{scratch}/kernels",
-            "POLARS_MAX_THREADS": str(threads),
-        }
+        environment = os.environ | {"POLARS_MAX_THREADS": str(threads)}
+        if is_cold:
+            environment["DATAFUSION_CUDA_CACHE"] = f"{scratch}/kernels"
         with output.open("w") as out, errors.open("w") as err:
             process = subprocess.Popen(
                 command, cwd=scratch, env=environment, stdout=out, stderr=err

@@ -109,7 +109,8 @@ def first_runs(results: Results) -> str:
         return [name, regime, *(milliseconds(result, *run, name="first_seconds") for run in runs)]
 
     header = ["Workload", "Regime", *ENGINES.values(), "Device, not strict"]
-    return section("First run", note, header, (row(*case) for case in cases(results)), labels=2)
+    cold = (row(*case) for case in cases(results) if case[1].is_cold)
+    return section("First run", note, header, cold, labels=2)
 
 
 def memory(results: Results) -> str:
@@ -225,7 +226,7 @@ def target_rows(results: Results) -> Iterator[Row]:
     for name in scales:
         work = f"{name}, cached: host time of the median query against planning"
         yield target(work, host_time(results[name], results[scales[0]]), most=0.5)
-    for name, result in results.items():
+    for name, result in filter(lambda item: item[1].is_cold, results.items()):
         stock = result.figure("stock", "parquet", name="first_seconds")
         bounds = {by_default("parquet"): 1.25} | ({"parquet": 2.5} if name == "tpch-1" else {})
         for regime, most in bounds.items():

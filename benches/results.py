@@ -37,6 +37,8 @@ class Result:
     setup: Setup
     runs: int
     queries: list[str]
+    # Whether the device's processes started with an empty kernel cache.
+    is_cold: bool = True
     # By "engine/regime".
     measurements: dict[str, Measurement] = field(default_factory=dict)
     mismatches: list[str] = field(default_factory=list)

@@ -61,7 +61,7 @@ constexpr unsigned NARROW_TILE = 4096;
 // The bytes of a string that one round of ranking compares. They fill a word with their count.
 constexpr unsigned WINDOW = 7;
 // The 16-bit cells of an `Automaton` that come before its transitions.
-constexpr unsigned AUTOMATON_HEADER_CELLS = 514;
+constexpr unsigned AUTOMATON_HEADER_CELLS = 517;
 // A needle of up to this many bytes is compared in a step or two, so trying it everywhere takes linear time.
 constexpr unsigned SHORT_NEEDLE = 16;
 

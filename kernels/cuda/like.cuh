@@ -15,18 +15,20 @@ DEVICE u32 fold_case(u32 code, u64 folds) {
 }
 
 struct Piece {
-    u32 first, end, characters;
+    u32 end;
     bool is_literal;
 };
 
 DEVICE Piece piece_from(String pattern, u32 first) {
-    Piece piece = {first, first, 0, true};
-    NO_UNROLL for (u32& at = piece.end; at < pattern.size() && pattern[at] != '%'; piece.characters++) {
+    Piece piece = {first, true};
+    NO_UNROLL for (u32& at = piece.end; at < pattern.size() && pattern[at] != '%';) {
         piece.is_literal &= pattern[at] != '_' && pattern[at] != '\\';
-        at = next_character(pattern, at + (pattern[at] == '\\' && at + 1 < pattern.size()));
+        at += pattern[at] == '\\' && at + 1 < pattern.size() ? 2 : 1;
     }
     return piece;
 }
+
+DEVICE bool is_same_character(u32 a, u32 b, u64 folds) { return a == b || (folds && fold_case(a, folds) == fold_case(b, folds)); }
 
 // Returns where the piece ends if it matches from `at`, or else NONE.
 NOINLINE u32 past_piece(String string, u32 at, String piece, u64 folds) {
@@ -35,23 +37,28 @@ NOINLINE u32 past_piece(String string, u32 at, String piece, u64 folds) {
         u32 wanted = read_character(piece, step), found = read_character(string, at);
         if (wanted == '_') continue;
         if (wanted == '\\' && step < piece.size()) wanted = read_character(piece, step);
-        if (found != wanted && !(folds && fold_case(found, folds) == fold_case(wanted, folds))) return NONE;
+        if (!is_same_character(found, wanted, folds)) return NONE;
     }
     return at;
 }
 
 // Matches the first and the last piece, and leaves what lies between them in both strings.
 DEVICE bool strip_ends(String& string, String& pattern, u64 folds) {
-    Piece first = piece_from(pattern, 0), last = first;
-    NO_UNROLL while (last.end < pattern.size()) last = piece_from(pattern, last.end + 1);
-    u32 start = past_piece(string, 0, pattern.slice(0, first.end), folds), end = string.size();
-    if (start == NONE || last.first == 0) return pattern = {}, start == end;
-    NO_UNROLL for (u32 left = last.characters; left > 0; left--) {
+    u32 first = piece_from(pattern, 0).end, start = past_piece(string, 0, pattern.slice(0, first), folds);
+    u32 last = pattern.size(), end = string.size();
+    if (start == NONE || first == last) return pattern = {}, start == end;
+    NO_UNROLL while (last > first + 1) {
+        u32 step = previous_character(pattern, last), before = step;
+        NO_UNROLL while (before > first && pattern[before - 1] == '\\') before--;
+        bool is_escaped = (step - before) % 2;
+        if (pattern[step] == '%' && !is_escaped) break;
         if (end <= start) return false;
-        end = previous_character(string, end);
+        last = step - is_escaped;
+        u32 at = end = previous_character(string, end), wanted = read_character(pattern, step);
+        if ((wanted != '_' || is_escaped) && !is_same_character(read_character(string, at), wanted, folds)) return false;
     }
-    if (end < start || past_piece(string, end, pattern.from(last.first), folds) == NONE) return false;
-    string = string.between(start, end), pattern = pattern.between(first.end + 1, last.first);
+    if (end < start || last <= first) return false;
+    string = string.between(start, end), pattern = pattern.between(first + 1, last);
     return true;
 }
 

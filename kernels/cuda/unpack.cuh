@@ -90,15 +90,17 @@ template <class P> DEVICE void unpack(const P& p) {
 
 template <class T, class Column> DEVICE void place_rows(const Column& column, u32 item) {
     const T* from = (const T*)column.from.address;
+    T* to = (T*)column.to.address;
     u32 rank = column.ranks[item], end = least((item + 1) * RUN_VALUES, column.rows);
-    NO_UNROLL for (u32 step = item * RUN_VALUES; step < end; step += WARP) {
-        u32 row = step + lane();
-        bool is_valid = row < end && load(column.validity, row);
-        u32 votes = ballot(is_valid);
-        // A null takes a neighbour's number, which needs no branch. It takes no string, as that would be kept alive.
-        T value = from[least(rank + count_ones(votes & lanes_below()), column.last)];
-        if (row < end) ((T*)column.to.address)[row] = is_valid || sizeof(T) < sizeof(String) ? value : T{};
-        rank += count_ones(votes);
+    NO_UNROLL for (u32 step = item * RUN_VALUES; step < end; step += 32) {
+        u32 bits = 0;
+        UNROLL for (u32 i = 0; i < 32; i += 8) bits |= (u32)column.validity[least(step + i, end - 1) / 8].bits << i;
+        NO_UNROLL for (u32 i = lane(); i < least(32u, end - step); i += WARP) {
+            // A null takes a neighbour's number, which needs no branch. It takes no string, as that would be kept alive.
+            T value = from[least(rank + count_bits_set(bits & ((1u << i) - 1)), column.last)];
+            to[step + i] = sizeof(T) < sizeof(String) || bits >> i & 1 ? value : T{};
+        }
+        rank += count_bits_set(bits);
     }
 }
 

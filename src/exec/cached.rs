@@ -42,6 +42,10 @@ impl Operator for CachedScan {
         self.details.clone()
     }
 
+    fn span_of(&self, column: usize) -> Option<f64> {
+        self.columns[column].span()
+    }
+
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
         generate(move |mut output| async move {
             execution.note_source_rows(self.rows);

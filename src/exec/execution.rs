@@ -221,9 +221,7 @@ impl Execution {
         input: usize,
         runtime_filters: impl Iterator<Item = RuntimeFilter>,
     ) -> Self {
-        let all = &mut self.asking[input].runtime_filters;
-        all.extend(runtime_filters);
-        all.sort_by(|a, b| a.selectivity.total_cmp(&b.selectivity));
+        self.asking[input].runtime_filters.extend(runtime_filters);
         self
     }
 

@@ -107,6 +107,11 @@ pub(crate) trait Operator: Any + Send + Sync {
         Vec::new()
     }
 
+    /// How many integers the range of an output column has, if that is known.
+    fn span_of(&self, _column: usize) -> Option<f64> {
+        None
+    }
+
     /// The dynamic filters that it fills in.
     fn published_filters(&self) -> Vec<Arc<dyn PhysicalExpr>> {
         Vec::new()

@@ -6,7 +6,7 @@ use super::runtime_filter::RuntimeFilter;
 
 #[derive(Clone, Default)]
 pub(super) struct Requests {
-    /// The filters of the joins above. The most selective come first.
+    /// The filters of the joins above. Where they are applied, the most selective come first.
     pub runtime_filters: Vec<RuntimeFilter>,
     pub best_first: Option<BestFirst>,
     /// The columns that are only carried until more rows have been dropped, and so may be late.
@@ -33,6 +33,10 @@ impl Requests {
             }
             sources.is_empty()
         });
+        for filter in &mut self.runtime_filters {
+            operator.span_of(filter.column).inspect(|&span| filter.meet(span));
+        }
+        self.runtime_filters.sort_by(|a, b| a.selectivity.total_cmp(&b.selectivity));
         if let Some(best_first) = self.best_first {
             for (input, column) in operator.sources_of(best_first.column) {
                 below[input].best_first = Some(BestFirst { column, ..best_first });

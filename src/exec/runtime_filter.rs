@@ -9,7 +9,7 @@ use datafusion_cuda_kernels::{self as kernels, Expr, JoinPlan, Pipeline};
 pub(super) struct RuntimeFilter {
     pub selectivity: f64,
     /// The most keys that it is meant to pass.
-    pub keys: usize,
+    keys: usize,
     predicate: Expr,
     within_range: Option<Expr>,
     /// The key, among the columns of the node that it has reached.
@@ -34,6 +34,15 @@ impl RuntimeFilter {
         Self { column, ..self.clone() }
     }
 
+    /// Corrects its selectivity by the number of integers in its column's range. The join knows only its
+    /// own side, and a small share of a calendar may still have every day that a table has.
+    pub fn meet(&mut self, span: f64) {
+        /// A table's keys are assumed to use at least one in this many integers of their range.
+        const USUAL_GAPS: f64 = 4.0;
+        let least = (self.keys as f64 / span).min(1.0);
+        self.selectivity = self.selectivity.clamp(least, least * USUAL_GAPS).min(1.0);
+    }
+
     pub fn apply(&self, rows: Pipeline) -> Pipeline {
         match Expr::input(self.column, &rows.types()[self.column]) {
             Ok(key) if !rows.is_full() => {
@@ -41,7 +50,7 @@ impl RuntimeFilter {
                     .within_range
                     .iter()
                     .fold(rows, |rows, test| rows.skipping(&test.bind(std::slice::from_ref(&key))));
-                rows.filter(&self.predicate.bind(&[key]))
+                rows.prefilter(&self.predicate, self.column)
             }
             _ => rows,
         }

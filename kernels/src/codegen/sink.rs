@@ -9,6 +9,7 @@ use crate::device::{Atomic, Buffer, fields};
 
 /// A kernel that holds more than this of a row at once needs twice the usual registers.
 const WIDE_ROW_BYTES: usize = 64;
+const MANY_STATES: usize = WIDE_ROW_BYTES / 8;
 
 fields! {
     /// The fields of [`Sink::Collect`]. As for the other sinks that store, pointers to each value's
@@ -115,8 +116,9 @@ impl Generator<'_> {
             format!("make_states({})", states.collect_vec().join(", "))
         });
         let special = states.iter().filter(|state| state.arguments.len() > 1);
-        self.headers.extend(special.clone().map(|state| state.kind.header()));
-        self.is_wide |= special.map(|state| state.arguments.len()).sum::<usize>() > 6;
+        self.headers.extend(special.map(|state| state.kind.header()));
+        self.is_wide |=
+            states.iter().map(|state| state.arguments.len().max(1)).sum::<usize>() > MANY_STATES;
         let template = match grouping {
             Grouping::None => ("aggregate.cuh", "aggregate_all"),
             Grouping::Code(code) => {

@@ -75,6 +75,16 @@ fn take_prefixed<'a>(bytes: &mut &'a [u8]) -> Parsed<&'a [u8]> {
 /// Removes and returns an unsigned LEB128 number.
 #[inline]
 fn take_varint(bytes: &mut &[u8]) -> Parsed<u64> {
+    match **bytes {
+        [only @ ..0x80, ref rest @ ..] => {
+            *bytes = rest;
+            Ok(only.into())
+        }
+        _ => take_long_varint(bytes),
+    }
+}
+
+fn take_long_varint(bytes: &mut &[u8]) -> Parsed<u64> {
     let mut number = 0;
     for shift in (0..u64::BITS).step_by(7) {
         let byte = take(bytes, 1)?[0];

@@ -36,6 +36,12 @@ impl CachedColumn {
         Some([least?, greatest?])
     }
 
+    /// Returns how many integers that range has.
+    pub fn span(&self) -> Option<f64> {
+        let (first, _) = self.segments.first().filter(|_| self.dictionary.is_none())?;
+        first.range.map(|[least, greatest]| greatest.abs_diff(least) as f64 + 1.0)
+    }
+
     /// Returns a pipeline over each segment of `columns`, which hold the same `rows` rows in
     /// segments of `segment_rows`.
     pub fn scan(columns: &[Arc<Self>], rows: usize, segment_rows: usize) -> Vec<Pipeline> {

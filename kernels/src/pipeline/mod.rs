@@ -42,7 +42,7 @@ use std::time::Duration;
 
 use arrow::datatypes::{DataType, UInt64Type};
 
-use crate::column::Batch;
+use crate::column::{Batch, Column};
 use crate::device::Buffer;
 use crate::expr::{Expr, Op, RowAt};
 pub use buffered::BufferedBatches;
@@ -150,6 +150,16 @@ impl Pipeline {
     /// Keeps the rows for which `predicate` is true.
     pub fn filter(mut self, predicate: &Expr) -> Self {
         self.push_filter(predicate.bind(&self.columns));
+        self
+    }
+
+    /// Like [`Self::filter`] on one column, for a later step that drops its nulls anyway. A stored
+    /// column's validity is then not read.
+    pub fn prefilter(mut self, predicate: &Expr, column: usize) -> Self {
+        let value = &self.columns[column];
+        let any =
+            value.as_stored().map(|own| Expr::stored(Column { validity: None, ..own.clone() }));
+        self.push_filter(predicate.bind(&[any.unwrap_or(value.clone())]));
         self
     }
 

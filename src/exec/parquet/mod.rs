@@ -141,6 +141,10 @@ impl Operator for ParquetScan {
         ]
     }
 
+    fn span_of(&self, column: usize) -> Option<f64> {
+        self.columns[column].forecast.span()
+    }
+
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
         let decoder = Arc::new(ParquetDecoder::new(&selectivity::after_runtime_filters(
             &self.columns,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, DynamicFilterPhysicalExpr, InListExpr, LikeExpr,
+    BinaryExpr, DynamicFilterPhysicalExpr, InListExpr, IsNullExpr, LikeExpr,
 };
 use datafusion::physical_expr::intervals::utils::check_support;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
@@ -21,6 +21,8 @@ use crate::exec::runtime_filter::RuntimeFilter;
 /// Decoding one row on its own costs about four times its share of decoding them all.
 const MAX_SELECTIVITY: f64 = 0.25;
 
+/// The key of a join is decoded twice, for its runtime filter and for its probe.
+const MAX_RUNTIME_SELECTIVITY: f64 = MAX_SELECTIVITY / 2.0;
 /// The share of rows that a test for some values is taken to pass. It is DataFusion's default too.
 const MATCH_SELECTIVITY: f64 = 0.2;
 
@@ -55,20 +57,20 @@ pub(super) fn after_runtime_filters(
 ) -> Vec<ParquetColumn> {
     let (mut share, mut early) = (1.0, Vec::new());
     for filter in filters {
-        early.extend((share > MAX_SELECTIVITY).then_some(filter.column));
-        // A small share of a calendar may still have every day that the table has.
-        let span = columns[filter.column].forecast.span().unwrap_or(f64::INFINITY);
-        share *= filter.selectivity.max(filter.keys as f64 / span).min(1.0);
+        early.extend((share > MAX_RUNTIME_SELECTIVITY).then_some(filter.column));
+        share *= filter.selectivity;
     }
     let column = |(index, column): (usize, &ParquetColumn)| ParquetColumn {
-        is_read_late: !early.contains(&index) && (column.is_read_late || share <= MAX_SELECTIVITY),
+        is_read_late: !early.contains(&index)
+            && (column.is_read_late || share <= MAX_RUNTIME_SELECTIVITY),
         ..column.clone()
     };
     columns.iter().enumerate().map(column).collect()
 }
 
 fn match_selectivity(test: &PhysicalExprRef) -> f64 {
-    let is_match = test.downcast_ref().map(BinaryExpr::op) == Some(&Operator::Eq)
+    let is_match = test.is::<IsNullExpr>()
+        || test.downcast_ref().map(BinaryExpr::op) == Some(&Operator::Eq)
         || test.downcast_ref().map(InListExpr::negated) == Some(false)
         || test.downcast_ref().map(LikeExpr::negated) == Some(false);
     if is_match { MATCH_SELECTIVITY } else { 1.0 }

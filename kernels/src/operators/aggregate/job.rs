@@ -15,8 +15,9 @@ use crate::error::Result;
 use crate::expr::Expr;
 use crate::pipeline::{Outcome, Pipeline};
 
-/// More would spill registers, so a wider aggregate takes several kernels.
-const STATES_PER_KERNEL: usize = 8;
+/// More registers of states would spill, so a wider aggregate takes several kernels. A count takes
+/// one, and most other states two.
+const REGISTERS_PER_KERNEL: usize = 22;
 
 #[derive(Clone)]
 pub(super) struct Job {
@@ -120,11 +121,14 @@ impl Job {
         };
         let mut changed = self.arguments().filter(changes).peekable();
         let mut next_kernel = || {
-            let mut states = 0;
-            let fits = |(_, columns): &(usize, Range<usize>)| {
-                let has_room = states < STATES_PER_KERNEL;
-                states += columns.len().max(1);
-                has_room
+            let mut registers = 0;
+            let fits = |(index, columns): &(usize, Range<usize>)| {
+                let is_first = registers == 0;
+                registers += match self.plan.accumulators[*index].kind {
+                    AccumulatorKind::CountRows | AccumulatorKind::CountNulls => 1,
+                    _ => 2 * columns.len(),
+                };
+                is_first || registers <= REGISTERS_PER_KERNEL
             };
             changed.peeking_take_while(fits).collect_vec()
         };

@@ -78,23 +78,34 @@ fn literal(arg: &Expr) -> Result<Option<String>, Unsupported> {
     Ok(value.is_valid(0).then(|| value.as_string_view().value(0).to_owned()))
 }
 
-/// Returns the `misfits` and `prefix_bytes` of an `Automaton`, if every match starts with one of a few
+/// Returns the cells of an `Automaton` from `misfits` on, if every match starts with one of a few
 /// literals. Skipping ahead would mislead an expression that looks at what comes before it.
-fn prefilter(syntax: &Hir) -> Option<([u16; 256], u16)> {
+fn prefilter(syntax: &Hir) -> Option<Vec<u16>> {
     const MAX_BYTES: usize = 8;
+    const CASE_BIT: u8 = b'a' ^ b'A';
     let looks_behind = |look| !matches!(look, Look::End | Look::EndLF);
     let prefixes = Extractor::new().extract(syntax);
     let length = prefixes.min_literal_len()?.min(MAX_BYTES);
     if length == 0 || syntax.properties().look_set().iter().any(looks_behind) {
         return None;
     }
-    let mut misfits = [(1 << length) - 1; 256];
+    let mut misfits = vec![(1 << length) - 1; 256];
     for literal in prefixes.literals()? {
         for (bit, &byte) in literal.as_bytes()[..length].iter().rev().enumerate() {
             misfits[usize::from(byte)] &= !(1 << bit);
         }
     }
-    Some((misfits, length as u16))
+    let ascii = prefixes.literals()?.iter().map(|literal| &literal.as_bytes()[..length]);
+    let ascii = ascii.filter(|prefix| prefix.is_ascii());
+    let [(first, first_case), (last, last_case)] = [0, length - 1].map(|at| {
+        let bytes = ascii.clone().map(|prefix| prefix[at]);
+        let (any, all) = bytes.fold((0, u8::MAX), |(any, all), byte| (any | byte, all & byte));
+        (any, any ^ all)
+    });
+    let has_ends = (first_case | last_case) & !CASE_BIT == 0;
+    let pairs = [[first, last], [first_case, last_case]].map(u16::from_le_bytes);
+    misfits.extend([length as u16, pairs[0], pairs[1], has_ends.into()]);
+    Some(misfits)
 }
 
 /// Builds the transition table by visiting every state of a lazy DFA, up to its first match.
@@ -106,9 +117,10 @@ fn automaton(nfa: NFA, syntax: &Hir) -> Option<Arc<[u64]>> {
     let dfa = DFA::builder().configure(limits).build_from_nfa(nfa).ok()?;
     let (classes, cache) = (dfa.byte_classes(), &mut dfa.create_cache());
     let mut cells: Vec<u16> = (0..=u8::MAX).map(|byte| classes.get(byte).into()).collect();
-    let (misfits, prefix_bytes) = prefilter(syntax).unwrap_or(([0; 256], 0));
-    cells.extend(misfits);
-    cells.extend([classes.alphabet_len() as u16, prefix_bytes]);
+    cells.push(classes.alphabet_len() as u16);
+    cells.extend(
+        prefilter(syntax).unwrap_or_else(|| vec![0; abi::AUTOMATON_HEADER_CELLS - cells.len()]),
+    );
     assert_eq!(cells.len(), abi::AUTOMATON_HEADER_CELLS);
 
     let mut states = vec![dfa.start_state(cache, &start).ok()?];
