@@ -55,15 +55,18 @@ def find(pattern: str, text: str, default: str) -> str:
 
 def describe(options: argparse.Namespace, doctor: str) -> Setup:
     cpu = find(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), platform.machine())
-    lock = (ROOT / "Cargo.lock").read_text()
-    datafusion = find(r'name = "datafusion"\nversion = "(.*)"', lock, "unknown")
+    # The archive of gpu-check has no lock file, and its machine may lack the peers.
+    lock = "".join(path.read_text() for path in ROOT.glob("Cargo.lock"))
+    versions = ["DataFusion " + find(r'name = "datafusion"\nversion = "(.*)"', lock, "as packed")]
+    peers = [peer for peer in options.engine or ENGINES if peer not in ("stock", "device")]
+    versions += [f"{ENGINES[peer]} {version(peer)}" for peer in peers]
     section = "cuda:0" if options.device == "cuda" else options.device
     return Setup(
         hardware=f"{cpu}, {proc_bytes('meminfo', 'MemTotal') / 2**30:.0f} GiB",
         # The peers get as many threads as the program finds for itself.
         threads=int(find(r"the CPU, (\d+) thread", doctor, str(len(os.sched_getaffinity(0))))),
         device=find(rf"^{section}\n(?: .*\n)*? +ok +device +(.*)", doctor, options.device),
-        versions=f"DataFusion {datafusion}, DuckDB {version('duckdb')}, Polars {version('polars')}",
+        versions=", ".join(versions),
         size=options.size,
     )
 

@@ -99,7 +99,7 @@ def hits(folder: Path, rows: int) -> None:
 
         def other(number: int) -> Any:
             if number % 4 == 0:
-                return sometimes(0.1, words(latin, skewed(5**(number % 7)), 2, "_"), "")
+                return sometimes(0.1, words(latin, skewed(5 ** (number % 7)), 2, "_"), "")
             return skewed(10 ** (number % 7)).astype(np.int32) if number % 4 == 1 else small(0.3, 9)
 
         return used | {f"Other{n}": other(n) for n in range(COLUMNS - len(used))}

@@ -69,9 +69,10 @@ impl Operator for Upload {
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
+        let sent = execution.metrics.bytes.clone();
         let uploader =
             Uploader::expecting(self.forecast.columns.clone(), execution.inputs[0].schema())
-                .with_late(&execution.asked.late);
+                .with_late(&execution.asked.late, move |bytes| sent.add(bytes));
         if execution.is_rehearsal() {
             return rehearsed(&execution, self.forecast.rows, self.batch_rows, |stream, rows| {
                 uploader.rehearse(stream, rows)

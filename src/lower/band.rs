@@ -27,8 +27,7 @@ fn side_of(expr: &PhysicalExprRef, filter: &JoinFilter) -> Option<JoinSide> {
     sides.dedup().exactly_one().ok()
 }
 
-/// A lower and an upper limit on one point of `side` if there are both, else one limit or none.
-pub(super) fn limits_on(side: JoinSide, filter: &JoinFilter) -> Vec<Inequality<'_>> {
+fn inequalities(side: JoinSide, filter: &JoinFilter) -> Vec<Inequality<'_>> {
     let all = split_conjunction(filter.expression()).into_iter().filter_map(|test| {
         let binary = test.downcast_ref::<BinaryExpr>()?;
         let (point, op, limit) =
@@ -46,12 +45,35 @@ pub(super) fn limits_on(side: JoinSide, filter: &JoinFilter) -> Vec<Inequality<'
         };
         Some(Inequality { test, point, limit, is_lower, is_inclusive })
     });
-    let all = all.collect_vec();
-    let mut pairs = itertools::iproduct!(&all, &all);
-    match pairs
-        .find(|(lower, upper)| lower.is_lower && !upper.is_lower && lower.point == upper.point)
-    {
-        Some((lower, upper)) => vec![*lower, *upper],
-        None => all.into_iter().take(1).collect(),
+    all.collect()
+}
+
+/// Pairs of a lower and an upper limit on points of `side`.
+fn pairs(
+    side: JoinSide,
+    filter: &JoinFilter,
+) -> impl Iterator<Item = (Inequality<'_>, Inequality<'_>)> {
+    let (lower, upper): (Vec<_>, Vec<_>) =
+        inequalities(side, filter).into_iter().partition(|limit| limit.is_lower);
+    lower.into_iter().cartesian_product(upper)
+}
+
+/// A lower and an upper limit on one point of `side` if there are both, else one limit or none. For
+/// intervals, that is the limit on their start.
+pub(super) fn limits_on(side: JoinSide, filter: &JoinFilter) -> Vec<Inequality<'_>> {
+    match pairs(side, filter).find(|(lower, upper)| lower.point == upper.point) {
+        Some((lower, upper)) => vec![lower, upper],
+        None => {
+            let start = pairs(side, filter).map(|(_, upper)| upper);
+            start.chain(inequalities(side, filter)).take(1).collect()
+        }
     }
+}
+
+/// The limit on the end of the intervals of `side`, if its rows are compared as intervals.
+pub(super) fn reach_of(side: JoinSide, filter: &JoinFilter) -> Option<Inequality<'_>> {
+    pairs(side, filter)
+        .map(|(lower, _)| lower)
+        .next()
+        .filter(|_| limits_on(side, filter).len() == 1)
 }

@@ -10,10 +10,12 @@ use datafusion::physical_plan::joins::utils::{JoinFilter, JoinOn, build_join_sch
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
 };
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::{
+    ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext,
+};
 use datafusion_cuda_kernels::{Band, BandEnd, Expr, JoinKind, JoinPlan, Nulls};
 
-use super::band::limits_on;
+use super::band::{limits_on, reach_of};
 use super::{Lowering, list, types_of};
 use crate::exec::{DynamicFilter, Join};
 use crate::reason::Code;
@@ -33,18 +35,37 @@ pub(super) struct StockJoin {
 }
 
 /// `None` if the node is not a join that the device has.
-pub(super) fn describe(node: &Arc<dyn ExecutionPlan>) -> Option<StockJoin> {
+pub(super) fn describe(node: &Arc<dyn ExecutionPlan>, only_counts: bool) -> Option<StockJoin> {
     let join = as_planned(node)?;
     let limits = |side| join.filter.as_ref().map_or(0, |filter| limits_on(side, filter).len());
-    // Points can be searched and intervals cannot, so the side with the points is built.
+    // Sorted points give each interval exactly its matches, and so their number too.
     let keeps_order = node.maintains_input_order()[1] && join.inputs[1].output_ordering().is_some();
     let swaps = limits(JoinSide::Right) > limits(JoinSide::Left)
         && join.nulls != Nulls::MatchAnything
-        && !keeps_order;
+        && !keeps_order
+        && (only_counts || !join.has_few_intervals());
     Some(if swaps { join.swapped() } else { join })
 }
 
 impl StockJoin {
+    /// Whether the build side has intervals, and so few that sorting the points would cost more. Nested
+    /// intervals are tried one by one, so with no key to tell them apart there must not be many.
+    fn has_few_intervals(&self) -> bool {
+        const POINTS_PER_INTERVAL: usize = 8;
+        const MAX_KEYLESS_INTERVALS: usize = 4096;
+        let rows = |input: &Arc<dyn ExecutionPlan>| {
+            let statistics =
+                StatisticsContext::new().compute(input.as_ref(), &StatisticsArgs::new());
+            statistics.ok()?.num_rows.get_value().copied()
+        };
+        let are_few = |(intervals, points): (usize, usize)| {
+            intervals <= points / POINTS_PER_INTERVAL
+                && (intervals <= MAX_KEYLESS_INTERVALS || !self.on.is_empty())
+        };
+        self.filter.as_ref().is_some_and(|filter| reach_of(JoinSide::Left, filter).is_some())
+            && rows(&self.inputs[0]).zip(rows(&self.inputs[1])).is_some_and(are_few)
+    }
+
     fn swapped(self) -> Self {
         let [left, right] = self.inputs;
         let (left_columns, right_columns) =
@@ -256,11 +277,16 @@ impl Lowering {
             *(if limit.is_lower { &mut lower } else { &mut upper }) =
                 Some(BandEnd { value, is_inclusive: limit.is_inclusive });
         }
+        let reach = reach_of(JoinSide::Left, filter).map(|reach| {
+            [reach.point, reach.limit].map(|part| self.expr(part, filter.schema()).bind(&own_side))
+        });
+        let reach = reach.filter(|parts| !parts.iter().any(Expr::can_fail)).map(Into::into);
         let rest = conjunction_opt(tests.into_iter().filter(is_other).cloned());
         Some(Band {
             point,
             lower,
             upper,
+            reach,
             rest: rest.and_then(|rest| self.condition(filter, &rest, left_columns)),
         })
     }

@@ -32,7 +32,7 @@ impl MatchCounts {
         if node.is::<ProjectionExec>() && node.schema().fields().is_empty() {
             node = past_exchanges(node.children()[0]);
         }
-        let stock = join::describe(node)?;
+        let stock = join::describe(node, true)?;
         let mut key_columns =
             aggregate.group_expr().expr().iter().flat_map(|(key, _)| collect_columns(key));
         if aggregate.mode().input_mode() != AggregateInputMode::Raw

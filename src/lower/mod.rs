@@ -103,6 +103,7 @@ pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<Reason
         lowering.operator(node, &mut inputs).map(Role::Operator)
     };
 
+    let operations = lowering.operations;
     for plan in inputs.iter().chain([node]) {
         for field in plan.schema().fields() {
             lowering.accept(check_type(field.data_type()));
@@ -116,7 +117,6 @@ pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<Reason
     for ordering in node.output_ordering().into_iter().chain(merged) {
         lowering.sort(ordering, &node.schema(), None);
     }
-    let operations = lowering.operations;
     lowering.finish(role.map(|role| Lowered { role, inputs, operations }))
 }
 
@@ -214,7 +214,7 @@ impl Lowering {
             Some(Arc::new(Sort { dynamic_filter, ..self.sort(sort.expr(), &schema, sort.fetch()) }))
         } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
             Some(Arc::new(self.aggregate(aggregate, inputs)?))
-        } else if let Some(join) = join::describe(node) {
+        } else if let Some(join) = join::describe(node, false) {
             *inputs = join.inputs.to_vec();
             Some(Arc::new(self.join(&join, false)))
         } else if let Some(window) = self.window(node, &schema) {

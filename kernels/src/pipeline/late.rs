@@ -21,9 +21,11 @@ use crate::expr::{Expr, Op};
 pub(super) struct Fetches {
     offered: AtomicUsize,
     fetched: AtomicUsize,
+    /// Is told the bytes that each fetch sends.
+    report: Option<Box<dyn Fn(usize) + Send + Sync>>,
 }
 
-/// The count of one batch's rows, which is added once no pipeline can fetch any more of them.
+/// Some rows to count as offered once no pipeline can fetch any more of them.
 struct Offer(Arc<Fetches>, usize);
 
 impl Drop for Offer {
@@ -33,6 +35,10 @@ impl Drop for Offer {
 }
 
 impl Fetches {
+    pub fn new(report: impl Fn(usize) + Send + Sync + 'static) -> Self {
+        Self { report: Some(Box::new(report)), ..Self::default() }
+    }
+
     /// Returns whether so many rows are fetched that uploading them all, which is done ahead and
     /// on many threads, would be quicker. A top-k fetches all of its first rows.
     pub fn are_common(&self) -> bool {
@@ -50,13 +56,17 @@ impl Fetches {
         is_counted: bool,
     ) -> Expr {
         let rows = arrays.iter().map(|array| array.len()).sum();
-        let (offer, own_type) = (is_counted.then(|| Offer(self.clone(), rows)), data_type.clone());
+        let (offer, own_type) =
+            (Offer(self.clone(), if is_counted { rows } else { 0 }), data_type.clone());
         let fetch = move |stream: &Stream, rows: &[u32]| {
             if stream.is_rehearsal() {
                 return forecast.column(stream, &own_type, rows.len());
             }
-            offer.iter().for_each(|offer| _ = offer.0.fetched.fetch_add(rows.len(), Relaxed));
-            forecast.upload(stream, &own_type, &[taken(&arrays, rows)?])
+            let Offer(fetches, offered) = &offer;
+            fetches.fetched.fetch_add(rows.len().min(*offered), Relaxed);
+            let column = forecast.upload(stream, &own_type, &[taken(&arrays, rows)?])?;
+            fetches.report.iter().for_each(|report| report(column.bytes()));
+            Ok(column)
         };
         Expr::new(Op::Late(Arc::new(fetch)), vec![], data_type.clone())
     }

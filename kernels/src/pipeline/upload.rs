@@ -40,7 +40,12 @@ impl Uploader {
 
     /// Makes the `carried` columns [late](Pipeline::late_columns), if they are heavy enough to pay
     /// for a wait and for taking rows on the host. Nothing may compute with them before they are collected.
-    pub fn with_late(self, carried: &[usize]) -> Self {
+    /// `report` is then told the bytes that are sent for them.
+    pub fn with_late(
+        self,
+        carried: &[usize],
+        report: impl Fn(usize) + Send + Sync + 'static,
+    ) -> Self {
         const MIN_ROW_BYTES: usize = 64;
         let fields = self.schema.fields();
         let bytes =
@@ -52,7 +57,7 @@ impl Uploader {
         if late.iter().map(bytes).sum::<usize>() < MIN_ROW_BYTES {
             self
         } else {
-            Self { late, ..self }
+            Self { late, fetches: Arc::new(Fetches::new(report)), ..self }
         }
     }
 

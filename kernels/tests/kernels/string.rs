@@ -351,6 +351,7 @@ fn regular_expressions_agree_with_arrow() {
         "aab|bba|z0",
         "aaaaaaaaab?a",
         "(ab|a0)$",
+        "a.{40}$",
         r"a.{3}[\x00😀]",
     ];
     for flags in [None, Some("i"), Some("sx")] {
@@ -431,7 +432,7 @@ fn what_cannot_be_matched_is_refused() {
     assert!(refusal("~", s.clone()).contains("not a literal"));
     assert!(refusal("~", string("(")).contains("invalid"));
     assert!(refusal("~", string(r"\ba")).contains("word boundary"));
-    assert!(refusal("~", string("a.{40}$")).contains("states"));
+    assert!(refusal("~", string("a.{40}b")).contains("states"));
     assert!(refusal("~", string(r"(\w{100}){1000}")).contains("states"));
     assert!(refusal("lpad", number(1 << 31)).contains("padding"));
     assert!(refusal("||", bytes).contains("Binary"));

@@ -1,6 +1,8 @@
 //! Work that is spared: columns that are fetched late, inputs that are left unread, and expressions
 //! that are computed for a dictionary's entries.
 
+use itertools::Itertools;
+
 use super::*;
 
 const UPLOAD: &str = "HostToDeviceExec";
@@ -34,10 +36,10 @@ async fn a_payload_is_uploaded_only_for_the_rows_that_stay() {
 }
 
 #[tokio::test]
-async fn a_payload_of_which_most_rows_stay_is_uploaded_ahead() {
+async fn a_payload_is_whole_though_most_rows_stay() {
     let ctx = with_vectors().await;
     let outcome = same_as_stock(&ctx, "SELECT s, list FROM v WHERE score > 100").await;
-    assert!(metric(&outcome, UPLOAD, "output_bytes") > 100_000 * 30);
+    assert!(metric(&outcome, UPLOAD, "output_bytes") > 100_000 * 150);
 }
 
 #[tokio::test]
@@ -80,7 +82,31 @@ async fn expressions_of_a_dictionary_give_each_row_its_own_result() {
             "SELECT sum(CASE WHEN d NOT LIKE 'not%' THEN CAST(btrim(d) AS INT) END) FROM {}",
             "SELECT count(*) FROM {} WHERE strpos(d, '' || i) > 0",
         ] {
-            same_as_stock(&ctx, &sql.replace("{}", table)).await;
+            // Stock would cast every entry of the dictionary, whatever guards it.
+            let stock = on_stock(&ctx, &sql.replace("{}", "plain")).await;
+            let ours = run(&ctx, &sql.replace("{}", table)).await.unwrap().on_device().unwrap();
+            let [expected, actual] =
+                [stock, ours].map(|outcome| outcome.rows().unwrap().into_iter().sorted());
+            assert!(expected.eq(actual), "{sql} of {table}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_few_intervals_are_built_and_the_points_stream_past() {
+    let ctx = with_table().await;
+    let columns =
+        "value % 7 AS k, value * 40 AS lo, nullif(value * 40 + value * value % 130, 41) AS hi";
+    on_stock(&ctx, &format!("CREATE TABLE w AS SELECT {columns} FROM range(200)")).await;
+    set(&ctx, "gpu.memory_limit", "256K").unwrap();
+    for on in
+        ["i BETWEEN lo AND hi", "w.k = t.k AND hi > i AND lo < i", "lo <= i + 5 AND hi >= i - 5"]
+    {
+        for kind in ["JOIN", "FULL JOIN"] {
+            let outcome =
+                same_as_stock(&ctx, &format!("SELECT lo, s FROM w {kind} t ON {on}")).await;
+            assert!(node_names(&outcome).contains(&"GpuBandJoinExec".into()));
+            assert_eq!(metric(&outcome, "GpuBandJoinExec", "offloaded_bytes"), 0, "{on}");
         }
     }
 }

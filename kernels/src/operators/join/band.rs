@@ -1,6 +1,11 @@
 //! Band joins, whose condition has inequalities. The build rows are sorted by key and then by the
 //! compared value, the *point*. The matches of a probe row are then a range that two binary
 //! searches find.
+//!
+//! If the build rows are intervals, their starts are the points. The range then begins where the
+//! running maximum of their ends reaches the probe row. That is exact unless intervals nest.
+
+use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
@@ -12,13 +17,16 @@ use crate::device::{Buffer, Stream};
 use crate::error::Result;
 use crate::expr::{Comparison, Expr, Op, RowAt, Zeros};
 use crate::operators::sort::sorted_order;
-use crate::pipeline::Pipeline;
+use crate::operators::window::{Edge, Frame, WindowFunction, WindowPlan, Windower};
+use crate::pipeline::{BufferedBatches, MAX_BATCH_ROWS, Pipeline};
 
 pub(super) struct SortedPoints {
     count: usize,
     points: Column,
     /// The leader of each point's key. It is absent if the join has no keys.
     leaders: Option<Column>,
+    /// For intervals, the greatest end so far within each key.
+    reaches: Option<Column>,
 }
 
 impl SortedPoints {
@@ -50,7 +58,12 @@ impl SortedPoints {
         let order = Expr::stored(sorted_order(stream, keys, kept.rows)?);
         let mut sorted = Pipeline::new(0..kept.rows, kept.at(&order)).collect(stream)?.columns;
         let (rows, points) = (sorted.remove(sorted.len() - 1), sorted.remove(sorted.len() - 1));
-        Ok((Self { count: kept.rows, points, leaders: sorted.pop() }, rows))
+        let (count, leaders) = (kept.rows, sorted.pop());
+        let reaches = band.reach.as_ref().map(|(end, _)| {
+            let end = end.bind(&build.at(&Expr::stored(rows.clone()))).with_plain_zero();
+            running_maximum(stream, count, end, leaders.clone())
+        });
+        Ok((Self { count, points, leaders, reaches: reaches.transpose()? }, rows))
     }
 
     pub fn len(&self) -> usize {
@@ -63,7 +76,9 @@ impl SortedPoints {
         let bind = |limit: &BandEnd| {
             (limit.value.bind(probe_columns).only_when(has_key.clone()), limit.is_inclusive)
         };
-        let (lower, upper) = (band.lower.as_ref().map(bind), band.upper.as_ref().map(bind));
+        let reach = band.reach.clone().map(|(_, value)| BandEnd { value, is_inclusive: true });
+        let (lower, upper) =
+            (reach.as_ref().or(band.lower.as_ref()).map(bind), band.upper.as_ref().map(bind));
         let can_match = lower
             .iter()
             .chain(&upper)
@@ -79,7 +94,9 @@ impl SortedPoints {
                         } else {
                             Comparison::GreaterOrEqual
                         };
-                        let args = vec![Expr::load(self.points.clone(), place), value.clone()];
+                        let own =
+                            self.reaches.as_ref().filter(|_| !is_upper).unwrap_or(&self.points);
+                        let args = vec![Expr::load(own.clone(), place), value.clone()];
                         Expr::new(Op::Compare(comparison, Zeros::Equal), args, DataType::Boolean)
                     });
                 let Some(leaders) = &self.leaders else { return is_past };
@@ -93,4 +110,28 @@ impl SortedPoints {
         let first = search(Expr::index(0), &lower, false);
         [first.clone(), search(first, &upper, true)]
     }
+}
+
+fn running_maximum(
+    stream: &Stream,
+    rows: usize,
+    value: Expr,
+    keys: Option<Column>,
+) -> Result<Column> {
+    let data_type = value.data_type().clone();
+    let input = Pipeline::new(0..rows, [value].into_iter().chain(keys.map(Expr::stored)).collect());
+    let key = input.types().get(1).map(|own| Expr::column(1, own));
+    let mut plan = WindowPlan::new(key.into_iter().collect(), Vec::new(), input.types());
+    let frame = Frame { start: Edge::Unbounded, end: Edge::Rows(0) };
+    let maximum =
+        plan.push(WindowFunction::Max(Expr::column(0, &data_type)), frame, data_type.clone());
+
+    let (mut window, mut all) =
+        (Windower::new(Arc::new(plan), MAX_BATCH_ROWS), BufferedBatches::default());
+    if rows > 0 {
+        for part in [window.push(stream, &input)?, window.finish(stream)?].concat() {
+            all.append(stream, &part.project(std::slice::from_ref(&maximum)))?;
+        }
+    }
+    Ok(all.concat(stream, &[data_type])?.columns.remove(0))
 }

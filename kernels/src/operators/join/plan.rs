@@ -67,6 +67,9 @@ pub struct Band {
     pub lower: Option<BandEnd>,
     /// Its upper limit.
     pub upper: Option<BandEnd>,
+    /// If the points start intervals: their ends, over the left columns, and the value over the right
+    /// columns that an end must reach. `lower` is then absent, and `rest` still has that test.
+    pub reach: Option<(Expr, Expr)>,
     /// The rest of the condition.
     pub rest: Option<Expr>,
 }

@@ -56,14 +56,19 @@ pub(super) fn search(value: Expr, pattern: &str, result: &DataType) -> Built {
         return refuse("a word boundary in a regular expression");
     }
     // A match at the end is looked for from there, so that most strings are rejected at once.
-    let is_backwards = syntax.properties().look_set_suffix().contains(Look::End)
+    let is_at_end = syntax.properties().look_set_suffix().contains(Look::End)
         && !syntax.properties().look_set_prefix().contains(Look::Start);
-    let limits = NFA::config()
-        .reverse(is_backwards)
-        .nfa_size_limit(Some(MAX_BYTES))
-        .which_captures(WhichCaptures::None);
-    let nfa = thompson::Compiler::new().configure(limits).build_from_hir(&syntax);
-    let Some(table) = nfa.ok().and_then(|nfa| automaton(nfa, &syntax)) else {
+    let build = |is_backwards: bool| {
+        let limits =
+            NFA::config().nfa_size_limit(Some(MAX_BYTES)).which_captures(WhichCaptures::None);
+        let nfa = thompson::Compiler::new()
+            .configure(limits.reverse(is_backwards))
+            .build_from_hir(&syntax);
+        Some((automaton(nfa.ok()?, &syntax)?, is_backwards))
+    };
+    let Some((table, is_backwards)) =
+        is_at_end.then(|| build(true)).flatten().or_else(|| build(false))
+    else {
         return Err(Unsupported::Size("a regular expression with so many states".into()));
     };
     let name = if is_backwards { "matches_regex_backwards" } else { "matches_regex" };
