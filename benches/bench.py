@@ -102,7 +102,8 @@ def mismatches(result: Result, rounding: float) -> list[str]:
     for key, measurement in result.measurements.items():
         for query, line in measurement.queries.items():
             reference, expected = first.setdefault(query, (key, line["answer"]))
-            if problem := difference(expected, line["answer"], rounding):
+            is_peer = not key.startswith(("stock", "device"))
+            if problem := difference(expected, line["answer"], rounding if is_peer else 1e-11):
                 found.append(f"{query}: {key} differs from {reference}: {problem}")
     return found
 

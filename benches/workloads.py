@@ -30,7 +30,7 @@ class Workload:
     skips: tuple[str, ...] = ()
     regimes: tuple[str, ...] = ("parquet", "memory", "cached")
     settings: tuple[str, ...] = ()
-    # How far engines may differ in one value, beyond the relative tolerance.
+    # How far the peers may differ from DataFusion in one value, beyond the relative tolerance.
     rounding: float = 1e-11
 
     def write(self, folder: Path, sqllogic: str, size: float) -> None:
@@ -191,7 +191,8 @@ WORKLOADS: dict[str, Workload] = {
     "tpch-10": Workload(partial(tpch, 10), rounding=1e-6),
     "tpch-1-duckdb": Workload(partial(tpch_from, "duckdb"), rounding=1e-6, regimes=("parquet",)),
     "tpch-1-pyarrow": Workload(partial(tpch_from, "pyarrow"), rounding=1e-6, regimes=("parquet",)),
-    "tpcds": Workload(tpcds.write, rounding=1e-6, skips=("polars",)),
+    # One query rounds such a quotient to two places.
+    "tpcds": Workload(tpcds.write, rounding=1e-3, skips=("polars",)),
     "clickbench": Workload(clickbench.write, skips=("polars",), settings=AS_PLACED),
     "cliffs": Workload(cliffs, skips=("duckdb", "polars"), regimes=("memory",), settings=AS_PLACED),
     "groups": Workload(groups),

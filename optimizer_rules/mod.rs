@@ -9,8 +9,8 @@
 //! Earlier, [`fence_scans`] keeps work out of file scans so that the passes can see it, and
 //! [`window_filters`] does the same for the filters of window aggregates. [`whole_scans`] lets a
 //! window stream over a sorted source. [`filter_barriers`], [`offsets`] and [`cast_statistics`] keep
-//! DataFusion's rules from giving wrong answers. For cached tables, [`join_estimates`] shows their
-//! ranges to one rule, and [`original_tables`] bypasses a copy that cannot serve a query.
+//! DataFusion's rules from giving wrong answers. [`join_estimates`] shows the ranges of cached and
+//! memory tables to one rule, and [`original_tables`] bypasses a cached copy that cannot serve a query.
 
 mod balance;
 mod barrier;
@@ -23,6 +23,7 @@ mod filter_barriers;
 mod join_estimates;
 mod offsets;
 mod original_tables;
+mod sampled_table;
 pub(crate) mod strict;
 pub(crate) mod tag;
 mod transfers;

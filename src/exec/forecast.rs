@@ -70,7 +70,7 @@ fn ends_of(field: &Field, known: &ColumnStatistics) -> Option<[ArrayRef; 2]> {
 
 /// Returns the first and the last rows of each partition of a memory table. Keys and times that
 /// grow with the rows have their extremes there.
-fn sample_of(input: &Arc<dyn ExecutionPlan>, column: usize) -> Option<Vec<ArrayRef>> {
+pub(crate) fn sample_of(input: &Arc<dyn ExecutionPlan>, column: usize) -> Option<Vec<ArrayRef>> {
     const PARTITIONS: usize = 4;
     const ROWS: usize = 256;
     let source = input

@@ -66,6 +66,7 @@ pub(crate) use epilogue::EpilogueExec;
 use execution::Execution;
 pub(crate) use execution::{Settings, blocking, pool_size};
 pub(crate) use filter::Filter;
+pub(crate) use forecast::sample_of;
 pub(crate) use join::Join;
 pub(crate) use limit::Limit;
 pub(crate) use load::{Loaded, Loading};

@@ -346,3 +346,14 @@ async fn each_half_of_an_aggregate_works_with_the_other_half_of_stock() {
         assert!(half.on_device().unwrap().plan_text().contains("GpuAggregateExec"));
     }
 }
+
+#[tokio::test]
+async fn facts_in_memory_are_probed_and_not_built() {
+    let ctx = with_table().await;
+    let facts = "SELECT value % 5 AS shop, value * 7 % 10000 AS item FROM range(100000)";
+    on_stock(&ctx, &format!("CREATE TABLE facts AS {facts}")).await;
+    on_stock(&ctx, "CREATE TABLE shops AS SELECT value AS shop FROM range(5)").await;
+    let sql = "SELECT k, count(*) FROM facts JOIN shops USING (shop) JOIN t ON item = i GROUP BY k";
+    let plan = same_as_stock(&ctx, sql).await.plan_text();
+    assert!(plan.contains("on=[(i@0, item@"), "{plan}");
+}
