@@ -11,7 +11,7 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion_cuda_kernels::value_type;
+use datafusion_cuda_kernels::{leaf_count, value_type};
 
 use super::costs::{rows_read, tries_all_pairs};
 use super::tag::{Place, Tagged};
@@ -20,11 +20,11 @@ use crate::exec::CachedTableExec;
 use crate::lower::{Role, parquet_scan};
 use crate::reason::Code;
 
-/// Staging a number reads and writes it on the CPU. A string may have bytes to copy too, and a nested
-/// value is converted element by element.
+/// Staging a number reads and writes it on the CPU. A string may have bytes to copy too, and so
+/// has each leaf of a nested value.
 const MOVING_A_NUMBER: f64 = 2.0;
 const MOVING_A_STRING: f64 = 4.0;
-const MOVING_A_NESTED_VALUE: f64 = 128.0;
+const MOVING_A_LEAF: f64 = 16.0;
 /// What the CPU spends on a row besides its expressions. Joins and sorts also copy each column.
 const HASHING: f64 = 16.0;
 const SORTING: f64 = 64.0;
@@ -50,9 +50,9 @@ pub(super) fn too_little_work(top: &Tagged) -> Option<Reason> {
     })
 }
 
-fn moving(schema: &Schema) -> f64 {
+pub(super) fn moving(schema: &Schema) -> f64 {
     let value = |field: &FieldRef| match value_type(field.data_type()) {
-        nested if nested.is_nested() => MOVING_A_NESTED_VALUE,
+        nested if nested.is_nested() => MOVING_A_LEAF * leaf_count(nested) as f64,
         string if string.is_string() || string.is_binary() => MOVING_A_STRING,
         _ => MOVING_A_NUMBER,
     };
@@ -92,7 +92,7 @@ fn balance(tagged: &Tagged) -> Option<Balance> {
         || node.is::<ProjectionExec>()
         || parquet_scan(node).is_some())
     {
-        // What is left is windows.
+        // What is left is windows, and unnests, which cost about as much.
         (read, SORTING + copying, read)
     } else {
         (read, 0.0, read)

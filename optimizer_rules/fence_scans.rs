@@ -1,7 +1,7 @@
 //! Keeps computed columns out of file scans, where they would run on the CPU unseen.
 //!
 //! DataFusion's projection pushdown cannot be undone, so each scan is hidden behind a fence while
-//! that rule runs. The fence lets through what only chooses columns, and what the device would not
+//! that rule runs. The fence lets through what only chooses columns or their fields, and what the device would not
 //! take anyway.
 
 use std::fmt;
@@ -13,14 +13,13 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 use super::Rule;
 use super::costs::too_few_rows;
 use crate::GpuOptions;
-use crate::lower::{is_file_scan, lower};
+use crate::lower::{field_path, is_file_scan, lower, parquet_scan, reading_fields_first};
 
 /// Runs DataFusion's `ProjectionPushdown`.
 pub(super) fn around(
@@ -49,6 +48,13 @@ struct Fence {
     options: GpuOptions,
 }
 
+impl Fence {
+    fn fenced(&self, projection: &ProjectionExec) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let scan = self.scan.try_swapping_with_projection(projection)?;
+        Ok(scan.map(|scan| Arc::new(Self { scan, options: self.options.clone() }) as _))
+    }
+}
+
 impl DisplayAs for Fence {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         self.scan.fmt_as(format, f)
@@ -60,15 +66,22 @@ impl ExecutionPlan for Fence {
         &self,
         projection: &ProjectionExec,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        let computes = projection.expr().iter().any(|column| !column.expr.is::<Column>());
-        if computes
+        let (schema, is_parquet) = (self.scan.schema(), parquet_scan(&self.scan).is_some());
+        let is_read = |expr| {
+            field_path(expr, &schema).is_some_and(|(_, fields)| is_parquet || fields.is_empty())
+        };
+        if !projection.expr().iter().all(|column| is_read(&column.expr))
             && lower(&(Arc::new(projection.clone()) as _)).is_ok()
             && self.options.device()?.is_some()
         {
-            return Ok(None);
+            let Some((fields, rest)) = reading_fields_first(projection).filter(|_| is_parquet)
+            else {
+                return Ok(None);
+            };
+            let Some(scan) = self.fenced(&fields)? else { return Ok(None) };
+            return Ok(Some(Arc::new(ProjectionExec::try_new(rest.iter().cloned(), scan)?)));
         }
-        let scan = self.scan.try_swapping_with_projection(projection)?;
-        Ok(scan.map(|scan| Arc::new(Self { scan, options: self.options.clone() }) as _))
+        self.fenced(projection)
     }
 
     fn name(&self) -> &str {

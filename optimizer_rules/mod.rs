@@ -1,6 +1,6 @@
 //! The optimizer rules. After DataFusion's own rules, a plan goes through four passes:
 //!
-//! 1. [`tag`] decides where each node runs, and asks [`costs`] and [`balance`] whether a move is worth it.
+//! 1. [`tag`] decides where each node runs, and asks [`costs`], [`balance`] and [`early_filter`] whether a move is worth it.
 //! 2. [`convert`] replaces the chosen nodes with islands of device nodes, unless [`cold_start`]
 //!    finds that their kernels are not worth waiting for.
 //! 3. [`transfers`] joins each island to the CPU nodes around it.
@@ -18,6 +18,7 @@ mod cast_statistics;
 pub(crate) mod cold_start;
 mod convert;
 mod costs;
+mod early_filter;
 mod fence_scans;
 mod filter_barriers;
 mod join_estimates;

@@ -1,5 +1,6 @@
 //! Says what is left on the CPU: to `EXPLAIN`, in strict mode with an error, or in the log.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::common::plan_err;
@@ -21,6 +22,18 @@ pub(crate) struct Explaining {
     pub analyzes: bool,
     /// Of the last plan, since a cached table may plan its own reload before that.
     pub report: Arc<Mutex<Option<PlacementReport>>>,
+}
+
+/// Returns whether `report` has a reason that this process has not warned of, whatever the expression was.
+fn has_new_reason(report: &PlacementReport) -> bool {
+    /// Messages name types and functions, of which a long-lived process may see any number.
+    const MAX_REMEMBERED: usize = 1024;
+    static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let mut warned = WARNED.lock();
+    if warned.len() >= MAX_REMEMBERED {
+        warned.clear();
+    }
+    report.alarming_reasons().filter(|reason| warned.insert(reason.message().into())).count() > 0
 }
 
 #[derive(Debug)]
@@ -54,7 +67,7 @@ impl PhysicalOptimizerRule for GpuStrictCheck {
                  Name these nodes in gpu.allow_cpu, or SET gpu.strict = false"
             );
         }
-        let warns = options.report_only || leftovers.deserves_warning();
+        let warns = options.report_only || has_new_reason(&leftovers);
         log::log!(if warns { log::Level::Warn } else { log::Level::Info }, "{leftovers}");
         Ok(plan)
     }

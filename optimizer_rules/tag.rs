@@ -9,8 +9,12 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitio
 
 use super::balance::too_little_work;
 use super::costs::{quicker_on_cpu, too_few_rows};
+use super::early_filter::quicker_before_upload;
 use crate::exec::{ColdStartExec, has_narrow_keys};
-use crate::lower::{Lowered, Role, is_neutral, lower, work_inside_scan};
+use crate::lower::{
+    Lowered, Role, is_neutral, lower, lower_over_cpu_columns, supported_part_first,
+    work_inside_scan,
+};
 use crate::reason::Code;
 use crate::{GpuOptions, Reason};
 
@@ -92,41 +96,74 @@ impl Tagger<'_> {
         if let Some(cold) = node.downcast_ref::<ColdStartExec>() {
             return all_on_cpu(node, consumer, &cold.reason());
         }
-        let tagged = |place: Place, inputs: Vec<Tagged>| Tagged {
-            node: node.clone(),
-            place,
-            consumer,
-            inputs,
-            operations: 0,
-        };
-        let on_cpu = |reasons: Vec<Reason>, as_consumer: Consumer| {
-            let inputs = node.children().into_iter().map(|child| self.tag(child, as_consumer));
-            tagged(Place::Cpu(reasons), inputs.collect())
-        };
         if is_neutral(node) {
-            return on_cpu(
-                work_inside_scan(node),
-                if consumer == Consumer::Cpu { consumer } else { Consumer::Anyone },
-            );
+            let as_consumer = if consumer == Consumer::Cpu { consumer } else { Consumer::Anyone };
+            return self.on_cpu(node, consumer, work_inside_scan(node), as_consumer);
         }
-        let Lowered { role, inputs, operations } = match lower(node) {
-            Ok(lowered) => lowered,
-            Err(mut reasons) => {
-                reasons.extend(too_few_rows(node, self.options));
-                return on_cpu(reasons, Consumer::Cpu);
-            }
+        let mut reasons = match lower(node) {
+            Ok(lowered) => match self.moved(node, consumer, lowered) {
+                Ok(moved) => return moved,
+                Err(objection) => {
+                    return self.on_cpu(node, consumer, vec![objection], Consumer::Cpu);
+                }
+            },
+            Err(reasons) => reasons,
         };
+        let too_few = too_few_rows(node, self.options);
+        if let Some(split) =
+            (!strict && too_few.is_none()).then(|| self.split(node, consumer)).flatten()
+        {
+            return split;
+        }
+        reasons.extend(too_few);
+        self.on_cpu(node, consumer, reasons, Consumer::Cpu)
+    }
 
+    /// `as_consumer` is what the node is to its inputs.
+    fn on_cpu(
+        &self,
+        node: &Arc<dyn ExecutionPlan>,
+        consumer: Consumer,
+        reasons: Vec<Reason>,
+        as_consumer: Consumer,
+    ) -> Tagged {
+        let inputs =
+            node.children().into_iter().map(|child| self.tag(child, as_consumer)).collect();
+        Tagged { node: node.clone(), place: Place::Cpu(reasons), consumer, inputs, operations: 0 }
+    }
+
+    /// Moves what it can of a node that has an unsupported call, if that is worth it.
+    fn split(&self, node: &Arc<dyn ExecutionPlan>, consumer: Consumer) -> Option<Tagged> {
+        if let Some(lowered) = lower_over_cpu_columns(node) {
+            return self.moved(node, consumer, lowered).ok();
+        }
+        let tagged = self.tag(&supported_part_first(node)?, consumer);
+        let mut new_nodes = std::iter::successors(Some(&tagged), |own| own.inputs.first());
+        let is_old = |own: &Tagged| Arc::ptr_eq(&own.node, node.children()[0]);
+        let has_moved =
+            new_nodes.find(|own| is_old(own) || own.is_on_device()).is_some_and(|own| !is_old(own));
+        has_moved.then_some(tagged)
+    }
+
+    /// Fails with why a node that the device supports should stay on the CPU.
+    fn moved(
+        &self,
+        node: &Arc<dyn ExecutionPlan>,
+        consumer: Consumer,
+        lowered: Lowered,
+    ) -> Result<Tagged, Reason> {
+        let Lowered { role, inputs, operations } = lowered;
+        let tagged =
+            |place, inputs| Tagged { node: node.clone(), place, consumer, inputs, operations };
+        let breaks_partitions = consumer == Consumer::Cpu && !self.can_restore_partitions(node);
         let objection = match (&role, consumer) {
             (_, Consumer::Device) => None,
-            (Role::Exchange, Consumer::Cpu) if node.is::<RepartitionExec>() => {
+            (Role::Exchange, Consumer::Cpu)
+                if node.is::<RepartitionExec>() || breaks_partitions =>
+            {
                 Some(serves_the_cpu())
             }
-            (_, Consumer::Cpu) if !self.can_restore_partitions(node) => Some(Reason::new(
-                Code::Partitioning,
-                "a node on the CPU relies on how its rows are partitioned",
-            )),
-            (Role::Exchange, _) if consumer == Consumer::Cpu || !strict => {
+            (Role::Exchange, _) if consumer == Consumer::Cpu || !self.options.strict => {
                 // Not worth two transfers of its own, so it goes where its input does.
                 let input = self.tag(&inputs[0], consumer);
                 let place = if input.is_on_device() {
@@ -134,7 +171,7 @@ impl Tagger<'_> {
                 } else {
                     Place::Cpu(vec![serves_the_cpu()])
                 };
-                return tagged(place, vec![input]);
+                return Ok(tagged(place, vec![input]));
             }
             // Each input would come down with a dictionary of its own, and those may not merge.
             (Role::Union, _)
@@ -149,16 +186,22 @@ impl Tagger<'_> {
             (Role::Exchange | Role::Union, _) => self.options.weighs_costs().then(serves_the_cpu),
             (Role::Operator(_), _) => too_few_rows(node, self.options),
         };
-        if let Some(reason) = objection {
-            return on_cpu(vec![reason], Consumer::Cpu);
+        let weighs = self.options.weighs_costs();
+        objection
+            .or_else(|| weighs.then(|| quicker_before_upload(node, operations))?)
+            .map_or(Ok(()), Err)?;
+        if breaks_partitions {
+            return Err(Reason::new(
+                Code::Partitioning,
+                "a node on the CPU relies on how its rows are partitioned",
+            ));
         }
         let is_top = consumer != Consumer::Device && matches!(role, Role::Operator(_));
-        let inputs = inputs.iter().map(|input| self.tag(input, Consumer::Device)).collect();
-        let moved = Tagged { operations, ..tagged(Place::Device(role), inputs) };
-        match (is_top && self.options.weighs_costs()).then(|| too_little_work(&moved)).flatten() {
-            Some(reason) => on_cpu(vec![reason], Consumer::Cpu),
-            None => moved,
-        }
+        let moved = tagged(
+            Place::Device(role),
+            inputs.iter().map(|input| self.tag(input, Consumer::Device)).collect(),
+        );
+        (is_top && weighs).then(|| too_little_work(&moved)).flatten().map_or(Ok(moved), Err)
     }
 
     /// Whether one sorted stream and a repartition can stand in for the node's partitions.

@@ -1,3 +1,4 @@
+use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use datafusion_cuda_kernels::Error;
 
@@ -13,7 +14,10 @@ pub(crate) fn from_device(error: Error) -> DataFusionError {
         Error::Arrow(error) => error.into(),
         Error::Evaluation(error) | Error::External(error) => match error.downcast() {
             Ok(error) => *error,
-            Err(error) => DataFusionError::Execution(error.to_string()),
+            Err(error) => match error.downcast::<ArrowError>() {
+                Ok(error) => (*error).into(),
+                Err(error) => DataFusionError::Execution(error.to_string()),
+            },
         },
     }
 }

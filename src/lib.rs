@@ -37,6 +37,7 @@ mod sealed;
 mod search;
 mod session;
 mod support;
+mod user_function;
 
 pub use cache::{GpuCacheExt, GpuDataFrameExt, release_device_memory};
 pub use options::GpuOptions;
@@ -47,3 +48,4 @@ pub use search::Haystack;
 pub use session::GpuSessionExt;
 #[doc(hidden)]
 pub use support::support_page;
+pub use user_function::GpuFunctionExt;

@@ -30,31 +30,31 @@ macro_rules! codes {
         pub(crate) enum Code { $($variant),* }
 
         /// In the order of `Code`. Users match on the names, so they never change.
-        pub(crate) const CODES: &[(&str, ReasonKind, Option<&str>)] =
+        pub(crate) const CODES: &[(&str, ReasonKind, &str)] =
             &[$(($name, ReasonKind::$kind, $advice)),*];
     };
 }
 
 codes! {
-    Operator, "operator", Unsupported, None;
-    Type, "type", Unsupported, Some("Cast the column to another type, or leave it out");
-    Expression, "expression", Unsupported, None;
-    UserFunction, "user-function", Unsupported, Some("Write it with built-in functions, or apply it after the rows have been reduced");
-    TooLarge, "too-large", Unsupported, Some("Split it up, or join with a table in place of a long CASE");
-    Unbounded, "unbounded-input", Unsupported, None;
-    HiddenWork, "hidden-work", Unsupported, None;
-    ScanFilter, "scan-filter", Unsupported, Some("SET datafusion.execution.parquet.pushdown_filters = false");
-    Partitioning, "partitioning", Unsupported, None;
-    SmallInput, "small-input", NotWorthIt, Some("Lower gpu.min_rows");
-    CheapIsland, "cheap-island", NotWorthIt, Some("Cache the table on the device, or SET gpu.min_rows = 0");
-    StopsEarly, "stops-early", NotWorthIt, Some("SET gpu.strict = true to move it anyway");
-    Recursive, "recursive-query", NotWorthIt, None;
-    ServesCpu, "serves-cpu", NotWorthIt, None;
-    ColdStart, "cold-start", NotWorthIt, Some("Run it again, or SET gpu.cold_start = 'wait'");
-    NoDevice, "no-device", Unavailable, Some("Run `datafusion-cuda-cli doctor`");
-    DeviceLost, "device-lost", Unavailable, None;
-    Disabled, "disabled", Unavailable, Some("SET gpu.enabled = true");
-    ReportOnly, "report-only", Unavailable, None;
+    Operator, "operator", Unsupported, "Name it in gpu.allow_cpu, or write the query without it";
+    Type, "type", Unsupported, "Cast the column to another type, or leave it out";
+    Expression, "expression", Unsupported, "Use a form that the support page lists, or apply it after the rows have been reduced";
+    UserFunction, "user-function", Unsupported, "Give it a CUDA body with register_cuda_udf, or apply it after the rows have been reduced";
+    TooLarge, "too-large", Unsupported, "Split it up, or join with a table in place of a long CASE";
+    Unbounded, "unbounded-input", Unsupported, "Query a table that has an end";
+    HiddenWork, "hidden-work", Unsupported, "Remove the other reasons of this scan, or store the table as Parquet";
+    ScanFilter, "scan-filter", Unsupported, "SET datafusion.execution.parquet.pushdown_filters = false";
+    Partitioning, "partitioning", Unsupported, "Remove what keeps the node above it on the CPU, or SET datafusion.execution.target_partitions = 1";
+    SmallInput, "small-input", NotWorthIt, "Lower gpu.min_rows";
+    CheapIsland, "cheap-island", NotWorthIt, "Cache the table on the device, or SET gpu.min_rows = 0";
+    StopsEarly, "stops-early", NotWorthIt, "SET gpu.strict = true to move it anyway";
+    Recursive, "recursive-query", NotWorthIt, "To move its steps anyway, SET gpu.strict = true and name RecursiveQueryExec in gpu.allow_cpu";
+    ServesCpu, "serves-cpu", NotWorthIt, "See the reasons of the nodes beside it";
+    ColdStart, "cold-start", NotWorthIt, "Run it again, or SET gpu.cold_start = 'wait'";
+    NoDevice, "no-device", Unavailable, "Run `datafusion-cuda-cli doctor`";
+    DeviceLost, "device-lost", Unavailable, "Start the process again";
+    Disabled, "disabled", Unavailable, "SET gpu.enabled = true";
+    ReportOnly, "report-only", Unavailable, "SET gpu.report_only = false";
 }
 
 impl Reason {
@@ -92,9 +92,9 @@ impl Reason {
         self.expression.as_deref()
     }
 
-    /// What to do, if anything can be done.
+    /// What to do. Every code has some.
     pub fn advice(&self) -> Option<&str> {
-        CODES[self.code as usize].2
+        Some(CODES[self.code as usize].2)
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_cuda_kernels::Error;
+use itertools::Itertools;
 
 use crate::exec::GpuExec;
 use crate::lower::{is_exchange, is_union};
@@ -62,10 +63,14 @@ impl PlacementReport {
         &self.cpu_nodes
     }
 
-    /// A missing device has had its one warning, and what is quicker on the CPU needs none.
-    pub(crate) fn deserves_warning(&self) -> bool {
-        let mut reasons = self.cpu_nodes.iter().flat_map(CpuNode::reasons);
-        reasons.any(|reason| {
+    /// Returns the reasons that a user should be warned of. A missing device has had its one warning, and
+    /// what is quicker on the CPU needs none, whatever else keeps it there.
+    pub(crate) fn alarming_reasons(&self) -> impl Iterator<Item = &Reason> {
+        let is_quicker =
+            |node: &&CpuNode| node.reasons.iter().any(|reason| reason.code == Code::SmallInput);
+        let reasons =
+            self.cpu_nodes.iter().filter(move |node| !is_quicker(node)).flat_map(CpuNode::reasons);
+        reasons.filter(|reason| {
             reason.kind() == ReasonKind::Unsupported || reason.code == Code::DeviceLost
         })
     }
@@ -145,9 +150,23 @@ impl fmt::Display for PlacementReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let operators = self.device_nodes + self.cpu_nodes.len();
         write!(f, "{} of {operators} operators run on the device.", self.device_nodes)?;
-        for node in &self.cpu_nodes {
-            write!(f, "\n{} runs on the CPU:", node.name)?;
-            node.reasons.iter().try_for_each(|reason| write!(f, "\n  - {reason}"))?;
+        // Nodes of one kind that share a reason, as the halves of an aggregate do, are listed together.
+        let mut groups: Vec<(&str, usize, Vec<&Reason>)> = Vec::new();
+        for CpuNode { name, reasons, .. } in &self.cpu_nodes {
+            match groups.iter_mut().find(|(other, _, shown)| {
+                other == name && reasons.iter().any(|own| shown.contains(&own))
+            }) {
+                Some((_, count, shown)) => {
+                    (*count, *shown) =
+                        (*count + 1, shown.iter().copied().chain(reasons).unique().collect())
+                }
+                None => groups.push((name, 1, reasons.iter().collect())),
+            }
+        }
+        for (name, count, reasons) in groups {
+            let times = if count > 1 { format!(", as {count} nodes") } else { String::new() };
+            write!(f, "\n{name} runs on the CPU{times}:")?;
+            reasons.iter().try_for_each(|reason| write!(f, "\n  - {reason}"))?;
         }
         Ok(())
     }

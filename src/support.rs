@@ -56,10 +56,7 @@ pub fn support_page() -> String {
         quoted(missing),
         CODES
             .iter()
-            .map(|(code, kind, advice)| format!(
-                "| `{code}` | {kind} | {} |",
-                advice.unwrap_or_default()
-            ))
+            .map(|(code, kind, advice)| format!("| `{code}` | {kind} | {} |", advice))
             .join("\n"),
     )
 }

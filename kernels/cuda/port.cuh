@@ -53,11 +53,13 @@ DEVICE constexpr u32 lane_rows(u32 wanted) { return wanted; }
 DEVICE u32 ballot(bool vote) { return __ballot_sync(~0u, vote); }
 template <class T> DEVICE u32 match_any(T value) { return __match_any_sync(~0u, value); }
 
-template <class T> DEVICE T shuffle(T value, u32 from) {
+// Only the lanes `among` need reach this one, such as those that happen to be active together.
+DEVICE u32 active_lanes() { return __activemask(); }
+template <class T> DEVICE T shuffle(T value, u32 from, u32 among = ~0u) {
     constexpr u32 WORDS = (sizeof(T) + 3) / 4;
     u32 words[WORDS] = {};
     memcpy(words, &value, sizeof(T));
-    UNROLL for (u32 i = 0; i < WORDS; i++) words[i] = __shfl_sync(~0u, words[i], from);
+    UNROLL for (u32 i = 0; i < WORDS; i++) words[i] = __shfl_sync(among, words[i], from);
     memcpy(&value, words, sizeof(T));
     return value;
 }
@@ -161,7 +163,8 @@ DEVICE constexpr u32 lane_rows(u32) { return 1; }
 
 DEVICE u32 ballot(bool vote) { return vote; }
 template <class T> DEVICE u32 match_any(T) { return 1; }
-template <class T> DEVICE T shuffle(T value, u32) { return value; }
+DEVICE u32 active_lanes() { return 1; }
+template <class T> DEVICE T shuffle(T value, u32, u32 = 1) { return value; }
 
 // A warp's only lane may store a row first and count it afterwards, which saves an unpredictable
 // branch.

@@ -17,7 +17,7 @@
 //! | `codegen` | Descriptions of fused kernels, and their translation to C++ |
 //! | `pipeline` | Sources and fused steps, and how they are described, bound and launched |
 //! | `parquet` | The source that decodes Parquet pages |
-//! | `operators` | Sort, partition, join, window and aggregate |
+//! | `operators` | Sort, partition, unnest, join, window and aggregate |
 //! | `library` | The list of the kernels that every query shares |
 
 mod codegen;
@@ -31,8 +31,8 @@ mod parquet;
 mod pipeline;
 
 pub use column::{
-    Batch, Download, PendingDownload, check_key, check_type, download, max_values, value_type,
-    values_of, with_layout,
+    Batch, Download, PendingDownload, check_key, check_type, download, item_of, leaf_count,
+    max_values, narrowed, value_type, values_of, with_layout,
 };
 pub use device::{
     Bandwidth, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Finding, HostAccount,
@@ -40,7 +40,7 @@ pub use device::{
     cpu_time_outside_kernels, examine, exit_at_once, override_headers, write_headers,
 };
 pub use error::{Error, Result, Unsupported, bytes};
-pub use expr::{Arithmetic, Comparison, Expr, Zeros, function_names};
+pub use expr::{Arithmetic, Comparison, Expr, List, Zeros, function_names};
 pub use library::library;
 pub use operators::aggregate::{
     Aggregate, AggregateFunction, Aggregation, AggregationPlan, Expansion, Feeder, GroupingSet,
@@ -51,12 +51,13 @@ pub use operators::join::{
 };
 pub use operators::partition::partition;
 pub use operators::sort::{Haystack, SortKey, Sorter};
+pub use operators::unnest::Repeats;
 pub use operators::window::{Edge, Frame, Passes, WindowFunction, WindowPlan, Windower};
 pub use parquet::{
-    Chunk, ChunkLayout, Codec, ColumnSource, DecodedBatch, ParquetColumn, ParquetDecoder,
-    RowGroupReader, ValueFormat, damaged,
+    Chunk, ChunkLayout, Codec, ColumnSource, DecodedBatch, ListLevels, ParquetColumn,
+    ParquetDecoder, RowGroupReader, ValueFormat, damaged, element_types,
 };
 pub use pipeline::{
     BufferedBatches, CacheEntry, CachedColumn, ColumnLoader, Forecast, MAX_BATCH_ROWS, Observer,
-    Pipeline, Place, Uploader,
+    Pipeline, Place, Uploader, UserFunction,
 };

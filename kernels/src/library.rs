@@ -6,8 +6,9 @@ use crate::column::{Gather, MapZones, MeasureStrings, MoveStrings, Scan};
 use crate::device::{Device, KernelSet, LibraryKernel};
 use crate::operators::aggregate::{RehashRecords, RehashSlots};
 use crate::operators::join::{
-    ExpandPairs, InsertDirect, InsertHashed, InvertOrder, ListMembers, RankMembers, SetBits,
+    InsertDirect, InsertHashed, InvertOrder, ListMembers, RankMembers, SetBits,
 };
+use crate::operators::pairs::ExpandPairs;
 use crate::operators::sort::{
     CountDigits, DifferingBits, PackWords, ReadWindows, ScatterDigits, SmallSort, SplitTies,
 };

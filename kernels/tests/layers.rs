@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom up. Each module may use those before it.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 16] = [
     "error",
     "device",
     "column",
@@ -15,6 +15,8 @@ const LAYERS: [&str; 14] = [
     "parquet",
     "operators::sort",
     "operators::partition",
+    "operators::pairs",
+    "operators::unnest",
     "operators::window",
     "operators::join",
     "operators::aggregate",

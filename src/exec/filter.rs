@@ -3,6 +3,7 @@ use std::sync::Arc;
 use datafusion_cuda_kernels::{Expr, Pipeline};
 use futures::{StreamExt, TryStreamExt};
 
+use super::requests::unread_leaves;
 use super::{Details, Execution, Operator, PipelineStream};
 
 /// With no predicate, it is a projection.
@@ -37,6 +38,10 @@ impl Operator for Filter {
         );
         execution.asking[0].late =
             execution.asked.late_below(sources, &read, self.predicate.is_some());
+        let schema = execution.inputs[0].schema();
+        let types = schema.fields().iter().map(|field| field.data_type());
+        execution.asking[0].unread =
+            unread_leaves(types, &self.columns, &execution.asked.unread, self.predicate.as_ref());
         execution
             .input(0)
             .map_ok(move |rows| {

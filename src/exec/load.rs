@@ -45,11 +45,7 @@ impl Loading {
         let (execution, _cancel) =
             Execution::start(self.settings, task, plan, &ExecutionPlanMetricsSet::new()).await?;
         let new = |field: &FieldRef| {
-            ColumnLoader::new(
-                field.data_type(),
-                execution.device_pool.new_reservation(),
-                self.victims,
-            )
+            ColumnLoader::new(field.data_type(), &execution.device_pool, self.victims)
         };
         let loaders: Arc<[ColumnLoader]> = schema.fields().iter().map(new).collect();
         start_library(self.settings.device);
@@ -88,9 +84,9 @@ fn load_into(
     let plan = &execution.inputs[0];
     if let Ok(files) = Files::of(plan, execution.settings) {
         let decoder = Arc::new(ParquetDecoder::for_cache(&loaders));
-        return decoded(execution, files, decoder, 0, move |stream, place, batch| {
+        return decoded(execution, files, decoder.clone(), 0, move |stream, place, batch| {
             let rows = batch.rows;
-            batch.load(stream, &loaders, place).map(|()| rows)
+            decoder.load(stream, batch, &loaders, place).map(|()| rows)
         });
     }
     let schema = plan.schema();

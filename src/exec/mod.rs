@@ -31,6 +31,7 @@ mod spill;
 mod spill_buffer;
 mod staging;
 mod union;
+mod unnest;
 mod upload;
 mod window;
 
@@ -75,6 +76,7 @@ pub(crate) use rehearsal::{missing_kernels, start_library};
 pub(crate) use rerun::RestorePartitionsExec;
 pub(crate) use sort::Sort;
 pub(crate) use union::Union;
+pub(crate) use unnest::{Level, Unnest};
 pub(crate) use upload::Upload;
 pub(crate) use window::Window;
 

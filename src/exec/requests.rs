@@ -1,6 +1,10 @@
 //! What the nodes above ask of the rows that a node gives. Each request only spares work, so any
 //! node may ignore it, and each is passed as far towards the sources as it holds.
 
+use datafusion::arrow::datatypes::DataType;
+use datafusion_cuda_kernels::{Expr, leaf_count, value_type};
+use itertools::Itertools;
+
 use super::Operator;
 use super::runtime_filter::RuntimeFilter;
 
@@ -11,6 +15,31 @@ pub(super) struct Requests {
     pub best_first: Option<BestFirst>,
     /// The columns that are only carried until more rows have been dropped, and so may be late.
     pub late: Vec<usize>,
+    /// The leaves of nested columns that nothing reads, each with its column. They may be given as nulls.
+    pub unread: Vec<(usize, usize)>,
+}
+
+/// Returns the leaves of some inputs that neither `test` nor `columns` need, given which of those
+/// columns' own leaves are `unread`.
+pub(super) fn unread_leaves<'a>(
+    inputs: impl Iterator<Item = &'a DataType>,
+    columns: &[Expr],
+    unread: &[(usize, usize)],
+    test: Option<&Expr>,
+) -> Vec<(usize, usize)> {
+    let nested = inputs.enumerate().filter(|(_, data_type)| value_type(data_type).is_nested());
+    let mut all = nested
+        .flat_map(|(input, own)| (0..leaf_count(own)).map(move |leaf| (input, leaf)))
+        .collect_vec();
+    if !all.is_empty() {
+        let needed = columns.iter().enumerate().flat_map(|(column, own)| {
+            let leaves = own.leaves().into_iter().enumerate();
+            leaves.filter(move |(leaf, own)| own.can_fail() || !unread.contains(&(column, *leaf)))
+        });
+        let read = Expr::leaves_read(needed.map(|(_, leaf)| leaf).collect_vec().iter().chain(test));
+        all.retain(|leaf| !read.contains(leaf));
+    }
+    all
 }
 
 /// Asks for the rows with the least or the greatest values of a column first, as far as that is cheap.
@@ -23,7 +52,7 @@ pub(super) struct BestFirst {
 
 impl Requests {
     /// Returns what is asked of each of an operator's inputs in turn, and keeps the runtime filters that
-    /// cannot go below it. Late columns are for the operator itself to pass on.
+    /// cannot go below it. Late columns and unread leaves are for the operator itself to pass on.
     pub fn push_below(&mut self, operator: &dyn Operator, inputs: usize) -> Vec<Self> {
         let mut below = vec![Self::default(); inputs];
         self.runtime_filters.retain(|filter| {

@@ -72,6 +72,7 @@ impl Operator for Upload {
         let sent = execution.metrics.bytes.clone();
         let uploader =
             Uploader::expecting(self.forecast.columns.clone(), execution.inputs[0].schema())
+                .without_leaves(&execution.asked.unread)
                 .with_late(&execution.asked.late, move |bytes| sent.add(bytes));
         if execution.is_rehearsal() {
             return rehearsed(&execution, self.forecast.rows, self.batch_rows, |stream, rows| {

@@ -1,5 +1,6 @@
 //! Lowers `PhysicalExpr`.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, StringArray, new_null_array};
@@ -22,13 +23,14 @@ use super::operations::operation;
 use crate::Reason;
 use crate::error::to_device;
 use crate::reason::Code;
+use crate::user_function::WithCudaBody;
 
 /// Past these, an expression takes too long to compile or too much stack to walk.
 const MAX_DEPTH: usize = 100;
 const MAX_SIZE: usize = 2000;
 
 /// What a function or a pattern costs, in simple operations.
-const OPERATIONS_PER_CALL: usize = 16;
+pub(super) const OPERATIONS_PER_CALL: usize = 16;
 
 pub(super) type Built = Result<Expr, Unsupported>;
 
@@ -47,6 +49,18 @@ pub(super) fn constant(expr: &PhysicalExprRef) -> Option<&ScalarValue> {
 
 impl Lowering {
     pub(super) fn expr(&mut self, expr: &PhysicalExprRef, schema: &Schema) -> Expr {
+        self.or_on_cpu(expr, schema, |this| this.on_device(expr, schema))
+    }
+
+    /// Lowers parts of an expression that may be computed for only some rows.
+    fn guarded<T>(&mut self, is_guarded: bool, lower: impl FnOnce(&mut Self) -> T) -> T {
+        self.on_cpu.iter_mut().for_each(|cpu| cpu.guards += usize::from(is_guarded));
+        let lowered = lower(self);
+        self.on_cpu.iter_mut().for_each(|cpu| cpu.guards -= usize::from(is_guarded));
+        lowered
+    }
+
+    fn on_device(&mut self, expr: &PhysicalExprRef, schema: &Schema) -> Expr {
         if self.depth == 0 {
             self.size = 0;
         }
@@ -55,10 +69,13 @@ impl Lowering {
         let built = if self.depth > MAX_DEPTH || self.size > MAX_SIZE {
             Err(too_large())
         } else {
-            self.build(expr, schema).map_err(|why| match why.code {
-                Code::TooLarge => why,
-                _ => why.within(expr),
-            })
+            let chooses =
+                expr.downcast_ref().is_some_and(|own: &BinaryExpr| own.op().is_logic_operator());
+            self.guarded(chooses || chooses_operands(expr), |this| this.build(expr, schema))
+                .map_err(|why| match why.code {
+                    Code::TooLarge => why,
+                    _ => why.within(expr),
+                })
         };
         self.depth -= 1;
         let built = built.and_then(|built| self.check_size(built));
@@ -107,6 +124,7 @@ impl Lowering {
         let reason = |error: DataFusionError| Reason::new(Code::Expression, error.message());
         let result = || expr.data_type(schema).map_err(reason);
         if let Some(column) = expr.downcast_ref::<Column>() {
+            self.on_cpu.iter_mut().for_each(|cpu| cpu.read.push(column.index()));
             return Ok(Expr::input(column.index(), &result()?)?);
         } else if let Some(value) = constant(expr) {
             return Ok(Expr::literal(value.to_array().map_err(reason)?)?);
@@ -142,6 +160,11 @@ impl Lowering {
         self.operations +=
             if call.is_some() || expr.is::<LikeExpr>() { OPERATIONS_PER_CALL } else { 1 };
         if let Some(call) = call {
+            if let Some(own) =
+                (call.fun().inner().as_ref() as &dyn Any).downcast_ref::<WithCudaBody>()
+            {
+                return Ok(own.on_device.call(&args, &result()?)?);
+            }
             check_built_in(call.name(), call.fun().inner().as_ref())?;
             if let ("arrow_typeof", [value]) = (call.name(), call.args()) {
                 let name = value.data_type(schema).map_err(reason)?.to_string();
@@ -153,9 +176,11 @@ impl Lowering {
             check_type(&child.data_type(schema).map_err(reason)?)?;
         }
         let lowered = operation(expr, &args, &result()?)?;
-        // These compute some of their operands in some rows only, and never fail themselves.
-        let chooses = expr.is::<CaseExpr>() || call.is_some_and(|call| call.name() == "coalesce");
-        Ok(if chooses { lowered } else { as_stock_fails(lowered, expr, &args, schema) })
+        Ok(if chooses_operands(expr) {
+            lowered
+        } else {
+            as_stock_fails(lowered, expr, &args, schema)
+        })
     }
 
     fn in_list(&mut self, list: &InListExpr, schema: &Schema) -> Built {
@@ -181,6 +206,11 @@ impl Lowering {
         };
         Ok(if list.negated() { !found } else { found })
     }
+}
+
+/// Whether it computes some of its operands in some rows only, and never fails itself.
+fn chooses_operands(expr: &PhysicalExprRef) -> bool {
+    expr.is::<CaseExpr>() || expr.downcast_ref().map(ScalarFunctionExpr::name) == Some("coalesce")
 }
 
 /// The operands of a run of one operator, from left to right.

@@ -11,6 +11,8 @@ mod lookup;
 mod match_counts;
 mod operations;
 mod scan;
+mod split;
+mod unnest;
 mod window;
 mod window_functions;
 
@@ -33,6 +35,7 @@ use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
+use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_cuda_kernels::{Expr, SortKey, check_key, check_type, value_type};
 use itertools::Itertools;
@@ -43,12 +46,14 @@ use crate::exec::{
 };
 use crate::reason::Code;
 pub(crate) use scan::{
-    field_path, file_scan, is_file_scan, is_read, parquet_scan, work_inside_scan,
+    field_path, file_scan, is_file_scan, is_read, parquet_scan, reading_fields_first,
+    work_inside_scan,
 };
+pub(crate) use split::{lower_over_cpu_columns, supported_part_first};
 pub(crate) use window_functions::{WINDOW_FUNCTIONS, window_aggregate};
 
 /// The nodes that [`lower`] takes, for the manual.
-pub(crate) const OPERATORS: [(&str, &str); 7] = [
+pub(crate) const OPERATORS: [(&str, &str); 8] = [
     ("FilterExec ProjectionExec", "Any expressions from this page"),
     ("AggregateExec", "Up to 64 keys, grouping sets, `FILTER`, `DISTINCT` and `ORDER BY`"),
     (
@@ -63,6 +68,7 @@ pub(crate) const OPERATORS: [(&str, &str); 7] = [
         "WindowAggExec BoundedWindowAggExec PartitionedTopKExec",
         "Any `ROWS`, `GROUPS` or `RANGE` frame, `IGNORE NULLS` and `FILTER`",
     ),
+    ("UnnestExec", "Lists to any depth, several at once, and structs"),
     (
         "GlobalLimitExec LocalLimitExec UnionExec InterleaveExec",
         "Beside another node that is on the device",
@@ -89,35 +95,9 @@ pub(crate) struct Lowered {
 
 /// Fails with every reason that the node cannot run on the device. It must not be neutral.
 pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<Reason>> {
-    let mut inputs = node.children().into_iter().cloned().collect_vec();
     let mut lowering = Lowering::default();
-    let role = if is_exchange(node) {
-        Some(Role::Exchange)
-    } else if is_union(node) {
-        Some(Role::Union)
-    } else if inputs.is_empty() {
-        let (filter, scan) = lowering.unfold(node).unzip();
-        inputs.extend(scan);
-        filter.map(|filter| Role::Operator(Arc::new(filter)))
-    } else {
-        lowering.operator(node, &mut inputs).map(Role::Operator)
-    };
-
-    let operations = lowering.operations;
-    for plan in inputs.iter().chain([node]) {
-        for field in plan.schema().fields() {
-            lowering.accept(check_type(field.data_type()));
-        }
-        if plan.boundedness().is_unbounded() {
-            lowering.refuse(Code::Unbounded, "its input is an unbounded stream");
-        }
-    }
-    // The island may have to restore this order.
-    let merged = node.downcast_ref().map(SortPreservingMergeExec::expr);
-    for ordering in node.output_ordering().into_iter().chain(merged) {
-        lowering.sort(ordering, &node.schema(), None);
-    }
-    lowering.finish(role.map(|role| Lowered { role, inputs, operations }))
+    let lowered = lowering.role(node);
+    lowering.checked(node, lowered)
 }
 
 /// A sort that no node of the stock plan stands for.
@@ -160,7 +140,7 @@ pub(crate) fn is_exchange(node: &Arc<dyn ExecutionPlan>) -> bool {
 }
 
 /// What gives `node` all its rows.
-fn past_exchanges(mut node: &Arc<dyn ExecutionPlan>) -> &Arc<dyn ExecutionPlan> {
+pub(crate) fn past_exchanges(mut node: &Arc<dyn ExecutionPlan>) -> &Arc<dyn ExecutionPlan> {
     while is_exchange(node) && node.fetch().is_none() && !node.is::<GlobalLimitExec>() {
         node = node.children()[0];
     }
@@ -175,9 +155,50 @@ struct Lowering {
     /// The operations in the expression in hand.
     size: usize,
     operations: usize,
+    /// It is present if unsupported expressions may be left to the CPU.
+    on_cpu: Option<split::CpuColumns>,
 }
 
 impl Lowering {
+    fn role(&mut self, node: &Arc<dyn ExecutionPlan>) -> Option<Lowered> {
+        let mut inputs = node.children().into_iter().cloned().collect_vec();
+        let role = if is_exchange(node) {
+            Role::Exchange
+        } else if is_union(node) {
+            Role::Union
+        } else if inputs.is_empty() {
+            let (filter, scan) = self.unfold(node)?;
+            inputs.push(scan);
+            Role::Operator(Arc::new(filter))
+        } else {
+            Role::Operator(self.operator(node, &mut inputs)?)
+        };
+        Some(Lowered { role, inputs, operations: self.operations })
+    }
+
+    /// Checks the rows that go into a node and out of it.
+    fn checked(
+        mut self,
+        node: &Arc<dyn ExecutionPlan>,
+        lowered: Option<Lowered>,
+    ) -> Result<Lowered, Vec<Reason>> {
+        let inputs = lowered.as_ref().map_or(node.children(), |own| own.inputs.iter().collect());
+        for plan in inputs.into_iter().chain([node]) {
+            for field in plan.schema().fields() {
+                self.accept(check_type(field.data_type()));
+            }
+            if plan.boundedness().is_unbounded() {
+                self.refuse(Code::Unbounded, "its input is an unbounded stream");
+            }
+        }
+        // The island may have to restore this order.
+        let merged = node.downcast_ref().map(SortPreservingMergeExec::expr);
+        for ordering in node.output_ordering().into_iter().chain(merged) {
+            self.sort(ordering, &node.schema(), None);
+        }
+        self.finish(lowered)
+    }
+
     fn refuse(&mut self, code: Code, message: impl Into<String>) {
         self.reasons.push(Reason::new(code, message));
     }
@@ -214,6 +235,8 @@ impl Lowering {
             Some(Arc::new(Sort { dynamic_filter, ..self.sort(sort.expr(), &schema, sort.fetch()) }))
         } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
             Some(Arc::new(self.aggregate(aggregate, inputs)?))
+        } else if let Some(unnest) = node.downcast_ref::<UnnestExec>() {
+            Some(Arc::new(self.unnest(unnest, &schema)?))
         } else if let Some(join) = join::describe(node, false) {
             *inputs = join.inputs.to_vec();
             Some(Arc::new(self.join(&join, false)))

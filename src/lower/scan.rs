@@ -21,6 +21,7 @@ use datafusion::physical_expr::{
     PhysicalExprRef, ScalarFunctionExpr, conjunction_opt, split_conjunction,
 };
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::expr::constant;
 use super::{Lowering, list, named};
@@ -145,6 +146,18 @@ impl Lowering {
         let columns = columns.iter().map(|column| self.expr(&column.expr, &schema)).collect();
         Some((Filter { predicate, columns, details }, scan))
     }
+}
+
+/// Splits a projection that computes with fields of structs. Returns one that only takes columns and fields,
+/// which a scan can do by reading fewer leaves, and the rest of the work over that.
+pub(crate) fn reading_fields_first(
+    projection: &ProjectionExec,
+) -> Option<(ProjectionExec, ProjectionExprs)> {
+    let schema = TableSchema::from(projection.input().schema());
+    let mut reads = Reads { schema: &schema, columns: Vec::new() };
+    let rest = projection.projection_expr().clone().try_map_exprs(|expr| reads.above(expr)).ok()?;
+    reads.columns.iter().any(|column| !column.expr.is::<Column>()).then_some(())?;
+    Some((ProjectionExec::try_new(reads.columns, projection.input().clone()).ok()?, rest))
 }
 
 /// Collects what some expressions read from a table.

@@ -8,8 +8,16 @@ use crate::column::{INLINE_BYTES, Repr};
 use crate::expr::{Failure, Function};
 
 impl Emitter<'_, '_> {
+    /// Returns C++ for the arena, which the kernel then has.
+    pub(super) fn arena(&mut self) -> &'static str {
+        self.generator.builds_strings = true;
+        self.generator.headers.insert("writer.cuh");
+        "Arena{arena, arena_bytes, &status->string_bytes}"
+    }
+
     pub(super) fn call(&mut self, function: &Function, args: &[Value], result: &DataType) -> Value {
         self.generator.headers.insert(function.header);
+        self.generator.definitions.extend(function.definition.clone());
         self.has_branches |= function.header != Function::COMMON
             || args.iter().any(|arg| arg.repr == Repr::String && arg.bound > INLINE_BYTES);
         let (name, repr) = (&function.name, Repr::of(result));
@@ -17,8 +25,7 @@ impl Emitter<'_, '_> {
         let mut site = self.site(args, function.failure.unwrap_or(Failure::Error));
         let (mut bound, mut wanted) = (repr.loosest(), None);
         if function.builds_string {
-            self.generator.builds_strings = true;
-            list = format!("Arena{{arena, arena_bytes, &status->string_bytes}}, {list}");
+            list = format!("{}, {list}", self.arena());
             // A string that nothing will read must not fill the arena.
             wanted = self.all([&self.guard(), &site.valid]);
             site.valid = site.valid.and(wanted.clone());

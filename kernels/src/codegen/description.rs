@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 
 use super::AccumulatorKind;
 use crate::column::Repr;
-use crate::expr::{Arithmetic, Comparison, Failure, Function, Zeros};
+use crate::expr::{Arithmetic, Comparison, Failure, Function, Loop, Zeros};
 
 /// An index into [`Description::nodes`].
 pub(crate) type Id = usize;
@@ -79,8 +79,8 @@ pub(crate) enum Operation {
     Or,
     Not,
     IsNull,
-    Search,
-    Searched,
+    Loop(Loop),
+    Variable,
     Case,
     Call(Function),
     Explained,

@@ -16,8 +16,8 @@ mod failure;
 mod key;
 mod leaves;
 mod logic;
+mod loops;
 mod program;
-mod search;
 mod sink;
 
 use std::collections::{HashMap, HashSet};
@@ -150,7 +150,7 @@ impl<'g, 'd> Emitter<'g, 'd> {
             | Operation::Lookup(_)
             | Operation::In { .. }
             | Operation::Find { .. }
-            | Operation::Search
+            | Operation::Loop(_)
             | Operation::Call(_) => true,
             _ => false,
         }
@@ -235,14 +235,14 @@ impl<'g, 'd> Emitter<'g, 'd> {
         match op {
             And | Or => return self.connective(node),
             Case => return self.case(node),
-            Search => return self.search(node),
+            &Loop(kind) => return self.repeat(node, kind),
             Explained => return self.explained(id),
             _ => {}
         }
         let values = self.values(args);
         match op {
-            And | Or | Case | Search | Explained => unreachable!("handled above"),
-            Searched => unreachable!("its search has defined it"),
+            And | Or | Case | Loop(_) | Explained => unreachable!("handled above"),
+            Variable => unreachable!("its loop has defined it"),
             Null => self.number(Repr::in_register(data_type, 0), "{}", Some("false".into()), 0),
             Literal { field, bound } => self.literal(data_type, *field, *bound),
             Position { index, nullable } => leaves::position(*index, *nullable),

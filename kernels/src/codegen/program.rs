@@ -83,6 +83,7 @@ impl Program {
 pub(super) struct Generator<'d> {
     pub description: &'d Description,
     pub headers: BTreeSet<&'static str>,
+    pub definitions: BTreeSet<Arc<str>>,
     members: String,
     words: usize,
     pub failures: Vec<Option<Id>>,
@@ -97,6 +98,7 @@ impl<'d> Generator<'d> {
         let mut generator = Self {
             description,
             headers: BTreeSet::new(),
+            definitions: BTreeSet::new(),
             members: String::new(),
             words: 0,
             failures: Vec::new(),
@@ -128,7 +130,13 @@ impl<'d> Generator<'d> {
         let (entry, forms) = self.sink();
 
         let Self {
-            description: Description { sink, .. }, headers, members, words, is_wide, ..
+            description: Description { sink, .. },
+            headers,
+            definitions,
+            members,
+            words,
+            is_wide,
+            ..
         } = self;
         let takes_parts = matches!(sink, Sink::WriteParts(_));
         let takes_tickets = matches!(
@@ -136,7 +144,15 @@ impl<'d> Generator<'d> {
             Sink::Collect(_) | Sink::Aggregate(Grouping::Code(_) | Grouping::Keys(_), _)
         );
         Program {
-            source: Source::new(Outline { headers, entry, members, words, is_wide, takes_parts }),
+            source: Source::new(Outline {
+                headers,
+                definitions,
+                entry,
+                members,
+                words,
+                is_wide,
+                takes_parts,
+            }),
             takes_tickets,
             reports: takes_tickets
                 || counters.iter().any(Option::is_some)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
-use super::{Batch, Column, Move, Repr, gathered, merge_heaps, move_rows};
+use super::{Batch, Column, Move, Repr, flat_types, gathered, merge_heaps, move_rows};
 use crate::device::Stream;
 use crate::error::{Error, Result};
 
@@ -37,6 +37,7 @@ impl Batch {
                  SET gpu.enabled = false for this query"
             )));
         }
+        let types = flat_types(types);
         let columns = types.iter().enumerate().map(|(index, data_type)| {
             let parts = batches.iter().map(|batch| &batch.columns[index]).collect_vec();
             Column::allocate_for(stream, data_type, &parts, rows)

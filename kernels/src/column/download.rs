@@ -14,8 +14,11 @@ use bytemuck::cast_slice;
 use itertools::Itertools;
 
 use super::encoding::{decoded, encoded_type, max_values};
+use super::shred::assembled;
 use super::upload::Integer;
-use super::{Batch, Column, INLINE_BYTES, Repacking, Repr, merge_heaps};
+use super::{
+    Batch, Column, INLINE_BYTES, Repacking, Repr, flat_types, head_type, is_nested, merge_heaps,
+};
 use crate::device::{self, Readback, Received, Stream};
 use crate::error::Result;
 
@@ -36,8 +39,7 @@ pub fn download(
 impl Batch {
     /// Waits for its columns and returns them as arrays. It must have a row and a column.
     pub(crate) fn to_arrays(&self, stream: &Stream) -> Result<Vec<ArrayRef>> {
-        let fields =
-            self.columns.iter().map(|column| Field::new("", column.data_type.clone(), true));
+        let fields = self.types().into_iter().map(|data_type| Field::new("", data_type, true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let only = download(stream, self, &schema, self.rows)?.next().expect("it has a row");
         Ok(only?.columns().to_vec())
@@ -92,21 +94,30 @@ impl Download {
         mut rows: Range<usize>,
         piece_rows: usize,
     ) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+        let types = schema.fields().iter().map(|field| field.data_type().clone());
+        let types = flat_types(&types.collect_vec());
         std::iter::from_fn(move || {
-            let columns = self.columns.iter().zip(schema.fields());
-            let count = columns.fold(piece_rows.min(rows.len()), |count, (column, field)| {
-                column.rows_that_fit(field.data_type(), rows.start..rows.start + count)
+            let columns = self.columns.iter().zip(&types);
+            let count = columns.fold(piece_rows.min(rows.len()), |count, (column, data_type)| {
+                column.rows_that_fit(data_type, rows.start..rows.start + count)
             });
             rows.start += count;
-            (count > 0).then(|| self.piece(&schema, rows.start - count..rows.start))
+            (count > 0).then(|| self.piece(&schema, &types, rows.start - count..rows.start))
         })
     }
 
-    fn piece(&self, schema: &SchemaRef, rows: Range<usize>) -> Result<RecordBatch> {
-        let arrays = self.columns.iter().zip(schema.fields()).map(|(column, field)| -> Result<_> {
-            let array = column.array(&encoded_type(field.data_type()), rows.clone())?;
-            Ok(decoded(array, field.data_type())?)
+    fn piece(
+        &self,
+        schema: &SchemaRef,
+        types: &[DataType],
+        rows: Range<usize>,
+    ) -> Result<RecordBatch> {
+        let leaves = self.columns.iter().zip(types).map(|(column, data_type)| -> Result<_> {
+            let data_type = if is_nested(data_type) { head_type(data_type) } else { data_type };
+            Ok(decoded(column.array(&encoded_type(data_type), rows.clone())?, data_type)?)
         });
+        let mut leaves = leaves.collect::<Result<Vec<_>>>()?.into_iter();
+        let arrays = schema.fields().iter().map(|field| assembled(&mut leaves, field.data_type()));
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         Ok(RecordBatch::try_new_with_options(schema.clone(), arrays.try_collect()?, &options)?)
     }

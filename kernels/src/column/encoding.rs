@@ -4,7 +4,7 @@
 //! |---|---|
 //! | dictionary, run-end encoded | its values |
 //! | interval | 128 bits, as in `interval.cuh` |
-//! | nested, `Float16`, `Decimal256` | bytes in Arrow's row format |
+//! | `Float16`, `Decimal256` | bytes in Arrow's row format |
 
 use std::sync::Arc;
 
@@ -35,24 +35,7 @@ pub fn value_type(data_type: &DataType) -> &DataType {
 }
 
 pub(crate) fn is_in_row_format(data_type: &DataType) -> bool {
-    data_type.is_nested() || matches!(data_type, DataType::Float16 | DataType::Decimal256(..))
-}
-
-/// Returns whether values of a nested type survive a round trip through Arrow's row format. A
-/// union's null loses its variant there, and an encoded child loses its dictionary or its runs.
-pub(super) fn survives_row_format(data_type: &DataType) -> bool {
-    use DataType::*;
-    match data_type {
-        Union(..) | Dictionary(..) | RunEndEncoded(..) => false,
-        List(child)
-        | LargeList(child)
-        | ListView(child)
-        | LargeListView(child)
-        | FixedSizeList(child, _)
-        | Map(child, _) => survives_row_format(child.data_type()),
-        Struct(children) => children.iter().all(|child| survives_row_format(child.data_type())),
-        other => RowConverter::supports_fields(&[SortField::new(other.clone())]),
-    }
+    matches!(data_type, DataType::Float16 | DataType::Decimal256(..))
 }
 
 /// Returns how many values an array of `data_type` can hold before its keys or its run ends

@@ -10,9 +10,11 @@ mod download;
 mod encoding;
 mod gather;
 mod heap;
+mod nested;
 mod repr;
 mod scalar;
 mod scan;
+mod shred;
 mod upload;
 mod upload_string;
 mod zone_map;
@@ -30,10 +32,13 @@ pub(crate) use encoding::{encoded, is_in_row_format};
 pub use encoding::{max_values, value_type, values_of, with_layout};
 pub(crate) use gather::{Gather, Move, gathered, move_rows};
 pub(crate) use heap::{MeasureStrings, MoveStrings, Repacking, heap_bytes};
+pub(crate) use nested::{Leaf, PART_TYPE, Part, flat_types, head_type, is_nested, leaves, parts};
+pub use nested::{item_of, leaf_count, narrowed};
 pub(crate) use repr::{INLINE_BYTES, Repr};
 pub use repr::{check_key, check_type};
 pub(crate) use scalar::{scalar_bits, scalar_from_bits, scalar_from_bytes};
 pub(crate) use scan::{Scan, exclusive_scan, scan_total};
+pub(crate) use shred::{shredded, shredded_all};
 pub(crate) use upload::{bound_of, sample_bound, upload_bits, upload_column};
 pub(crate) use upload_string::{string_bits, strings};
 pub(crate) use zone_map::{MapZones, PendingZoneMap, Zone, ZoneMap, zone_key, zone_rows};
@@ -205,7 +210,8 @@ pub(crate) fn merge_heaps<'a>(heaps: &mut Vec<Buffer>, more: impl IntoIterator<I
 #[derive(Clone)]
 pub struct Batch {
     pub(crate) rows: usize,
-    /// Each column is plain (see `Vector::is_plain`), and may be longer than `rows`.
+    /// Each column is plain (see `Vector::is_plain`), and may be longer than `rows`. A nested column is
+    /// here as its [leaves], of which the first has the type of the whole.
     pub(crate) columns: Vec<Column>,
 }
 
@@ -224,6 +230,16 @@ impl Batch {
     pub fn slice(&self, rows: Range<usize>) -> Self {
         let columns = self.columns.iter().map(|column| column.slice(rows.clone()));
         Self { rows: rows.len(), columns: columns.collect() }
+    }
+
+    /// Returns the leaves of each column.
+    pub(crate) fn leaves(&self) -> impl Iterator<Item = &[Column]> {
+        let mut rest = self.columns.as_slice();
+        std::iter::from_fn(move || rest.split_off(..leaf_count(&rest.first()?.data_type)))
+    }
+
+    fn types(&self) -> Vec<DataType> {
+        self.leaves().map(|leaves| leaves[0].data_type.clone()).collect()
     }
 
     fn vectors(&self) -> impl Iterator<Item = &Vector> {

@@ -7,8 +7,8 @@ use std::fmt;
 
 use arrow::datatypes::DataType;
 
-use super::encoding::survives_row_format;
-use super::value_type;
+use super::nested::has_leaves;
+use super::{head_type, is_nested, value_type};
 use crate::device::abi;
 use crate::error::Unsupported;
 
@@ -36,7 +36,8 @@ pub fn check_type(data_type: &DataType) -> Result<(), Unsupported> {
     // dictionary.
     let is_runs_of_keys = matches!(data_type, DataType::RunEndEncoded(_, values)
         if matches!(values.data_type(), DataType::Dictionary(..)));
-    match Repr::try_of(data_type).filter(|_| !is_runs_of_keys) {
+    let has_form = !is_nested(data_type) || has_leaves(value_type(data_type));
+    match Repr::try_of(data_type).filter(|_| has_form && !is_runs_of_keys) {
         Some(_) => Ok(()),
         None => Err(Unsupported::Type(format!("the type {data_type}"))),
     }
@@ -52,9 +53,9 @@ pub fn check_key(data_type: &DataType) -> Result<(), Unsupported> {
 }
 
 impl Repr {
-    fn try_of(data_type: &DataType) -> Option<Self> {
+    pub(super) fn try_of(data_type: &DataType) -> Option<Self> {
         use DataType::*;
-        let data_type = value_type(data_type);
+        let data_type = head_type(data_type);
         let width = data_type.primitive_width();
         Some(match data_type {
             Null | Boolean => Self::Bool,
@@ -69,12 +70,13 @@ impl Repr {
             Float32 | Float64 => Self::Float(width?),
             Utf8 | LargeUtf8 | Utf8View => Self::String,
             Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Self::String,
-            _ if survives_row_format(data_type) => Self::String,
+            Float16 | Decimal256(..) => Self::String,
             _ => return None,
         })
     }
 
-    /// Returns the full-width form, which holds any value of the type.
+    /// Returns the full-width form, which holds any value of the type. For a nested type, it is that of
+    /// the first leaf.
     pub fn of(data_type: &DataType) -> Self {
         Self::try_of(data_type).expect("types are checked when expressions are built")
     }

@@ -33,6 +33,7 @@ pub(crate) fn library_sources<F: Fields>(
 ) -> Vec<Source> {
     let source = |variant: &&str| {
         Source::new(Outline {
+            definitions: Default::default(),
             headers: [header].into(),
             entry,
             members: format!("    {variant}\n{}", F::declaration()),

@@ -18,6 +18,8 @@ const LARGE_LINES: usize = 200;
 /// What a [`Source`] is written from.
 pub(crate) struct Outline {
     pub headers: BTreeSet<&'static str>,
+    /// Users' functions, which follow the headers.
+    pub definitions: BTreeSet<Arc<str>>,
     /// The function template that the kernel calls with its `P`.
     pub entry: &'static str,
     /// The body of `P`.
@@ -44,8 +46,9 @@ pub(crate) struct Source {
 
 impl Source {
     pub fn new(outline: Outline) -> Self {
-        let Outline { headers, entry, members, words, is_wide, takes_parts } = outline;
+        let Outline { headers, definitions, entry, members, words, is_wide, takes_parts } = outline;
         let includes = headers.iter().map(|name| format!("#include \"{name}\"\n")).join("");
+        let definitions = definitions.iter().join("");
         let (bytes, resident) = (8 * words, if is_wide { 2 } else { 4 });
         let needs_table = bytes > MAX_ARGUMENT_BYTES && !takes_parts;
         let (taken, given) = match (takes_parts, needs_table) {
@@ -56,7 +59,7 @@ impl Source {
         let large =
             if members.lines().count() > LARGE_LINES { "#define LARGE_KERNEL\n" } else { "" };
         let text = format!(
-            "{large}{includes}struct P {{\n{members}    static constexpr u32 RESIDENT = {resident};\n}};\n\
+            "{large}{includes}{definitions}struct P {{\n{members}    static constexpr u32 RESIDENT = {resident};\n}};\n\
              static_assert(sizeof(P) == {bytes});\n\
              KERNEL({entry}_kernel, {taken}, {entry}({given}))\n"
         );

@@ -11,7 +11,7 @@ use arrow::error::ArrowError;
 use itertools::Itertools;
 
 use super::functions::{numerals, string, time};
-use super::{Arithmetic, Comparison, Expr, Failure, Op, Zeros, digits_of, route};
+use super::{Arithmetic, Comparison, Expr, Failure, Op, Zeros, digits_of, nested_cast, route};
 
 use crate::column::{Repr, check_key, check_type, is_in_row_format, value_type, values_of};
 use crate::error::{Result, Unsupported};
@@ -63,7 +63,7 @@ impl Expr {
     /// the source.
     pub fn literal(value: ArrayRef) -> Built {
         check_type(value.data_type())?;
-        values_of(&value).map(Self::constant).or_else(refuse)
+        values_of(&value).and_then(|value| Self::nested_constant(&value)).or_else(refuse)
     }
 
     /// Returns a literal whose value is fetched when a kernel is launched.
@@ -109,6 +109,9 @@ impl Expr {
 
     /// Compares two values of one type.
     pub fn compare(self, comparison: Comparison, zeros: Zeros, other: Expr) -> Built {
+        if let Some(equality) = self.nested_equality(comparison, &other) {
+            return Ok(equality);
+        }
         check_key(self.data_type())?;
         if !alike(self.data_type(), other.data_type()) {
             return refuse(format_args!(
@@ -159,6 +162,7 @@ impl Expr {
             || keys.data_type().is_floating()
             || keys.is_empty()
             || results.data_type().is_null()
+            || results.data_type().is_nested()
         {
             return refuse(format_args!(
                 "looking up {} among {}",
@@ -187,7 +191,7 @@ impl Expr {
 
     /// SQL's `IS NULL`. The result is never null.
     pub fn is_null(self) -> Self {
-        Self::new(Op::IsNull, vec![self], DataType::Boolean)
+        Self::new(Op::IsNull, vec![self.head()], DataType::Boolean)
     }
 
     /// SQL's `CASE`: the result of the first arm whose condition is true. No other arm raises an
@@ -217,7 +221,7 @@ impl Expr {
         self.convert(to, Failure::Null)
     }
 
-    fn convert(self, to: &DataType, failure: Failure) -> Built {
+    pub(super) fn convert(self, to: &DataType, failure: Failure) -> Built {
         check_type(to)?;
         let (from, to) = (self.data_type(), value_type(to));
         if from == to {
@@ -226,6 +230,8 @@ impl Expr {
         let refused = || refuse(format_args!("a cast from {from} to {to}"));
         if from.is_null() {
             return Ok(Self::null(to));
+        } else if from.is_nested() || to.is_nested() {
+            return nested_cast::cast(&self, to, failure);
         } else if is_in_row_format(from) || is_in_row_format(to) {
             return refused();
         }

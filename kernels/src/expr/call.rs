@@ -1,5 +1,7 @@
 //! Calls of device functions.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 
 use super::{Expr, Failure, Op};
@@ -12,6 +14,8 @@ pub(crate) struct Function {
     pub failure: Option<Failure>,
     pub bound: Option<u128>,
     pub builds_string: bool,
+    /// The source of a user's function, which follows the header.
+    pub definition: Option<Arc<str>>,
 }
 
 impl Function {
@@ -20,7 +24,14 @@ impl Function {
 
     /// Names a function in `header`, which only the kernels that call it include.
     pub fn new(header: &'static str, name: impl Into<String>) -> Self {
-        Self { header, name: name.into(), failure: None, bound: None, builds_string: false }
+        Self {
+            header,
+            name: name.into(),
+            failure: None,
+            bound: None,
+            builds_string: false,
+            definition: None,
+        }
     }
 
     /// Names a function in [`Self::COMMON`].

@@ -10,8 +10,11 @@ mod cast;
 mod decimal;
 mod functions;
 mod hash;
+mod list;
 mod lookup;
-mod search;
+mod loops;
+mod nested;
+mod nested_cast;
 mod statistics;
 mod unchecked;
 
@@ -30,7 +33,10 @@ pub(crate) use cast::{Route, route};
 pub(crate) use decimal::{digits_of, power_of_ten, scale_of};
 pub use functions::function_names;
 pub(crate) use functions::time;
+pub(crate) use list::Elements;
+pub use list::List;
 pub(crate) use lookup::{JoinTable, SlotLayout};
+pub(crate) use loops::Loop;
 pub(crate) use statistics::{decimal_mean, halves, needs_halves, variance};
 pub(crate) use unchecked::RowAt;
 
@@ -44,8 +50,8 @@ pub struct Expr(pub(crate) Arc<Node>);
 pub(crate) type Explanation =
     dyn Fn(&[ArrayRef]) -> Box<dyn std::error::Error + Send + Sync> + Send + Sync;
 
-/// Uploads the rows that have these numbers.
-pub(crate) type Fetch = dyn Fn(&Stream, &[u32]) -> Result<Column> + Send + Sync;
+/// Uploads the leaves of the rows that have these numbers.
+pub(crate) type Fetch = dyn Fn(&Stream, &[u32]) -> Result<Vec<Column>> + Send + Sync;
 pub(crate) type Parameter = dyn Fn() -> Result<ArrayRef> + Send + Sync;
 
 pub(crate) struct Node {
@@ -103,10 +109,15 @@ pub(crate) enum Op {
     Or,
     Not,
     IsNull,
-    /// A binary search. Its arguments are the two ends, the index being tried, and the test.
-    Search,
-    /// The index that the enclosing binary search is trying.
-    Searched,
+    /// Its arguments are the two ends of a range, the index, the body, and for a fold the state and its
+    /// first value.
+    Loop(Loop),
+    /// The index or the state of an enclosing loop.
+    Variable,
+    /// A nested value, whose arguments are its leaves.
+    Nested,
+    /// One leaf of a nested input.
+    Leaf(usize),
     /// A `CASE`, whose arguments are pairs of condition and result, and then the default.
     Case,
     Call(Function),
@@ -116,11 +127,16 @@ pub(crate) enum Op {
 }
 
 impl Op {
+    pub(crate) fn builds_string(&self) -> bool {
+        matches!(self, Self::Call(Function { builds_string: true, .. }) | Self::Loop(Loop::Join))
+    }
+
     fn size(&self) -> usize {
         /// A function with its own header usually has loops, so it counts as this many nodes.
         const CALL_SIZE: usize = 16;
         match self {
             Self::Call(function) if function.header != Function::COMMON => CALL_SIZE,
+            Self::Loop(Loop::Join) => CALL_SIZE,
             _ => 1,
         }
     }
@@ -168,6 +184,9 @@ pub enum Zeros {
 
 impl Expr {
     pub(crate) fn new(op: Op, args: Vec<Expr>, data_type: DataType) -> Self {
+        if let Some(simpler) = nested::by_leaf(&op, &args, &data_type) {
+            return simpler;
+        }
         let fails_itself = match &op {
             Op::Cast(failure) | Op::Call(Function { failure: Some(failure), .. }) => {
                 *failure == Failure::Error
@@ -178,8 +197,7 @@ impl Expr {
         };
         Self(Arc::new(Node {
             can_fail: fails_itself || args.iter().any(|arg| arg.0.can_fail),
-            builds_string: matches!(op, Op::Call(Function { builds_string: true, .. }))
-                || args.iter().any(|arg| arg.0.builds_string),
+            builds_string: op.builds_string() || args.iter().any(|arg| arg.0.builds_string),
             reads_entries: matches!(op, Op::Load(Column { is_entries: true, .. }))
                 || args.iter().any(|arg| arg.0.reads_entries),
             depth: 1 + args.iter().map(|arg| arg.0.depth).max().unwrap_or(0),
@@ -200,8 +218,8 @@ impl Expr {
     }
 
     /// Attaches the callback that makes this expression's error. It is given the values of
-    /// `operands` in the failing row, each as an array of one. They must be computed in every row
-    /// that this expression is.
+    /// `operands` in the failing row, each as an array of one. They must not be nested, and must be
+    /// computed in every row that this expression is.
     pub fn explained_by(
         self,
         mut operands: Vec<Expr>,

@@ -8,7 +8,7 @@ use arrow::array::{
 use arrow::datatypes::{DataType, UInt32Type};
 
 use super::{Arithmetic, Comparison, Expr, Function, Op, Zeros};
-use crate::column::{Batch, Column, Repr, strings, value_type};
+use crate::column::{Batch, Column, Repr, head_type, leaves, scalar_bits, strings};
 
 impl Expr {
     pub(crate) fn column(index: usize, data_type: &DataType) -> Self {
@@ -21,6 +21,12 @@ impl Expr {
             .as_constant()
             .filter(|string| string.data_type().is_string() && string.is_valid(0))?;
         str::from_utf8(strings(string).bytes(0)).ok()
+    }
+
+    /// Returns its value, if it is a constant integer.
+    pub(crate) fn as_integer(&self) -> Option<i128> {
+        let is_integer = |value: &&ArrayRef| value.data_type().is_integer() && value.is_valid(0);
+        self.as_constant().filter(is_integer).map(|value| scalar_bits(value))
     }
 
     pub(crate) fn constant(value: ArrayRef) -> Self {
@@ -47,7 +53,11 @@ impl Expr {
     }
 
     pub(crate) fn null(data_type: &DataType) -> Self {
-        Self::constant(new_null_array(value_type(data_type), 1))
+        let leaves = leaves(data_type).into_iter();
+        Self::nested(
+            leaves.map(|leaf| Self::constant(new_null_array(&leaf.data_type, 1))).collect(),
+            data_type,
+        )
     }
 
     /// Returns the row's position in its source, as a `UInt32`.
@@ -56,7 +66,7 @@ impl Expr {
     }
 
     pub(crate) fn load(column: Column, index: &Expr) -> Self {
-        let data_type = column.data_type.clone();
+        let data_type = head_type(&column.data_type).clone();
         Self::new(Op::Load(column), vec![index.clone()], data_type)
     }
 
@@ -184,6 +194,6 @@ pub(crate) trait RowAt {
 
 impl RowAt for Batch {
     fn at(&self, index: &Expr) -> Vec<Expr> {
-        self.columns.iter().map(|column| Expr::load(column.clone(), index)).collect()
+        self.leaves().map(|leaves| Expr::load_leaves(leaves, index)).collect()
     }
 }

@@ -8,7 +8,7 @@ use arrow::buffer::Buffer;
 
 use super::header::{Encoding, Header, Kind};
 use super::page::Page;
-use super::{Codec, Parsed, ValueFormat, damaged, ensure, take};
+use super::{Codec, ListLevels, Parsed, ValueFormat, damaged, ensure, take};
 use crate::column::{Repr, encoded, scalar_bits, strings};
 use crate::error::Result;
 
@@ -26,6 +26,8 @@ pub struct ChunkLayout {
     pub codec: Codec,
     /// The definition level of a value that is not null.
     pub max_level: u8,
+    /// Its other levels, if it is within a list.
+    pub list: Option<ListLevels>,
     /// Whether the table allows it nulls.
     pub is_nullable: bool,
     /// The rows of its row group.
@@ -62,14 +64,15 @@ impl ChunkLayout {
     }
 }
 
-/// The pages of a column chunk with no repeated field, whose headers have been checked.
+/// The pages of a column chunk, whose headers have been checked.
 pub struct Chunk {
     pub(super) pages: Vec<Page>,
 }
 
 impl Chunk {
     /// Finds the pages that hold `wanted`, which are ranges of rows in order. Each of `segments` is some
-    /// neighbouring pages, with the number of their first row.
+    /// neighbouring pages, with the number of their first row. A column within a list must have all its rows
+    /// wanted, as only its levels say where they are.
     pub fn parse(
         layout: ChunkLayout,
         format: ValueFormat,
@@ -90,6 +93,7 @@ impl Chunk {
             place: "a constant column".into(),
             codec: Codec::Uncompressed,
             max_level: is_null.into(),
+            list: None,
             is_nullable: true,
             rows,
             uncompressed_bytes: 0,
@@ -105,7 +109,8 @@ impl Chunk {
         let run = [0xFE, 0xFF, 0xFF, 0xFF, 0x07, 0];
         let prefix: &[u8] = if is_null { &[run.len() as u8, 0, 0, 0] } else { &[0] };
         let data = Buffer::from_vec([prefix, &run].concat());
-        let kind = Kind::DataV1 { level_encoding: Encoding::Rle };
+        let kind =
+            Kind::DataV1 { level_encoding: Encoding::Rle, repetition_encoding: Encoding::Rle };
         let pages = (0..rows).step_by(CONSTANT_PAGE_ROWS).map(|first| {
             page(kind, Encoding::Dictionary, CONSTANT_PAGE_ROWS.min(rows - first), data.clone())
         });
@@ -143,6 +148,13 @@ fn find_pages(
                 "a page has codes but no dictionary",
             )?;
 
+            if layout.list.is_some() {
+                let entries = (!is_dictionary).then_some(0..header.count).into_iter().collect();
+                let page = Page { layout: layout.clone(), format, header, bytes, wanted: entries };
+                missing = missing.saturating_sub(page.rows());
+                pages.extend((is_dictionary || page.rows() > 0).then_some(page));
+                continue;
+            }
             let end = if is_dictionary { row } else { row.saturating_add(header.count) };
             ensure(end <= layout.rows, "its pages have more rows than its row group")?;
             wanted = &wanted[wanted.partition_point(|range| range.end <= row)..];

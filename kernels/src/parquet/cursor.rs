@@ -4,30 +4,42 @@
 //! chunk's dictionary.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use arrow::array::BooleanBufferBuilder;
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{BooleanBufferBuilder, UInt32Array};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 
+use super::levels::Lists;
+use super::list::Shape;
 use super::page::{Page, Shared};
 use super::runs::{PageRuns, Run, Values};
-use super::{Chunk, damaged};
-use crate::column::Dictionary;
+use super::{Chunk, ChunkLayout, damaged};
+use crate::column::{Dictionary, MAX_ROWS};
 use crate::device::{Buffer, Stream};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The device loads whole words, so it may read this far past a page's last value.
 const PADDING_BYTES: usize = 24;
+
+const MISCOUNTED: &str = "its pages do not have the rows of its row group";
 
 pub(super) struct PageCursor {
     waiting: VecDeque<Page>,
     /// The rows that are staged and not yet taken, and their values. Each page has its last run first.
     validity: BooleanBuffer,
     staged: VecDeque<PageRuns>,
-    /// The memory of the last staged page, and that of the dictionary.
-    page_buffer: Option<Buffer>,
+    /// The memory of each group of staged pages, with that of the dictionary that came before it.
+    page_buffers: Vec<Vec<Buffer>>,
     dictionary_buffer: Option<Buffer>,
     dictionary: Option<Values>,
     bound: u128,
+    sent_bytes: usize,
+    /// For a column within a list, its staged lists. The rows above are then their elements.
+    lists: Lists,
+    /// How many entries its pages have for each row, and the memory that they need for each.
+    entries_per_row: f64,
+    bytes_per_row: f64,
+    layout: Option<Arc<ChunkLayout>>,
 }
 
 /// Some rows of a column, whose pages are on their way to the device.
@@ -42,11 +54,22 @@ pub(super) struct StagedRows {
 
 impl PageCursor {
     pub fn new(chunks: Vec<Chunk>) -> Self {
+        let layouts = chunks.iter().filter_map(|chunk| Some(&chunk.pages.first()?.layout));
+        let (layout, rows) =
+            (layouts.clone().next().cloned(), layouts.map(|own| own.rows as f64).sum::<f64>());
+        let waiting: VecDeque<Page> = chunks.into_iter().flat_map(|chunk| chunk.pages).collect();
+        let per_row =
+            |measure: fn(&Page) -> usize| waiting.iter().map(measure).sum::<usize>() as f64 / rows;
         Self {
-            waiting: chunks.into_iter().flat_map(|chunk| chunk.pages).collect(),
+            entries_per_row: per_row(Page::rows),
+            bytes_per_row: per_row(Page::memory),
+            waiting,
+            layout,
+            lists: Lists::default(),
+            sent_bytes: 0,
             validity: BooleanBuffer::new_set(0),
             staged: VecDeque::new(),
-            page_buffer: None,
+            page_buffers: Vec::new(),
             dictionary_buffer: None,
             dictionary: None,
             bound: 0,
@@ -64,6 +87,9 @@ impl PageCursor {
 
     /// Returns about how much memory `rows` rows need beyond what any row would.
     pub fn bytes_for(&self, rows: usize) -> usize {
+        if self.layout.as_ref().is_some_and(|layout| layout.list.is_some()) {
+            return (rows as f64 * self.bytes_per_row) as usize;
+        }
         self.needed(rows).skip(self.needed(1).count()).map(Page::memory).sum()
     }
 
@@ -76,19 +102,63 @@ impl PageCursor {
         interning: Option<&Dictionary>,
     ) -> Result<StagedRows> {
         self.bound = self.bound.max(known);
-        let mut buffers: Vec<_> =
-            self.page_buffer.iter().chain(&self.dictionary_buffer).cloned().collect();
-        let mut sent_bytes = 0;
         if self.validity.len() < rows {
-            let buffer = self.stage(stream, self.needed(rows).count(), interning)?;
-            sent_bytes = buffer.len();
-            buffers.push(buffer);
+            self.stage(stream, self.needed(rows).count(), interning)?;
         }
+        Ok(self.take_staged(rows))
+    }
+
+    /// Stages and removes the next `rows` lists and their elements.
+    pub fn take_lists(&mut self, stream: &Stream, rows: usize) -> Result<(Shape, StagedRows)> {
+        // Elements are held at their full width.
+        self.bound = u128::MAX;
+        // A list is known to have ended only once the next has started.
+        while self.lists.lengths.len() <= rows && !self.waiting.is_empty() {
+            let entries = (rows + 1 - self.lists.lengths.len()) as f64 * self.entries_per_row;
+            self.stage(
+                stream,
+                self.needed(self.validity.len() + entries as usize).count().max(1),
+                None,
+            )?;
+        }
+        if self.lists.lengths.len() < rows {
+            return Err(self.damaged(MISCOUNTED));
+        }
+        let (lengths, is_valid) =
+            (self.lists.lengths.drain(..rows), self.lists.is_valid.drain(..rows));
+        let lengths = UInt32Array::new(lengths.collect(), Some(is_valid.collect()));
+        let elements = lengths.values().iter().map(|&length| length as usize).sum::<usize>();
+        if elements > MAX_ROWS / 16 {
+            return Err(Error::TooLarge(format!(
+                "{rows} lists have {elements} elements: lower gpu.batch_rows"
+            )));
+        }
+        let is_present = self.lists.is_present.drain(..elements.min(self.lists.is_present.len()));
+        let is_present = Some(NullBuffer::from_iter(is_present)).filter(|own| own.null_count() > 0);
+        Ok((Shape { lengths, is_present }, StagedRows { bound: 0, ..self.take_staged(elements) }))
+    }
+
+    /// Returns the error for damage in the chunk that was staged last.
+    pub fn damaged(&self, why: &str) -> Error {
+        damaged(self.layout.as_ref().map_or("a column", |layout| &layout.place), why)
+    }
+
+    /// Removes `rows` staged rows.
+    fn take_staged(&mut self, rows: usize) -> StagedRows {
         let validity = self.validity.slice(0, rows);
         self.validity = self.validity.slice(rows, self.validity.len() - rows);
-        self.page_buffer.take_if(|_| self.validity.is_empty());
+        // The rows that are left are all in the last group.
+        let last = self.page_buffers.last().filter(|_| !self.validity.is_empty()).cloned();
+        let buffers =
+            std::mem::replace(&mut self.page_buffers, last.into_iter().collect()).concat();
         let pages = self.take_values(validity.count_set_bits());
-        Ok(StagedRows { validity, pages, buffers, bound: self.bound, sent_bytes })
+        StagedRows {
+            validity,
+            pages,
+            buffers,
+            bound: self.bound,
+            sent_bytes: std::mem::take(&mut self.sent_bytes),
+        }
     }
 
     /// Decompresses the next `count` pages into one buffer, and starts to send it.
@@ -97,18 +167,32 @@ impl PageCursor {
         stream: &Stream,
         count: usize,
         interning: Option<&Dictionary>,
-    ) -> Result<Buffer> {
+    ) -> Result<()> {
         let size = |page: &Page| page.staged_bytes(interning.is_some());
         let bytes: usize = self.waiting.iter().take(count).map(size).sum();
         let mut staging = stream.stage(bytes + PADDING_BYTES)?;
         let (mut address, mut memory) = (staging.device_address(), staging.as_mut::<u8>());
         let (mut validity, mut has_dictionary) = (BooleanBufferBuilder::new(0), false);
         validity.append_buffer(&self.validity);
-        for page in self.waiting.drain(..count) {
+        for _ in 0..count {
+            let page = self.waiting.pop_front().expect("it has so many");
             let own = memory.split_off_mut(..size(&page)).expect("sized for all pages");
-            let shared =
-                Shared { dictionary: &mut self.dictionary, interning, bound: &mut self.bound };
-            let staged = page.stage(own, address, shared);
+            let shared = Shared {
+                dictionary: &mut self.dictionary,
+                interning,
+                bound: &mut self.bound,
+                lists: &mut self.lists,
+            };
+            let mut staged = page.stage(own, address, shared);
+            let is_last =
+                self.waiting.front().is_none_or(|next| !Arc::ptr_eq(&next.layout, &page.layout));
+            if is_last
+                && page.layout.list.is_some()
+                && std::mem::take(&mut self.lists.chunk_rows) != page.layout.rows
+            {
+                staged = staged.and(Err(MISCOUNTED.into()));
+            }
+            self.layout = Some(page.layout.clone());
             address += own.len() as u64;
             let Some(staged) = staged.map_err(|why| damaged(&page.layout.place, why))? else {
                 has_dictionary = true;
@@ -122,11 +206,12 @@ impl PageCursor {
         }
         self.validity = validity.finish();
         let buffer = staging.send()?;
-        self.page_buffer = Some(buffer.clone());
+        self.sent_bytes += buffer.len();
+        self.page_buffers.push(self.dictionary_buffer.iter().chain([&buffer]).cloned().collect());
         if has_dictionary {
-            self.dictionary_buffer = Some(buffer.clone());
+            self.dictionary_buffer = Some(buffer);
         }
-        Ok(buffer)
+        Ok(())
     }
 
     fn take_values(&mut self, mut count: usize) -> Vec<PageRuns> {

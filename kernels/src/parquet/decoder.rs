@@ -1,44 +1,22 @@
 //! Decodes batches in the forms that a query's kernels were compiled for.
-//!
-//! A column comes out in one of three forms. Which is chosen while the query is planned, and changes
-//! only if the data does not fit it:
-//!
-//! | Form | On the device | For |
-//! |---|---|---|
-//! | values | As an upload would give them | Most columns |
-//! | codes | An `Int16` for each row, into a dictionary that the scan shares | Strings that repeat |
-//! | pages | The pages themselves. The query's kernel decodes only the rows that it needs | Numbers that a selective filter does not read |
 
-use std::slice;
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray};
-use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, UInt32Type};
+use arrow::datatypes::DataType;
 use itertools::Itertools;
-use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::RowGroupReader;
-use super::cursor::StagedRows;
-use super::entries::{Entries, MAX_ENTRIES};
+use super::column::{ColumnDecoder, Decoded, Step, fits_pages};
+use super::list::ListDecoder;
 use super::reader::Cursor;
-use super::runs::{Origins, PageRuns, RunTable, Wanted};
-use super::unpack::{self, Placing, Unpacking, unpack_all};
-use crate::column::{
-    Column, Dictionary, PagedColumn, Repr, Vector, encoded, merge_heaps, upload_bits,
-    upload_column, value_type,
-};
+use super::unpack::{self, unpack_all};
+use crate::column::{Repr, is_nested, leaves, shredded_all, value_type};
 use crate::device::Stream;
 use crate::error::Result;
-use crate::expr::{Expr, Failure, Function, Op};
+use crate::expr::Expr;
 use crate::pipeline::{ColumnLoader, Forecast, Pipeline, Place};
 
 /// Fewer rows than this are decoded sooner than other threads would wake.
 const MIN_PARALLEL_ROWS: usize = 1 << 16;
-
-/// Up to this length, all of a column's strings are expected to be as long as its forecast says.
-const EXACT_LENGTH: u128 = 3;
 
 /// What is expected of one column of a scan. If it is wrong, that costs only time.
 #[derive(Clone)]
@@ -56,54 +34,21 @@ pub struct ParquetColumn {
 impl ParquetColumn {
     /// Returns whether it is to be decoded only for the rows that need it.
     pub fn is_paged(&self) -> bool {
-        self.is_read_late && fits_pages(&self.data_type, self.forecast)
+        self.is_read_late
+            && !is_nested(&self.data_type)
+            && fits_pages(&self.data_type, self.forecast)
     }
 }
 
-fn fits_pages(data_type: &DataType, forecast: Forecast) -> bool {
-    let repr = Repr::in_register(data_type, forecast.bound);
-    repr != Repr::Bool && repr.width() <= 8
-}
-
-/// Uploads a word for each 32 rows, with their validity bits and the number of values before them.
-fn upload_ranks(stream: &Stream, is_valid: &BooleanBuffer) -> Result<Column> {
-    let chunks = is_valid.bit_chunks();
-    let halves = chunks.iter_padded().flat_map(|word| [word as u32, (word >> 32) as u32]);
-    let words = halves
-        .scan(0, |rank, bits| Some([bits, std::mem::replace(rank, *rank + bits.count_ones())]));
-    let words = stream.upload(bytemuck::cast_slice(&words.collect_vec()))?;
-    Ok(Column::from_buffer(DataType::UInt64, &words))
-}
-
-/// Returns the number of a row's value among those in the pages, which hold none for a null.
-fn value_index(ranks: Column) -> Expr {
-    let row = Expr::position();
-    let word = Function::new("parquet.cuh", "rank_word").of(vec![row.clone()], DataType::UInt32);
-    let index = Function::new("parquet.cuh", "value_index").failing(Failure::Null);
-    index.of(vec![Expr::load(ranks, &word), row], DataType::UInt32)
-}
-
 /// Decodes the row groups of one scan, from any number of threads.
-pub struct ParquetDecoder(Vec<ColumnDecoder>);
+pub struct ParquetDecoder(Vec<FieldDecoder>);
 
-struct ColumnDecoder {
+/// Decodes one of the scan's columns, which may be nested.
+struct FieldDecoder {
     data_type: DataType,
-    /// It only widens, so later batches reuse earlier kernels.
-    forecast: Mutex<Forecast>,
-    is_paged: bool,
-    /// The dictionary that strings are looked up in, until it is full.
-    dictionary: Option<Arc<Dictionary>>,
-    /// The least bound of the codes, and the bound of the strings that they stand for.
-    code_bound: u128,
-    entry_bound: u128,
-    entries: Mutex<Option<Entries>>,
-}
-
-enum Decoded {
-    Values(Column),
-    Codes(Column),
-    /// With a table of `value_index` in `parquet.cuh`, if it may have nulls.
-    Pages(PagedColumn, Origins, Option<Column>),
+    /// A decoder for each leaf. A nested column needs them where the CPU decodes it.
+    leaves: Vec<ColumnDecoder>,
+    lists: Option<ListDecoder>,
 }
 
 /// Rows whose decoding has been queued.
@@ -112,35 +57,44 @@ pub struct DecodedBatch {
     pub rows: usize,
     /// The bytes that were sent to the device for them.
     pub sent_bytes: usize,
-    columns: Vec<Decoded>,
+    /// The leaves of each column, or its lists.
+    columns: Vec<Vec<Decoded>>,
 }
 
 impl ParquetDecoder {
     /// Returns a decoder whose batches start pipelines.
     pub fn new(columns: &[ParquetColumn]) -> Self {
         let decoder = |column: &ParquetColumn| {
-            let (bound, is_string) =
-                (column.forecast.bound, Repr::of(&column.data_type) == Repr::String);
-            let entry_bound = if bound <= EXACT_LENGTH { bound } else { Repr::String.loosest() };
-            ColumnDecoder {
-                is_paged: column.is_paged(),
-                dictionary: (is_string && column.repeats)
-                    .then(|| Entries::dictionary(entry_bound).into()),
-                code_bound: MAX_ENTRIES as u128 - 1,
-                entry_bound,
-                ..ColumnDecoder::new(&column.data_type, column.forecast)
-            }
+            let own = leaves(&column.data_type)
+                .into_iter()
+                .zip(column.forecast.of_leaves(&column.data_type));
+            let own = own.map(|(leaf, forecast)| match is_nested(&column.data_type) {
+                true => ColumnDecoder::new(&leaf.data_type, forecast),
+                false => ColumnDecoder::for_scan(column),
+            });
+            FieldDecoder::new(&column.data_type, own.collect())
         };
         Self(columns.iter().map(decoder).collect())
     }
 
-    /// Returns a decoder whose batches are to be [loaded](DecodedBatch::load) into `loaders`.
+    /// Returns a decoder whose batches are to be [loaded](Self::load) into `loaders`.
     pub fn for_cache(loaders: &[ColumnLoader]) -> Self {
-        let decoder = |loader: &ColumnLoader| ColumnDecoder {
-            dictionary: loader.dictionary.clone(),
-            ..ColumnDecoder::new(&loader.data_type, Forecast::default())
+        let decoder = |loader: &ColumnLoader| {
+            FieldDecoder::new(
+                &loader.data_type,
+                loader.leaves.iter().map(ColumnDecoder::for_cache).collect(),
+            )
         };
         Self(loaders.iter().map(decoder).collect())
+    }
+
+    /// Returns the type that it gives one of its columns.
+    pub fn type_of(&self, column: usize) -> &DataType {
+        &self.0[column].data_type
+    }
+
+    fn leaves(&self) -> impl Iterator<Item = &ColumnDecoder> {
+        self.0.iter().flat_map(|field| &field.leaves)
     }
 
     /// Decodes the next batch of `reader`, which must have rows left. The batch has at most `max_rows`,
@@ -152,19 +106,24 @@ impl ParquetDecoder {
         max_rows: usize,
         max_bytes: usize,
     ) -> Result<DecodedBatch> {
-        let row_bytes = self.0.iter().map(|column| Repr::of(&column.data_type).width()).sum();
+        let row_bytes = self.leaves().map(|leaf| Repr::of(&leaf.data_type).width()).sum();
         let rows = reader.batch_rows(max_rows, max_bytes, row_bytes)?;
         reader.rows -= rows;
         let next =
-            |(decoder, cursor): (&ColumnDecoder, &mut Cursor)| decoder.next(stream, cursor, rows);
-        let steps: Vec<Step> = match rows < MIN_PARALLEL_ROWS {
+            |(decoder, cursor): (&FieldDecoder, &mut Cursor)| decoder.next(stream, cursor, rows);
+        let steps: Vec<Vec<Step>> = match rows < MIN_PARALLEL_ROWS {
             true => self.0.iter().zip(&mut reader.columns).map(next).try_collect()?,
             false => self.0.par_iter().zip(&mut reader.columns).map(next).collect::<Result<_>>()?,
         };
-        let sent_bytes = steps.iter().map(|step| step.sent_bytes).sum();
-        let (columns, work): (Vec<_>, Vec<_>) =
-            steps.into_iter().map(|step| (step.decoded, step.work)).unzip();
-        unpack_all(stream, &work.into_iter().flatten().collect_vec())?;
+        let (mut sent_bytes, mut work) = (0, Vec::new());
+        let mut decoded = |step: Step| {
+            sent_bytes += step.sent_bytes;
+            work.extend(step.work);
+            step.decoded
+        };
+        let columns =
+            steps.into_iter().map(|own| own.into_iter().map(&mut decoded).collect()).collect();
+        unpack_all(stream, &work)?;
         Ok(DecodedBatch { rows, sent_bytes, columns })
     }
 
@@ -178,199 +137,77 @@ impl ParquetDecoder {
 
     /// Returns a pipeline like one that decoding `rows` rows would give, for a rehearsal.
     pub fn rehearse(&self, stream: &Stream, rows: usize) -> Result<Pipeline> {
-        unpack::rehearse(stream, self.0.iter().any(|column| column.forecast.lock().has_nulls))?;
-        let columns = self.0.iter().map(|decoder| decoder.rehearse(stream, rows)).try_collect()?;
-        self.pipeline(stream, DecodedBatch { rows, sent_bytes: 0, columns })
+        unpack::rehearse(stream, self.leaves().any(ColumnDecoder::may_have_nulls))?;
+        let columns = self.0.iter().map(|decoder| match &decoder.lists {
+            Some(lists) => Ok(vec![Decoded::Lists(lists.rehearse(stream, rows)?.into())]),
+            None => decoder.leaves.iter().map(|leaf| leaf.rehearse(stream, rows)).collect(),
+        });
+        self.pipeline(stream, DecodedBatch { rows, sent_bytes: 0, columns: columns.try_collect()? })
     }
-}
 
-impl DecodedBatch {
-    /// Adds its columns to `loaders`, on the stream that decoded them.
-    pub fn load(self, stream: &Stream, loaders: &[ColumnLoader], place: Place) -> Result<()> {
-        for (loader, decoded) in loaders.iter().zip(self.columns) {
-            match decoded {
-                Decoded::Codes(codes) => loader.keep(place, codes, true, self.rows),
-                Decoded::Values(mut values) => {
-                    // Pages hold much besides their long strings.
-                    values.repack_heaps(stream, self.rows, usize::MAX)?;
-                    loader.keep(place, values, false, self.rows);
+    /// Adds the columns of `batch` to `loaders`, on the stream that decoded them.
+    pub fn load(
+        &self,
+        stream: &Stream,
+        batch: DecodedBatch,
+        loaders: &[ColumnLoader],
+        place: Place,
+    ) -> Result<()> {
+        let rows = batch.rows;
+        for ((decoder, loader), mut decoded) in self.0.iter().zip(loaders).zip(batch.columns) {
+            if matches!(decoded[0], Decoded::Lists(_)) {
+                let leaves = decoder.expression(stream, decoded)?.leaves().into_iter();
+                let each =
+                    leaves.map(|leaf| Pipeline::compute(stream, rows, leaf).map(Decoded::Values));
+                decoded = each.try_collect()?;
+            }
+            for (leaf, decoded) in loader.leaves.iter().zip(decoded) {
+                match decoded {
+                    Decoded::Codes(codes) => leaf.keep(place, codes, true, rows),
+                    Decoded::Values(mut values) => {
+                        // Pages hold much besides their long strings.
+                        values.repack_heaps(stream, rows, usize::MAX)?;
+                        leaf.keep(place, values, false, rows);
+                    }
+                    _ => unreachable!("a cache's decoder has no paged column"),
                 }
-                Decoded::Pages(..) => unreachable!("a cache's decoder has no paged column"),
             }
         }
         Ok(())
     }
 }
 
-/// One column of a batch, and the work that is still to be queued for it.
-struct Step {
-    decoded: Decoded,
-    work: Option<Unpacking>,
-    sent_bytes: usize,
-}
-
-impl ColumnDecoder {
-    fn new(data_type: &DataType, mut forecast: Forecast) -> Self {
-        // Booleans are not measured.
-        forecast.widen((Repr::of(data_type) == Repr::Bool).into(), false);
-        Self {
-            data_type: value_type(data_type).clone(),
-            forecast: Mutex::new(forecast),
-            is_paged: false,
-            dictionary: None,
-            code_bound: 0,
-            entry_bound: 0,
-            entries: Mutex::default(),
-        }
+impl FieldDecoder {
+    fn new(data_type: &DataType, leaves: Vec<ColumnDecoder>) -> Self {
+        let data_type = value_type(data_type).clone();
+        Self { lists: ListDecoder::new(&data_type), data_type, leaves }
     }
 
-    fn next(&self, stream: &Stream, cursor: &mut Cursor, rows: usize) -> Result<Step> {
-        let interning = self.dictionary.as_deref().filter(|dictionary| !dictionary.is_full());
-        match cursor {
-            Cursor::Arrays(cursor) => self.upload(stream, &cursor.take(rows), interning),
-            Cursor::Pages(cursor) => {
-                // A float has no bound to measure.
-                let known = if self.data_type.is_floating() {
-                    u128::MAX
-                } else {
-                    self.forecast.lock().bound
-                };
-                self.unpack(stream, cursor.take(stream, rows, known, interning)?, interning)
+    fn next(&self, stream: &Stream, cursor: &mut Cursor, rows: usize) -> Result<Vec<Step>> {
+        match (cursor, &self.lists) {
+            (Cursor::Arrays(cursor), _) => {
+                let arrays = shredded_all(&cursor.take(rows), &self.data_type)?;
+                self.leaves
+                    .iter()
+                    .zip(arrays)
+                    .map(|(leaf, arrays)| leaf.upload(stream, &arrays))
+                    .collect()
+            }
+            (Cursor::Pages(cursors), Some(lists)) => Ok(vec![lists.next(stream, cursors, rows)?]),
+            (Cursor::Pages(cursors), None) => {
+                Ok(vec![self.leaves[0].next(stream, &mut cursors[0], rows)?])
             }
         }
     }
 
-    fn widened(&self, bound: u128, has_nulls: bool) -> Forecast {
-        let mut forecast = self.forecast.lock();
-        forecast.widen(Repr::class_of(&self.data_type, bound), has_nulls);
-        *forecast
-    }
-
-    /// Uploads arrays that the CPU has decoded.
-    fn upload(
-        &self,
-        stream: &Stream,
-        arrays: &[ArrayRef],
-        interning: Option<&Dictionary>,
-    ) -> Result<Step> {
-        let arrays: Vec<_> = arrays.iter().map(encoded).try_collect()?;
-        let codes = interning.and_then(|dictionary| dictionary.encode(&arrays));
-        let known = self.forecast.lock().bound;
-        let mut column = match &codes {
-            Some(codes) => {
-                upload_column(stream, &DataType::Int16, slice::from_ref(codes), self.code_bound)?
-            }
-            None => upload_column(stream, &self.data_type, &arrays, known)?,
-        };
-        let bound = if codes.is_some() { 0 } else { column.bound };
-        if self.widened(bound, column.validity.is_some()).has_nulls {
-            column.allow_nulls(stream, arrays.iter().map(|array| array.len()).sum())?;
-        }
-        let sent_bytes = column.bytes();
-        let decoded =
-            if codes.is_some() { Decoded::Codes(column) } else { Decoded::Values(column) };
-        Ok(Step { decoded, work: None, sent_bytes })
-    }
-
-    fn unpack(
-        &self,
-        stream: &Stream,
-        staged: StagedRows,
-        interning: Option<&Dictionary>,
-    ) -> Result<Step> {
-        let StagedRows { validity: is_valid, pages, mut buffers, bound, sent_bytes } = staged;
-        let (rows, count) = (is_valid.len(), is_valid.count_set_bits());
-        let forecast = self.widened(bound, count < rows);
-        let interning = interning.filter(|_| pages.iter().all(|page| page.values.codes.is_some()));
-        let stays_paged = self.is_paged
-            && fits_pages(&self.data_type, forecast)
-            && pages.iter().all(PageRuns::has_words);
-        let (wanted, data_type, bound) = match interning {
-            Some(dictionary) => (
-                Wanted::Codes,
-                DataType::Int16,
-                self.code_bound.max(dictionary.len().saturating_sub(1) as u128),
-            ),
-            None if stays_paged => (Wanted::LateValues, self.data_type.clone(), forecast.bound),
-            None => (Wanted::Values, self.data_type.clone(), forecast.bound),
-        };
-        let table = RunTable::upload(stream, &pages, wanted)?;
-        let sent_bytes = sent_bytes + table.bytes;
-        merge_heaps(&mut buffers, []);
-        if stays_paged {
-            let column = PagedColumn { hints: table.hints, buffers, bound, range: None };
-            let ranks = forecast.has_nulls.then(|| upload_ranks(stream, &is_valid)).transpose()?;
-            return Ok(Step {
-                decoded: Decoded::Pages(column, table.origins, ranks),
-                work: None,
-                sent_bytes,
-            });
-        }
-
-        let repr = Repr::narrowest(&data_type, bound);
-        let to = Vector::allocate(stream, repr, rows)?;
-        let mut column =
-            Column { values: to.clone(), bound, ..Column::from_buffer(data_type, &to.buffer) };
-        if column.has_long_strings() {
-            column.heaps = buffers.clone();
-        }
-        let (mut values, mut placing) = (to.clone(), None);
-        if count < rows {
-            let validity = upload_bits(stream, [is_valid.clone()].into_iter())?;
-            values = match count {
-                // The kernel reads a value for a null too.
-                0 => Vector::dense(stream.zeroed(repr.width())?, repr),
-                _ => Vector::allocate(stream, repr, count)?,
-            };
-            placing = Some(Placing::new(stream, &is_valid, validity.buffer.clone(), to)?);
-            column.validity = Some(validity);
-        } else if forecast.has_nulls {
-            column.allow_nulls(stream, rows)?;
-        }
-        let decoded =
-            if interning.is_some() { Decoded::Codes(column) } else { Decoded::Values(column) };
-        Ok(Step { decoded, work: Some(Unpacking { table, buffers, values, placing }), sent_bytes })
-    }
-
-    fn rehearse(&self, stream: &Stream, rows: usize) -> Result<Decoded> {
-        let mut column = self.forecast.lock().column(stream, &self.data_type, rows)?;
-        Ok(if self.is_paged {
-            let Column { values, bound, range, validity, .. } = column;
-            let ranks = validity.map(|_| Column::from_buffer(DataType::UInt64, &values.buffer));
-            let column = PagedColumn { hints: values.buffer, buffers: Vec::new(), bound, range };
-            Decoded::Pages(column, Origins::default(), ranks)
-        } else if self.dictionary.is_some() {
-            let codes = Column::from_buffer(DataType::Int16, &stream.allocate(2 * rows)?);
-            Decoded::Codes(Column { validity: column.validity, bound: self.code_bound, ..codes })
-        } else {
-            column.values.repr = Repr::narrowest(&self.data_type, column.bound);
-            Decoded::Values(column)
-        })
-    }
-
-    fn expression(&self, stream: &Stream, decoded: Decoded) -> Result<Expr> {
-        match decoded {
-            Decoded::Values(column) => Ok(Expr::stored(column)),
-            Decoded::Codes(codes) => {
-                let mut entries = self.entries.lock();
-                let entries = match &mut *entries {
-                    Some(entries) => entries,
-                    none => none.insert(Entries::new(stream, &self.data_type, self.entry_bound)?),
-                };
-                let dictionary = self.dictionary.as_ref().expect("the codes are from it");
-                Ok(Expr::load(entries.updated(stream, dictionary)?, &Expr::stored(codes)))
-            }
-            Decoded::Pages(column, origins, ranks) => {
-                let explain = move |row: &[ArrayRef]| {
-                    origins
-                        .past_dictionary(row[0].as_primitive::<UInt32Type>().value(0) as usize)
-                        .into()
-                };
-                let (row, data_type) =
-                    (ranks.map_or(Expr::position(), value_index), &self.data_type);
-                let value = Expr::new(Op::Decode(column), vec![row.clone()], data_type.clone());
-                Ok(Expr::new(Op::Explained(Arc::new(explain)), vec![row, value], data_type.clone()))
+    fn expression(&self, stream: &Stream, decoded: Vec<Decoded>) -> Result<Expr> {
+        let mut leaves = Vec::new();
+        for (leaf, decoded) in self.leaves.iter().zip(decoded) {
+            match (decoded, &self.lists) {
+                (Decoded::Lists(decoded), Some(lists)) => return Ok(lists.expression(*decoded)),
+                (decoded, _) => leaves.push(leaf.expression(stream, decoded)?),
             }
         }
+        Ok(Expr::nested(leaves, &self.data_type))
     }
 }

@@ -27,6 +27,7 @@ pub(super) enum Kind {
     /// Version 1, whose levels are compressed together with its values.
     DataV1 {
         level_encoding: Encoding,
+        repetition_encoding: Encoding,
     },
     /// Version 2, whose levels come first and are never compressed.
     DataV2 {
@@ -65,7 +66,8 @@ impl Header {
         let (kind, count, encoding) = match number(0, 1)? {
             0 => {
                 let level_encoding = Encoding::of(number(5, 3)?);
-                (Kind::DataV1 { level_encoding }, number(5, 1)?, number(5, 2)?)
+                let repetition_encoding = Encoding::of(number(5, 4)?);
+                (Kind::DataV1 { level_encoding, repetition_encoding }, number(5, 1)?, number(5, 2)?)
             }
             1 => (Kind::Index, 0, 0),
             2 => (Kind::Dictionary, number(7, 1)?, number(7, 2)?),

@@ -102,13 +102,18 @@ pub(super) fn listed_if_short(
     Ok(if runs * SHORT_RUN < SAMPLE || count > SHORT_RUN * bytes.len() {
         None
     } else if bits <= 16 {
-        Some((list::<u16>(bytes, bits, count)?, 16))
+        Some((listed::<u16>(bytes, bits, count)?.into(), 16))
     } else {
-        Some((list::<u32>(bytes, bits, count)?, 32))
+        Some((listed::<u32>(bytes, bits, count)?.into(), 32))
     })
 }
 
-fn list<Code: ArrowNativeType>(bytes: &[u8], bits: usize, count: usize) -> Parsed<Buffer> {
+/// Returns `count` values one after another, and then some padding.
+pub(super) fn listed<Code: ArrowNativeType>(
+    bytes: &[u8],
+    bits: usize,
+    count: usize,
+) -> Parsed<Vec<Code>> {
     /// A repeated code is stored this many times at once. Later runs overwrite any too many.
     const STEP: usize = 32;
     let (mut codes, mut filled) = (vec![Code::default(); count + STEP], 0);
@@ -128,5 +133,5 @@ fn list<Code: ArrowNativeType>(bytes: &[u8], bits: usize, count: usize) -> Parse
         filled += length;
         Ok(())
     })?;
-    Ok(codes.into())
+    Ok(codes)
 }

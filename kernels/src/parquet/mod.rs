@@ -13,7 +13,8 @@
 //! | `chunk`, `header`, `codec` | A fetched [`Chunk`], as a list of compressed pages |
 //! | `page`, `values`, `hybrid` | One page in staging memory: its levels, its values and its runs |
 //! | `cursor`, `runs` | The next rows of a column, as a table of runs for the device |
-//! | `reader`, `decoder`, `unpack` | Batches of several columns, in the forms that the query's kernels expect |
+//! | `levels`, `list` | Columns of lists and maps |
+//! | `reader`, `decoder`, `column`, `unpack` | Batches of several columns, in the forms that the query's kernels expect |
 //! | `entries` | The device's copy of a dictionary that a whole scan shares |
 //!
 //! The caller reads footers and chooses what to fetch. The encodings are specified in `Encodings.md`
@@ -21,11 +22,14 @@
 
 mod chunk;
 mod codec;
+mod column;
 mod cursor;
 mod decoder;
 mod entries;
 mod header;
 mod hybrid;
+mod levels;
+mod list;
 mod page;
 mod reader;
 mod runs;
@@ -36,6 +40,8 @@ use crate::error::Error;
 pub use chunk::{Chunk, ChunkLayout};
 pub use codec::Codec;
 pub use decoder::{DecodedBatch, ParquetColumn, ParquetDecoder};
+pub use levels::ListLevels;
+pub use list::element_types;
 pub use reader::{ColumnSource, RowGroupReader};
 pub(crate) use unpack::{PlaceValues, Unpack};
 pub use values::ValueFormat;

@@ -13,9 +13,11 @@ use arrow::buffer::{BooleanBuffer, Buffer};
 
 use super::header::{Encoding, Header, Kind};
 use super::hybrid::{HybridRun, for_runs, listed_if_short, validity};
+use super::levels::Lists;
 use super::runs::{Codes, PageRuns, Run, Values};
 use super::{ChunkLayout, Codec, Parsed, ValueFormat, ensure, take, take_prefixed};
 use crate::column::Dictionary;
+use crate::device::abi::STRING_BYTES;
 
 pub(super) struct Page {
     pub layout: Arc<ChunkLayout>,
@@ -23,7 +25,7 @@ pub(super) struct Page {
     pub header: Header,
     /// All that follows the header.
     pub bytes: Buffer,
-    /// The ranges of its rows to decode, in order.
+    /// The ranges of its rows to decode, in order. Within a list, these are all its entries.
     pub wanted: Vec<Range<usize>>,
 }
 
@@ -35,6 +37,7 @@ pub(super) struct Shared<'a> {
     pub interning: Option<&'a Dictionary>,
     /// A bound on all the values so far.
     pub bound: &'a mut u128,
+    pub lists: &'a mut Lists,
 }
 
 /// The wanted rows of a data page.
@@ -70,7 +73,12 @@ impl Page {
     pub fn unsupported_encoding(&self) -> Option<Encoding> {
         let is_boolean = self.format == ValueFormat::Boolean;
         match (self.header.kind, self.header.encoding) {
-            (Kind::DataV1 { level_encoding }, _)
+            (Kind::DataV1 { repetition_encoding, .. }, _)
+                if self.layout.list.is_some() && repetition_encoding != Encoding::Rle =>
+            {
+                Some(repetition_encoding)
+            }
+            (Kind::DataV1 { level_encoding, .. }, _)
                 if self.layout.max_level > 0 && level_encoding != Encoding::Rle =>
             {
                 Some(level_encoding)
@@ -106,7 +114,10 @@ impl Page {
 
     /// Returns about all the memory that it needs, with its bitmap.
     pub fn memory(&self) -> usize {
-        self.staged_bytes(false) + self.header.count / 8
+        // The values of a list are counted here, as the number of rows does not bound them.
+        let width = if self.format.is_variable() { STRING_BYTES } else { self.format.width() };
+        let elements = self.layout.list.map_or(0, |_| self.rows() * (2 + width));
+        self.staged_bytes(false) + self.header.count / 8 + elements
     }
 
     /// Fills `memory`, which will be at `address` on the device. Returns `None` for a dictionary page.
@@ -129,24 +140,34 @@ impl Page {
         let address_of =
             |part: &[u8]| address + (part.as_ptr().addr() - plain.as_ptr().addr()) as u64;
 
+        let mut repetitions: &[u8] = &[];
         match header.kind {
             Kind::Dictionary => {
-                let Shared { dictionary, interning, bound } = shared;
+                let Shared { dictionary, interning, bound, .. } = shared;
                 let values =
                     self.values(body, address, header.count, &mut spare, interning, bound)?;
                 *dictionary = Some(values);
                 return Ok(None);
             }
-            Kind::DataV2 { repetition_bytes, .. } => levels = &levels[repetition_bytes..],
+            Kind::DataV2 { repetition_bytes, .. } => {
+                (repetitions, levels) = levels.split_at(repetition_bytes)
+            }
+            _ if layout.list.is_some() => {
+                (repetitions, levels) = (take_prefixed(&mut body)?, take_prefixed(&mut body)?)
+            }
             _ if layout.max_level > 0 => levels = take_prefixed(&mut body)?,
             _ => {}
         }
-        let is_valid = match layout.max_level {
-            0 => BooleanBuffer::new_set(header.count),
-            max_level => validity(levels, max_level, header.count)?,
+        let is_valid = match (layout.max_level, layout.list) {
+            (0, _) => BooleanBuffer::new_set(header.count),
+            (max_level, None) => validity(levels, max_level, header.count)?,
+            (max_level, Some(list)) => {
+                shared.lists.add([repetitions, levels], header.count, list, max_level)?
+            }
         };
-        let validity =
-            self.wanted.iter().map(|rows| is_valid.slice(rows.start, rows.len())).collect();
+        let all = 0..is_valid.len();
+        let wanted = if layout.list.is_some() { std::slice::from_ref(&all) } else { &self.wanted };
+        let validity = wanted.iter().map(|rows| is_valid.slice(rows.start, rows.len())).collect();
         let count = is_valid.count_set_bits();
         ensure(
             layout.is_nullable || count == header.count,
@@ -156,7 +177,7 @@ impl Page {
             return Ok(Some(StagedPage { validity, values: None }));
         }
 
-        let mut runs = WantedRuns::new(&self.wanted, &is_valid);
+        let mut runs = WantedRuns::new(wanted, &is_valid);
         let mut listed = None;
         let (values, mut bits) = match (header.encoding, self.format) {
             (Encoding::Dictionary, _) => {

@@ -11,8 +11,9 @@ use crate::pipeline::Uploader;
 
 /// Where the rows of one column come from.
 pub enum ColumnSource {
-    /// Chunks with no [objection](Chunk::objection), for the device to decode.
-    Chunks(Vec<Chunk>),
+    /// Chunks with no [objection](Chunk::objection), for the device to decode. There is a list of them for
+    /// each Parquet column that it has.
+    Chunks(Vec<Vec<Chunk>>),
     /// Arrays that the CPU decodes as they are asked for.
     Arrays(Vec<Box<dyn Iterator<Item = Result<ArrayRef>> + Send>>),
 }
@@ -26,7 +27,9 @@ impl ColumnSource {
     /// Adds the rows of `next`, which must be of the same kind.
     pub fn append(&mut self, next: Self) {
         match (self, next) {
-            (Self::Chunks(own), Self::Chunks(more)) => own.extend(more),
+            (Self::Chunks(own), Self::Chunks(more)) => {
+                own.iter_mut().zip(more).for_each(|(own, more)| own.extend(more))
+            }
             (Self::Arrays(own), Self::Arrays(more)) => own.extend(more),
             _ => panic!("only sources of one kind can be joined"),
         }
@@ -34,7 +37,7 @@ impl ColumnSource {
 }
 
 pub(super) enum Cursor {
-    Pages(Box<PageCursor>),
+    Pages(Vec<PageCursor>),
     Arrays(ArrayCursor),
 }
 
@@ -49,7 +52,9 @@ impl RowGroupReader {
     /// Each column must give exactly `rows` rows, or an error.
     pub fn new(columns: Vec<ColumnSource>, rows: usize) -> Self {
         let cursor = |source| match source {
-            ColumnSource::Chunks(chunks) => Cursor::Pages(Box::new(PageCursor::new(chunks))),
+            ColumnSource::Chunks(chunks) => {
+                Cursor::Pages(chunks.into_iter().map(PageCursor::new).collect())
+            }
             ColumnSource::Arrays(arrays) => Cursor::Arrays(ArrayCursor {
                 arrays: Box::new(arrays.into_iter().flatten()),
                 ready: VecDeque::new(),
@@ -81,7 +86,7 @@ impl RowGroupReader {
         }
         let bytes_for = |rows: usize| {
             let staged = self.columns.iter().map(|column| match column {
-                Cursor::Pages(cursor) => cursor.bytes_for(rows),
+                Cursor::Pages(cursors) => cursors.iter().map(|cursor| cursor.bytes_for(rows)).sum(),
                 Cursor::Arrays(_) => 0,
             });
             rows * row_bytes + staged.sum::<usize>()

@@ -83,7 +83,7 @@ impl Rewriter<'_> {
         }
         let own = match &expr.0.op {
             Op::Load(column) if column.is_entries => Entry { load: expr.clone(), is_costly: false },
-            Op::Position { .. } | Op::Load(_) | Op::Lookup(_) | Op::Searched => Row,
+            Op::Position { .. } | Op::Load(_) | Op::Lookup(_) | Op::Variable | Op::Nested => Row,
             op => {
                 let args = expr.0.args.iter().map(|arg| self.dependence(arg));
                 let mut all = args.fold(Nothing, Dependence::and);

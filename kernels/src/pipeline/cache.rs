@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use parking_lot::Mutex;
 
 use super::Pipeline;
@@ -14,49 +15,62 @@ use crate::expr::Expr;
 /// One column of a cached table, in *segments* of one length. They all have the same form, so a
 /// query runs one kernel on them.
 pub struct CachedColumn {
+    pub(super) data_type: DataType,
+    pub(super) leaves: Vec<CachedLeaf>,
+}
+
+pub(super) struct CachedLeaf {
     /// The values of each segment, or their codes, and its zone map.
-    pub(super) segments: Vec<(Column, Arc<ZoneMap>)>,
+    pub segments: Vec<(Column, Arc<ZoneMap>)>,
     /// The strings that the codes of all segments stand for.
-    pub(super) dictionary: Option<Column>,
-    pub(super) bytes: usize,
-    pub(super) _reservation: DeviceReservation,
+    pub dictionary: Option<Column>,
+    pub bytes: usize,
+    pub _reservation: DeviceReservation,
 }
 
 impl CachedColumn {
     /// Returns the device memory that it takes.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.leaves.iter().map(|leaf| leaf.bytes).sum()
     }
 
     /// Returns the minimum and maximum of an integer column that has any value.
     pub fn range(&self) -> Option<[ArrayRef; 2]> {
-        let (first, _) = self.segments.first().filter(|_| self.dictionary.is_none())?;
         let [least, greatest] =
-            first.range?.map(|bits| scalar_from_bits(&first.data_type, bits).ok());
+            self.ends()?.map(|bits| scalar_from_bits(&self.data_type, bits).ok());
         Some([least?, greatest?])
     }
 
     /// Returns how many integers that range has.
     pub fn span(&self) -> Option<f64> {
-        let (first, _) = self.segments.first().filter(|_| self.dictionary.is_none())?;
-        first.range.map(|[least, greatest]| greatest.abs_diff(least) as f64 + 1.0)
+        self.ends().map(|[least, greatest]| greatest.abs_diff(least) as f64 + 1.0)
+    }
+
+    fn ends(&self) -> Option<[i128; 2]> {
+        let is_plain = self.leaves[0].dictionary.is_none() && !self.data_type.is_nested();
+        self.leaves[0].segments.first().filter(|_| is_plain)?.0.range
     }
 
     /// Returns a pipeline over each segment of `columns`, which hold the same `rows` rows in
     /// segments of `segment_rows`.
     pub fn scan(columns: &[Arc<Self>], rows: usize, segment_rows: usize) -> Vec<Pipeline> {
         let segment = |(index, first): (usize, usize)| {
-            let position = Expr::position();
+            let (position, mut maps) = (Expr::position(), Vec::new());
+            let mut leaf = |leaf: &CachedLeaf| {
+                let (values, zones) = &leaf.segments[index];
+                let stored = [values].into_iter().chain(&leaf.dictionary).cloned();
+                let value =
+                    stored.fold(position.clone(), |index, column| Expr::load(column, &index));
+                maps.push((value.clone(), zones.clone()));
+                value
+            };
             let columns = columns.iter().map(|column| {
-                let (values, zones) = &column.segments[index];
-                let stored = [values].into_iter().chain(&column.dictionary).cloned();
-                (
-                    stored.fold(position.clone(), |index, column| Expr::load(column, &index)),
-                    zones.clone(),
-                )
+                Expr::nested(column.leaves.iter().map(&mut leaf).collect(), &column.data_type)
             });
             let count = segment_rows.min(rows - first);
-            Pipeline::with_zones(count, columns.collect()).followed_by(rows - first - count)
+            Pipeline::new(0..count, columns.collect())
+                .with_zones(maps)
+                .followed_by(rows - first - count)
         };
         (0..rows).step_by(segment_rows).enumerate().map(segment).collect()
     }
@@ -105,6 +119,6 @@ impl Evictable for CacheEntry {
     fn idle(&self) -> Option<(Option<Instant>, usize)> {
         let slot = self.0.lock();
         let column = slot.column.as_ref().filter(|column| Arc::strong_count(column) == 1)?;
-        Some((slot.wanted_at, column.bytes))
+        Some((slot.wanted_at, column.bytes()))
     }
 }

@@ -8,12 +8,12 @@ use arrow::datatypes::DataType;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::CachedColumn;
+use super::cache::{CachedColumn, CachedLeaf};
 use crate::column::{
-    Column, Dictionary, Move, Repr, ZoneMap, encoded, gathered, move_rows, upload_column,
-    value_type,
+    Column, Dictionary, Move, Repr, ZoneMap, encoded, gathered, leaves, move_rows, shredded_all,
+    upload_column, value_type,
 };
-use crate::device::{Buffer, DeviceReservation, Stream, Victims};
+use crate::device::{Buffer, DeviceMemoryPool, DeviceReservation, Stream, Victims};
 use crate::error::Result;
 
 /// Strings stay encoded only if each distinct value occurs this many times on average.
@@ -31,6 +31,65 @@ struct Part {
 
 /// A column that is being uploaded.
 pub struct ColumnLoader {
+    pub(crate) data_type: DataType,
+    pub(crate) leaves: Vec<LeafLoader>,
+}
+
+impl ColumnLoader {
+    /// Returns a loader whose column may take the memory of `victims`.
+    pub fn new(data_type: &DataType, pool: &DeviceMemoryPool, victims: Victims) -> Self {
+        let leaves = leaves(data_type).into_iter();
+        let leaves =
+            leaves.map(|leaf| LeafLoader::new(leaf.data_type, pool.new_reservation(), victims));
+        Self { data_type: value_type(data_type).clone(), leaves: leaves.collect() }
+    }
+
+    /// Uploads some rows, unless the column has been given up. It reserves no memory for them.
+    pub fn add(&self, stream: &Stream, place: Place, arrays: &[ArrayRef]) -> Result<()> {
+        if self.bytes().is_none() {
+            return Ok(());
+        }
+        let mut leaves = self.leaves.iter().zip(shredded_all(arrays, &self.data_type)?);
+        leaves.try_for_each(|(leaf, arrays)| leaf.add(stream, place, &arrays))
+    }
+
+    /// Returns the memory that its rows so far take, unless it has been given up.
+    pub fn bytes(&self) -> Option<usize> {
+        self.leaves
+            .iter()
+            .map(|leaf| leaf.uploaded.lock().as_ref().map(|uploaded| uploaded.bytes))
+            .sum()
+    }
+
+    /// Reserves that memory, and returns false if there is no room.
+    pub fn try_reserve(&self) -> bool {
+        self.leaves.iter().all(|leaf| {
+            let reserve = |uploaded: &mut Uploaded| {
+                uploaded.reservation.try_resize_for_cache(uploaded.bytes, leaf.victims)
+            };
+            leaf.uploaded.lock().as_mut().is_none_or(reserve)
+        })
+    }
+
+    /// Frees what it has uploaded, and ignores all later rows.
+    pub fn give_up(&self) {
+        for leaf in &self.leaves {
+            let uploaded = leaf.uploaded.lock().take();
+            drop(uploaded);
+        }
+    }
+
+    /// Puts the rows in the order of their places, in segments of `segment_rows`, and waits for that.
+    /// `stream` must have waited for every upload. Returns `None` if the column does not fit.
+    pub fn finish(&self, stream: &Stream, segment_rows: usize) -> Result<Option<CachedColumn>> {
+        let leaves = self.leaves.iter().map(|leaf| leaf.finish(stream, segment_rows));
+        let leaves: Option<Vec<CachedLeaf>> = leaves.try_collect()?;
+        self.give_up();
+        Ok(leaves.map(|leaves| CachedColumn { data_type: self.data_type.clone(), leaves }))
+    }
+}
+
+pub(crate) struct LeafLoader {
     pub(crate) data_type: DataType,
     victims: Victims,
     /// Present for a column of strings.
@@ -50,23 +109,14 @@ fn buffers(column: &mut Column) -> impl Iterator<Item = &mut Buffer> {
     vectors.map(|vector| &mut vector.buffer).chain(&mut column.heaps)
 }
 
-impl ColumnLoader {
-    /// Returns a loader whose column may take the memory of `victims`.
-    pub fn new(data_type: &DataType, reservation: DeviceReservation, victims: Victims) -> Self {
+impl LeafLoader {
+    fn new(data_type: DataType, reservation: DeviceReservation, victims: Victims) -> Self {
         let uploaded = Mutex::new(Some(Uploaded { parts: BTreeMap::new(), bytes: 0, reservation }));
-        Self {
-            data_type: value_type(data_type).clone(),
-            victims,
-            dictionary: (Repr::of(data_type) == Repr::String).then(Arc::default),
-            uploaded,
-        }
+        let dictionary = (Repr::of(&data_type) == Repr::String).then(Arc::default);
+        Self { data_type, victims, dictionary, uploaded }
     }
 
-    /// Uploads some rows, unless the column has been given up. It reserves no memory for them.
-    pub fn add(&self, stream: &Stream, place: Place, arrays: &[ArrayRef]) -> Result<()> {
-        if self.bytes().is_none() {
-            return Ok(());
-        }
+    fn add(&self, stream: &Stream, place: Place, arrays: &[ArrayRef]) -> Result<()> {
         let dictionary = self.dictionary.as_ref().filter(|dictionary| !dictionary.is_full());
         let strings: Vec<_> =
             arrays.iter().filter(|_| dictionary.is_some()).map(encoded).try_collect()?;
@@ -87,28 +137,7 @@ impl ColumnLoader {
         }
     }
 
-    /// Returns the memory that its rows so far take, unless it has been given up.
-    pub fn bytes(&self) -> Option<usize> {
-        self.uploaded.lock().as_ref().map(|uploaded| uploaded.bytes)
-    }
-
-    /// Reserves that memory, and returns false if there is no room.
-    pub fn try_reserve(&self) -> bool {
-        let reserve = |uploaded: &mut Uploaded| {
-            uploaded.reservation.try_resize_for_cache(uploaded.bytes, self.victims)
-        };
-        self.uploaded.lock().as_mut().is_none_or(reserve)
-    }
-
-    /// Frees what it has uploaded, and ignores all later rows.
-    pub fn give_up(&self) {
-        let uploaded = self.uploaded.lock().take();
-        drop(uploaded);
-    }
-
-    /// Puts the rows in the order of their places, in segments of `segment_rows`, and waits for that.
-    /// `stream` must have waited for every upload. Returns `None` if the column does not fit.
-    pub fn finish(&self, stream: &Stream, segment_rows: usize) -> Result<Option<CachedColumn>> {
+    fn finish(&self, stream: &Stream, segment_rows: usize) -> Result<Option<CachedLeaf>> {
         let Some(Uploaded { parts, mut reservation, .. }) = self.uploaded.lock().take() else {
             return Ok(None);
         };
@@ -134,7 +163,7 @@ impl ColumnLoader {
         let bytes = sizes.values().sum();
         let segments = segments.into_iter().map(|(values, _)| values).zip(maps).collect();
         let has_room = reservation.try_resize_for_cache(bytes, self.victims);
-        Ok(has_room.then_some(CachedColumn {
+        Ok(has_room.then_some(CachedLeaf {
             segments,
             dictionary,
             bytes,

@@ -16,7 +16,7 @@ use super::describe::Described;
 use super::launch::{Launch, MAX_STRING_ROWS};
 use super::{MAX_SIZE, Pipeline};
 use crate::codegen::{CollectFields, Form, Sink};
-use crate::column::{Batch, Column, Repr, Vector, gathered};
+use crate::column::{Batch, Column, Repr, Vector, flat_types, gathered};
 use crate::device::{Atomic, Stream};
 use crate::error::{Error, Result};
 use crate::expr::Expr;
@@ -56,6 +56,13 @@ impl Pipeline {
     }
 
     pub(super) fn write_out(&self, stream: &Stream) -> Result<Batch> {
+        if self.has_nested_columns() {
+            let leaves = self.columns.iter().flat_map(Expr::leaves).collect();
+            let mut batch = Self { columns: leaves, ..self.clone() }.write_out(stream)?;
+            let types = batch.columns.iter_mut().zip(flat_types(&self.types()));
+            types.for_each(|(column, data_type)| column.data_type = data_type);
+            return Ok(batch);
+        }
         let unmoved = |expr: &Expr| {
             let column = expr.as_stored().filter(|column| column.is_plain() && !self.drops_rows());
             column.map(|column| column.slice(self.range.clone()))
@@ -119,7 +126,12 @@ impl Pipeline {
     pub(super) fn is_one_write(&self) -> bool {
         kernel_groups(&self.columns).count() == 1
             && !self.builds_string()
+            && !self.has_nested_columns()
             && self.late_columns().next().is_none()
+    }
+
+    fn has_nested_columns(&self) -> bool {
+        self.columns.iter().any(|column| column.data_type().is_nested())
     }
 
     fn write_all(&self, stream: &Stream, exprs: &[Expr]) -> Result<Batch> {

@@ -89,7 +89,10 @@ impl Describer {
         }
         let (args, data_type) = (self.nodes(&expr.0.args)?, expr.data_type().clone());
         let op = match &expr.0.op {
-            Op::Input(_) => unreachable!("inputs are bound before a pipeline is described"),
+            Op::Input(_) | Op::Leaf(_) => {
+                unreachable!("inputs are bound before a pipeline is described")
+            }
+            Op::Nested => unreachable!("a sink takes the leaves of a nested value"),
             Op::Late(_) => unreachable!("late columns are collected before anything reads them"),
             Op::Constant(value) => self.literal(&data_type, value)?,
             Op::Parameter(parameter) => match parameter() {
@@ -131,8 +134,8 @@ impl Describer {
             Op::Or => Operation::Or,
             Op::Not => Operation::Not,
             Op::IsNull => Operation::IsNull,
-            Op::Search => Operation::Search,
-            Op::Searched => Operation::Searched,
+            &Op::Loop(kind) => Operation::Loop(kind),
+            Op::Variable => Operation::Variable,
             Op::Case => Operation::Case,
             Op::Call(function) => Operation::Call(function.clone()),
             Op::Explained(_) => Operation::Explained,

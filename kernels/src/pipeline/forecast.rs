@@ -7,8 +7,8 @@ use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 
 use crate::column::{
-    Column, INLINE_BYTES, Repr, Vector, encoded, sample_bound, scalar_bits, strings, upload_column,
-    value_type,
+    Column, INLINE_BYTES, Part, Repr, Vector, encoded, is_nested, leaf_count, leaves, parts,
+    sample_bound, scalar_bits, strings, upload_column, value_type,
 };
 use crate::device::Stream;
 use crate::error::Result;
@@ -34,8 +34,25 @@ impl Forecast {
         }
     }
 
+    /// Returns the forecast for each leaf of a column that has this one. Nothing is known of the leaves of
+    /// a nested column, except that few elements are null.
+    pub(crate) fn of_leaves(self, data_type: &DataType) -> Vec<Self> {
+        if !is_nested(data_type) {
+            return vec![self];
+        }
+        let mut all: Vec<Self> = leaves(data_type)
+            .iter()
+            .map(|leaf| Self::of_type(&leaf.data_type, !leaf.is_part()))
+            .collect();
+        let of_nulls =
+            all[1..].iter_mut().zip(parts(data_type)).filter(|(_, part)| *part == Part::Nulls);
+        of_nulls.for_each(|(forecast, _)| forecast.bound = 0);
+        all
+    }
+
     /// Returns the forecast for a column with this minimum and maximum, each an array of one value.
     pub fn of_range(ends: &[ArrayRef; 2], has_nulls: bool) -> Option<Self> {
+        (!is_nested(ends[0].data_type())).then_some(())?;
         let ends = [encoded(&ends[0]).ok()?, encoded(&ends[1]).ok()?];
         let data_type = ends[0].data_type();
         let (bound, range) = match Repr::of(data_type) {
@@ -63,6 +80,7 @@ impl Forecast {
         let data_type = value_type(data_type);
         // Some sources return other types than they declare.
         sample.iter().all(|array| value_type(array.data_type()) == data_type).then_some(())?;
+        (!is_nested(data_type)).then_some(())?;
         let bound = sample_bound(data_type, sample).ok()?;
         Some(Self { bound: Repr::class_of(data_type, bound), has_nulls, range: None })
     }
@@ -84,10 +102,8 @@ impl Forecast {
     /// Guesses the bytes that uploading a row of such a column writes.
     pub fn row_bytes(self, data_type: &DataType) -> usize {
         const LONG_STRING_BYTES: usize = 48;
-        /// This counts the time that Arrow's row format takes too.
-        const NESTED_BYTES: usize = 512;
         match Repr::narrowest(data_type, self.bound) {
-            _ if value_type(data_type).is_nested() => NESTED_BYTES,
+            _ if is_nested(data_type) => LONG_STRING_BYTES * leaf_count(data_type),
             Repr::String if self.bound > INLINE_BYTES => LONG_STRING_BYTES,
             repr => repr.width(),
         }

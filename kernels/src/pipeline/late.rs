@@ -11,10 +11,10 @@ use arrow::datatypes::{DataType, UInt32Type};
 use itertools::Itertools;
 
 use super::{Forecast, Pipeline};
-use crate::column::Batch;
+use crate::column::{Batch, Column, leaves, shredded};
 use crate::device::Stream;
 use crate::error::Result;
-use crate::expr::{Expr, Op};
+use crate::expr::{Expr, Op, RowAt};
 
 /// Counts the rows of an input's late columns, and those of them that were fetched.
 #[derive(Default)]
@@ -59,14 +59,23 @@ impl Fetches {
         let (offer, own_type) =
             (Offer(self.clone(), if is_counted { rows } else { 0 }), data_type.clone());
         let fetch = move |stream: &Stream, rows: &[u32]| {
+            let each = leaves(&own_type).into_iter().zip(forecast.of_leaves(&own_type));
             if stream.is_rehearsal() {
-                return forecast.column(stream, &own_type, rows.len());
+                return each
+                    .map(|(leaf, own)| own.column(stream, &leaf.data_type, rows.len()))
+                    .collect();
             }
             let Offer(fetches, offered) = &offer;
             fetches.fetched.fetch_add(rows.len().min(*offered), Relaxed);
-            let column = forecast.upload(stream, &own_type, &[taken(&arrays, rows)?])?;
-            fetches.report.iter().for_each(|report| report(column.bytes()));
-            Ok(column)
+            let each = each.zip(shredded(&taken(&arrays, rows)?)?);
+            let columns: Vec<Column> = each
+                .map(|((leaf, own), array)| own.upload(stream, &leaf.data_type, &[array]))
+                .try_collect()?;
+            fetches
+                .report
+                .iter()
+                .for_each(|report| report(columns.iter().map(Column::bytes).sum()));
+            Ok(columns)
         };
         Expr::new(Op::Late(Arc::new(fetch)), vec![], data_type.clone())
     }
@@ -102,11 +111,14 @@ impl Pipeline {
         }
         let numbers = Batch { rows, columns: columns.split_off(columns.len() - 1) };
         let numbers = numbers.to_arrays(stream)?.remove(0);
-        let mut columns = columns.into_iter();
+        let mut columns = Batch { rows, columns }.at(&Expr::position()).into_iter();
         let columns = self.columns.iter().map(|column| match &column.0.op {
-            Op::Late(fetch) => fetch(stream, numbers.as_primitive::<UInt32Type>().values()),
+            Op::Late(fetch) => {
+                let leaves = fetch(stream, numbers.as_primitive::<UInt32Type>().values())?;
+                Ok(Expr::nested(leaves.into_iter().map(Expr::stored).collect(), column.data_type()))
+            }
             _ => Ok(columns.next().expect("it was collected")),
         });
-        Self::new(0..rows, columns.map_ok(Expr::stored).try_collect()?).collect(stream)
+        Self::new(0..rows, columns.collect::<Result<_>>()?).collect(stream)
     }
 }

@@ -130,7 +130,7 @@ impl Launch<'_> {
     pub fn heaps_of(&self, expr: &Expr) -> Vec<Buffer> {
         let heaps = string_sources(expr).into_iter().flat_map(|source| match &source.0.op {
             Op::Load(column) => column.heaps.as_slice(),
-            Op::Call(function) if function.builds_string => self.arena.as_slice(),
+            op if op.builds_string() => self.arena.as_slice(),
             _ => {
                 self.literals.get(&source.identity()).map(std::slice::from_ref).unwrap_or_default()
             }

@@ -35,6 +35,7 @@ mod min_max;
 mod pruning;
 mod status;
 mod upload;
+mod user_function;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -47,12 +48,14 @@ use crate::device::Buffer;
 use crate::expr::{Expr, Op, RowAt};
 pub use buffered::BufferedBatches;
 pub use cache::{CacheEntry, CachedColumn};
+pub(crate) use cache_loader::LeafLoader;
 pub use cache_loader::{ColumnLoader, Place};
 pub use forecast::Forecast;
 pub(crate) use min_max::min_max;
 use pruning::Zones;
 pub(crate) use status::Outcome;
 pub use upload::Uploader;
+pub use user_function::UserFunction;
 
 /// The most rows that one batch may be asked to have.
 pub const MAX_BATCH_ROWS: usize = 1 << 28;
@@ -254,11 +257,11 @@ impl Pipeline {
     }
 
     pub(crate) fn set_columns(&mut self, columns: Vec<Expr>) {
-        let passes_on =
-            |expr: &mut Expr| columns.iter().any(|column| column.identity() == expr.identity());
-        self.unchecked.retain_mut(|expr| !passes_on(expr));
+        let failing = columns.iter().filter(|column| column.can_fail()).flat_map(Expr::leaves);
+        let failing: Vec<Expr> = failing.filter(Expr::can_fail).collect();
+        self.unchecked.retain(|old| failing.iter().all(|new| new.identity() != old.identity()));
         self.check();
-        self.unchecked = columns.iter().filter(|column| column.0.can_fail).cloned().collect();
+        self.unchecked = failing;
         self.columns = columns;
     }
 

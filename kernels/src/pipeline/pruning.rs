@@ -25,15 +25,13 @@ pub(super) struct Zones {
 type Candidates = Option<Vec<bool>>;
 
 impl Pipeline {
-    /// Returns a pipeline over `rows` rows of `columns`, each of which has a zone map.
-    pub(super) fn with_zones(rows: usize, columns: Vec<(Expr, Arc<ZoneMap>)>) -> Self {
-        let zone_rows = crate::column::zone_rows(rows);
-        let is_skipped = vec![false; rows.div_ceil(zone_rows)].into();
-        let pipeline =
-            Self::new(0..rows, columns.iter().map(|(column, _)| column.clone()).collect());
+    /// Gives a new pipeline the zone map of each leaf of its columns.
+    pub(super) fn with_zones(self, maps: Vec<(Expr, Arc<ZoneMap>)>) -> Self {
+        let zone_rows = crate::column::zone_rows(self.max_len());
+        let is_skipped = vec![false; self.max_len().div_ceil(zone_rows)].into();
         Self {
-            zones: Some(Zones { bits: zone_rows.ilog2(), maps: columns.into(), is_skipped }),
-            ..pipeline
+            zones: Some(Zones { bits: zone_rows.ilog2(), maps: maps.into(), is_skipped }),
+            ..self
         }
     }
 

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use super::by_entry::FEW_ENTRIES;
 use super::late::Fetches;
 use super::{Forecast, Pipeline};
-use crate::column::{Column, Repr, strings, value_type};
+use crate::column::{Column, Repr, is_nested, leaves, shredded_all, strings, value_type};
 use crate::device::Stream;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::expr::Expr;
 use arrow::array::{Int32Array, NullBufferBuilder};
 use std::sync::Arc;
@@ -19,8 +19,10 @@ use std::sync::Arc;
 /// Uploads the batches of one input, from any number of threads.
 pub struct Uploader {
     schema: SchemaRef,
-    /// The form of each column. It only widens, so later batches reuse earlier kernels.
-    forecasts: Mutex<Vec<Forecast>>,
+    /// The form of each column's leaves. It only widens, so later batches reuse earlier kernels.
+    forecasts: Mutex<Vec<Vec<Forecast>>>,
+    /// The leaves that nothing reads, each with its column. They are not uploaded.
+    unread: Vec<(usize, usize)>,
     /// The columns that stay on the host until their rows have been chosen.
     late: Vec<usize>,
     fetches: Arc<Fetches>,
@@ -35,7 +37,39 @@ impl Uploader {
 
     /// Like [`Self::new`], but no column is narrower than its forecast.
     pub fn expecting(forecasts: Vec<Forecast>, schema: SchemaRef) -> Self {
-        Self { schema, forecasts: Mutex::new(forecasts), late: Vec::new(), fetches: Arc::default() }
+        let columns = forecasts.into_iter().zip(schema.fields());
+        let forecasts =
+            Mutex::new(columns.map(|(own, field)| own.of_leaves(field.data_type())).collect());
+        Self { schema, forecasts, unread: Vec::new(), late: Vec::new(), fetches: Arc::default() }
+    }
+
+    /// Gives nulls in place of some leaves of nested columns. Each pair is a column and a leaf.
+    pub fn without_leaves(self, unread: &[(usize, usize)]) -> Self {
+        Self { unread: unread.to_vec(), ..self }
+    }
+
+    /// Returns a column, given what `upload` makes of each leaf that is read.
+    fn of_leaves(
+        &self,
+        index: usize,
+        mut upload: impl FnMut(usize, &DataType) -> Result<Expr>,
+    ) -> Result<Expr> {
+        let data_type = self.schema.field(index).data_type();
+        if !is_nested(data_type) {
+            return upload(0, data_type);
+        }
+        let all = leaves(data_type).into_iter().enumerate().map(|(leaf, own)| {
+            if self.unread.contains(&(index, leaf)) {
+                Ok(Expr::null(&own.data_type))
+            } else {
+                upload(leaf, &own.data_type)
+            }
+        });
+        Ok(Expr::nested(all.try_collect()?, data_type))
+    }
+
+    fn forecast(&self, index: usize, leaf: usize) -> Forecast {
+        self.forecasts.lock()[index][leaf]
     }
 
     /// Makes the `carried` columns [late](Pipeline::late_columns), if they are heavy enough to pay
@@ -48,8 +82,7 @@ impl Uploader {
     ) -> Self {
         const MIN_ROW_BYTES: usize = 64;
         let fields = self.schema.fields();
-        let bytes =
-            |&index: &usize| self.forecasts.lock()[index].row_bytes(fields[index].data_type());
+        let bytes = |&index: &usize| self.forecast(index, 0).row_bytes(fields[index].data_type());
         // Taking rows of several arrays would merge their dictionaries, whose keys may overflow.
         let is_plain =
             |&index: &usize| value_type(fields[index].data_type()) == fields[index].data_type();
@@ -63,12 +96,7 @@ impl Uploader {
 
     /// Returns a pipeline like one that uploading `rows` rows would give, for a rehearsal.
     pub fn rehearse(&self, stream: &Stream, rows: usize) -> Result<Pipeline> {
-        let forecasts = self.forecasts.lock();
-        let columns = forecasts.iter().zip(self.schema.fields()).enumerate();
-        let columns = columns.map(|(index, (&forecast, field))| match field.data_type() {
-            late if self.late.contains(&index) => {
-                Ok(self.fetches.column(Vec::new(), late, forecast, false))
-            }
+        let leaf = |forecast: Forecast, data_type: &DataType| match data_type {
             DataType::Dictionary(_, values) if values.is_string() => {
                 let codes = Forecast::of_codes(forecast.has_nulls).column(
                     stream,
@@ -83,6 +111,18 @@ impl Uploader {
                 Ok(Expr::load(entries, &Expr::stored(codes)))
             }
             other => forecast.column(stream, other, rows).map(Expr::stored),
+        };
+        let columns = self.schema.fields().iter().enumerate().map(|(index, field)| {
+            match self.late.contains(&index) {
+                true => Ok(self.fetches.column(
+                    Vec::new(),
+                    field.data_type(),
+                    self.forecast(index, 0),
+                    false,
+                )),
+                false => self
+                    .of_leaves(index, |own, data_type| leaf(self.forecast(index, own), data_type)),
+            }
         });
         Ok(Pipeline::new(0..rows, columns.try_collect()?))
     }
@@ -90,6 +130,16 @@ impl Uploader {
     /// Estimates the bytes of `batch`, not counting what its buffers share with other batches.
     pub fn size_of(batch: &RecordBatch) -> usize {
         batch.columns().iter().map(Self::size_of_array).sum()
+    }
+
+    /// Returns the bytes of long strings that uploading `array` would copy.
+    pub fn string_bytes(array: &ArrayRef) -> usize {
+        use DataType::*;
+        let has_strings = matches!(
+            array.data_type(),
+            Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView
+        );
+        if has_strings { strings(array).heap_bytes() } else { 0 }
     }
 
     pub(crate) fn size_of_array(array: &ArrayRef) -> usize {
@@ -125,35 +175,48 @@ impl Uploader {
         let (mut columns, mut sent) = (Vec::new(), 0);
         for (index, field) in self.schema.fields().iter().enumerate() {
             let arrays = Self::arrays_of(batches, index, field.data_type())?;
-            let forecast = self.forecasts.lock()[index];
-            let mut send = |arrays: &[ArrayRef], data_type: &DataType, forecast: Forecast| {
-                let column = forecast.upload(stream, data_type, arrays)?;
-                sent += column.bytes();
-                Ok::<_, Error>(column)
-            };
-            if late.contains(&index) {
-                columns.push(self.fetches.column(
+            columns.push(if late.contains(&index) {
+                self.fetches.column(
                     arrays,
                     field.data_type(),
-                    forecast,
+                    self.forecast(index, 0),
                     index == late[0],
-                ));
-                continue;
-            }
-            let (values, codes) = match dictionary_parts(&arrays, rows.max(FEW_ENTRIES)) {
-                Some((entries, codes)) => {
-                    let codes =
-                        send(&[codes], &DataType::Int32, Forecast::of_codes(forecast.has_nulls))?;
-                    let entries = send(&entries, field.data_type(), forecast.without_nulls())?;
-                    (Column { is_entries: true, ..entries }, Some(codes))
-                }
-                None => (send(&arrays, field.data_type(), forecast)?, None),
-            };
-            let has_nulls = codes.as_ref().unwrap_or(&values).validity.is_some();
-            self.forecasts.lock()[index].widen(values.bound, has_nulls);
-            columns.push(Expr::load(values, &codes.map_or(Expr::position(), Expr::stored)));
+                )
+            } else {
+                let leaves = shredded_all(&arrays, field.data_type())?;
+                self.of_leaves(index, |leaf, data_type| {
+                    self.upload_leaf(stream, (index, leaf), data_type, &leaves[leaf], &mut sent)
+                })?
+            });
         }
         Ok((Pipeline::new(0..rows, columns), sent))
+    }
+
+    fn upload_leaf(
+        &self,
+        stream: &Stream,
+        (index, leaf): (usize, usize),
+        data_type: &DataType,
+        arrays: &[ArrayRef],
+        sent: &mut usize,
+    ) -> Result<Expr> {
+        let (forecast, rows) =
+            (self.forecast(index, leaf), arrays.iter().map(|array| array.len()).sum());
+        let mut send = |arrays: &[ArrayRef], data_type: &DataType, forecast: Forecast| {
+            forecast.upload(stream, data_type, arrays).inspect(|column| *sent += column.bytes())
+        };
+        let (values, codes) = match dictionary_parts(arrays, FEW_ENTRIES.max(rows)) {
+            Some((entries, codes)) => {
+                let codes =
+                    send(&[codes], &DataType::Int32, Forecast::of_codes(forecast.has_nulls))?;
+                let entries = send(&entries, data_type, forecast.without_nulls())?;
+                (Column { is_entries: true, ..entries }, Some(codes))
+            }
+            None => (send(arrays, data_type, forecast)?, None),
+        };
+        let has_nulls = codes.as_ref().unwrap_or(&values).validity.is_some();
+        self.forecasts.lock()[index][leaf].widen(values.bound, has_nulls);
+        Ok(Expr::load(values, &codes.map_or(Expr::position(), Expr::stored)))
     }
 }
 

@@ -83,8 +83,7 @@ fn only_an_explicit_release_waits_for_the_whole_context() {
 fn a_small_table_does_not_keep_a_slab_that_is_past_a_lower_limit() {
     in_child(&[], || {
         let stream = stream_on(gpu(), None);
-        let reservation = stream.memory_pool().new_reservation();
-        let loader = ColumnLoader::new(&DataType::Int64, reservation, Victims::Any);
+        let loader = ColumnLoader::new(&DataType::Int64, stream.memory_pool(), Victims::Any);
         loader.add(&stream, (0, 0), &[Arc::new(Int64Array::from_iter_values(0..100))]).unwrap();
         let entry = CacheEntry::new(gpu());
         entry.set(loader.finish(&stream, 1000).unwrap().map(Arc::new));

@@ -22,7 +22,7 @@ pub fn reencoded(rows: &RecordBatch, seed: u64, is_for_parquet: bool) -> Result<
     for (index, (field, array)) in rows.schema().fields().iter().zip(rows.columns()).enumerate() {
         let rng = &mut Rng::with_seed(seed.wrapping_add(index as u64));
         let array = match rng.u8(..6) {
-            _ if index == 0 => array.clone(),
+            _ if index == 0 || array.data_type().is_nested() => array.clone(),
             _ if is_for_parquet && !has_parquet_dictionary(array.data_type()) => array.clone(),
             0 | 1 => dictionary(rng, &values_of(array)?)?,
             2 if !is_for_parquet => runs(rng, &values_of(array)?),

@@ -109,7 +109,7 @@ const AGGREGATES: &[&str] = &[
 ];
 
 impl Writer<'_> {
-    fn fill(&mut self, template: &str) -> String {
+    pub fn fill(&mut self, template: &str) -> String {
         let words =
             template.chars().chunk_by(|letter| letter.is_alphanumeric() || "_'%".contains(*letter));
         let words = words.into_iter().map(|(_, word)| word.collect::<String>()).collect_vec();

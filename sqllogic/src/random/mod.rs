@@ -2,6 +2,7 @@
 
 mod encoding;
 mod functions;
+mod nested;
 mod query;
 mod table;
 mod variation;
@@ -46,6 +47,8 @@ pub enum Family {
     Functions,
     /// DISTINCT, grouping sets, medians, variances and the like.
     Statistics,
+    /// Structs, lists and maps.
+    Nested,
 }
 
 /// Gives the device's plan, or nothing if the query fails on stock DataFusion too.
@@ -63,6 +66,7 @@ pub async fn check(
             sides
         }
         Family::Window => [MOST_WINDOW_ROWS, 0],
+        Family::Nested => [MOST_WINDOW_ROWS, 200],
         _ => [usize::MAX, 0],
     };
 
@@ -72,7 +76,10 @@ pub async fn check(
         Sessions { stock: session(STOCK)?, plain: session(STOCK)?, ours: session(device)? };
     let Sessions { stock, plain, ours } = &sessions;
     for (name, most_rows) in ["l", "r"].into_iter().zip(most_rows) {
-        let table = random_table(rng, &columns, most_rows)?;
+        let mut table = random_table(rng, &columns, most_rows)?;
+        if family == Family::Nested {
+            table.rows = nested::with_nested_columns(&table.rows, seed)?;
+        }
         let stored = variation.store(&table, &folder.path().join(name)).await?;
         variation.register(plain, name, table.in_memory()?, true).await?;
         variation.register(stock, name, stored.clone(), true).await?;
@@ -105,6 +112,7 @@ pub async fn check(
         Family::Window => writer.window(),
         Family::Functions => writer.functions(),
         Family::Statistics => writer.statistics(),
+        Family::Nested => writer.nested(),
     };
     let query = variation.wrap(query, stock).await;
     let types: Vec<_> = columns.iter().map(|column| column.data_type.to_string()).collect();

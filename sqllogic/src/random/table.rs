@@ -83,7 +83,7 @@ impl Column {
     }
 
     /// A number for each row, which tables with this column turn into the same value.
-    fn codes(&self, rng: &mut Rng, rows: usize) -> Vec<Option<u64>> {
+    pub fn codes(&self, rng: &mut Rng, rows: usize) -> Vec<Option<u64>> {
         let (null_share, shape) = (pick(rng, &[0.0, 0.0, 0.0, 0.05, 0.3, 0.97]), rng.u8(..4));
         let code = |row: usize| {
             let code = match shape {
@@ -96,7 +96,7 @@ impl Column {
         (0..rows).map(code).collect()
     }
 
-    fn values(&self, codes: &[Option<u64>]) -> Result<ArrayRef> {
+    pub fn values(&self, codes: &[Option<u64>]) -> Result<ArrayRef> {
         use DataType::*;
         let edge =
             |code: u64| (self.is_wild && code.is_multiple_of(2)).then_some(code as usize / 2);

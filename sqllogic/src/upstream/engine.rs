@@ -2,11 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Distinct, ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{Distinct, LogicalPlan};
 use datafusion::physical_plan::{ExecutionPlan, common, execute_stream};
 use datafusion::prelude::SessionContext;
 use datafusion_cuda::PlacementReport;
@@ -32,7 +30,6 @@ pub(super) struct Planned {
     pub report: PlacementReport,
     pub is_ordered: bool,
     pub has_our_operators: bool,
-    pub has_nested_type: bool,
 }
 
 #[derive(Clone)]
@@ -52,7 +49,6 @@ impl Engine {
                 report: PlacementReport::of(&plan, task.session_config().options()),
                 is_ordered: is_ordered(&logical),
                 has_our_operators: plan.exists(|node| Ok(OUR_OPERATORS.contains(&node.name())))?,
-                has_nested_type: has_nested_type(&logical)?,
             });
             let (schema, stream) = (plan.schema(), execute_stream(plan, task)?);
             let types = convert_schema_to_types(stream.schema().fields());
@@ -77,22 +73,6 @@ fn is_ordered(plan: &LogicalPlan) -> bool {
         LogicalPlan::Projection(_) | LogicalPlan::Limit(_) => is_ordered(plan.inputs()[0]),
         _ => false,
     }
-}
-
-/// In any column or any part of an expression.
-fn has_nested_type(plan: &LogicalPlan) -> Result<bool> {
-    let search = plan.apply_with_subqueries(|node| {
-        let mut columns = DFSchema::empty();
-        node.inputs().iter().for_each(|input| columns.merge(input.schema()));
-        let mut found = node.schema().fields().iter().any(|field| field.data_type().is_nested());
-        for expr in node.expressions() {
-            found |= expr.exists(|part| {
-                Ok(part.get_type(&columns).as_ref().is_ok_and(DataType::is_nested))
-            })?;
-        }
-        Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    });
-    Ok(search? == TreeNodeRecursion::Stop)
 }
 
 // Written out, as under `async_trait` rustc takes a minute to show that a session is `Send`.

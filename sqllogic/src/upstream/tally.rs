@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::engine::Planned;
 
-const SHOWN_REASONS: usize = 40;
+const SHOWN_REASONS: usize = 60;
 
 /// Places, by what they have in common.
 type Places = BTreeMap<String, Vec<String>>;
@@ -17,7 +17,7 @@ type Places = BTreeMap<String, Vec<String>>;
 pub struct Tally {
     /// Queries that ran wholly, partly and not on the device.
     all: [usize; 3],
-    /// Those outside `spark/` that have one of our six operators and no nested type.
+    /// Those outside `spark/` that have one of our six operators.
     in_scope: [usize; 3],
     reasons: Places,
     excused: Places,
@@ -33,7 +33,7 @@ impl Tally {
             (_, on_cpu) => on_cpu.min(1),
         };
         self.all[share] += 1;
-        if stock.is_some_and(|stock| stock.has_our_operators && !stock.has_nested_type) {
+        if stock.is_some_and(|stock| stock.has_our_operators) {
             self.in_scope[share] += 1;
             let reasons = report.cpu_nodes().iter().flat_map(|node| node.reasons());
             let reasons = reasons.map(|reason| format!("{}: {}", reason.code(), reason.message()));
@@ -89,7 +89,7 @@ impl fmt::Display for Tally {
             let share = 100.0 * wholly as f64 / (wholly + partly + not).max(1) as f64;
             writeln!(f, "{title:<14}  {wholly:6}  {partly:6}  {not:6}  {share:.1}% wholly")?;
         }
-        writeln!(f, "In scope: outside spark/, with one of our six operators and no nested type")?;
+        writeln!(f, "In scope: outside spark/, with one of our six operators")?;
         write!(f, "{} unexplained mismatches", self.failures.len())
     }
 }

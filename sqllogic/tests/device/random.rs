@@ -78,3 +78,8 @@ async fn functions() {
 async fn statistics() {
     assert!(plans(Family::Statistics, 10).await.contains("sets="));
 }
+
+#[tokio::test]
+async fn nested_columns() {
+    assert!(plans(Family::Nested, 24).await.contains("GpuUnnestExec"));
+}

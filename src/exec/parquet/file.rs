@@ -26,6 +26,7 @@ use datafusion::physical_expr_adapter::{
 };
 use datafusion::physical_optimizer::pruning::FilePruner;
 use datafusion::physical_plan::metrics::Count;
+use datafusion_cuda_kernels::ParquetDecoder;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -40,6 +41,8 @@ type Reader = Box<dyn AsyncFileReader>;
 /// What all the files of one run of a scan share.
 pub(super) struct Scan {
     pub files: Files,
+    /// The columns that it gives, less the fields of structs that nothing reads.
+    pub fields: Vec<Field>,
     pub metrics: Metrics,
     factory: Arc<dyn ParquetFileReaderFactory>,
     /// The rows that the CPU decoded, under a name that says of which column and why.
@@ -47,12 +50,27 @@ pub(super) struct Scan {
 }
 
 impl Scan {
-    pub fn new(files: Files, execution: &Execution) -> Result<Self> {
+    pub fn new(files: Files, decoder: &ParquetDecoder, execution: &Execution) -> Result<Self> {
+        let schema = files.0.schema();
+        let fields =
+            schema.fields().iter().enumerate().map(|(index, field)| match field.as_ref().clone() {
+                nested if nested.data_type().is_nested() => {
+                    nested.with_data_type(decoder.type_of(index).clone())
+                }
+                flat => flat,
+            });
+        let fields = fields.collect();
         let store = execution.task.runtime_env().object_store(&files.config().object_store_url)?;
         let factory = files.source().parquet_file_reader_factory().cloned();
         let factory =
             factory.unwrap_or_else(|| Arc::new(DefaultParquetFileReaderFactory::new(store)));
-        Ok(Self { files, metrics: execution.metrics.clone(), factory, cpu_rows: Mutex::default() })
+        Ok(Self {
+            files,
+            fields,
+            metrics: execution.metrics.clone(),
+            factory,
+            cpu_rows: Mutex::default(),
+        })
     }
 
     pub fn count_cpu_rows(&self, column: &str, why: &str, rows: usize) {
@@ -139,7 +157,10 @@ pub(super) async fn open(
             (adapters.create(table.clone(), schema.clone())?, PhysicalExprSimplifier::new(&schema));
         let adapt = |expr: PhysicalExprRef| simplifier.simplify(adapter.rewrite(expr)?);
         let file_schema = FileSchema::new(&schema, metadata.parquet_schema());
-        let columns = projection.expr_iter().map(|expr| file_schema.column(adapt(expr)?));
+        let columns = projection
+            .expr_iter()
+            .zip(&scan.fields)
+            .map(|(expr, field)| file_schema.column(adapt(expr)?, field));
         (columns.try_collect()?, predicate.map(adapt).transpose()?)
     };
 

@@ -7,7 +7,7 @@
 //! | `file` | Reads a footer, and adapts the scan's columns and predicate to the file's schema |
 //! | `pruning` | Drops row groups and pages by range, statistics, Bloom filters and the page index |
 //! | `order` | Puts first the files and row groups that a top-k, a minimum or a maximum wants |
-//! | `column` | Decides whether the device or the `parquet` crate decodes a column of a file |
+//! | `column`, `nested` | Decides whether the device or the `parquet` crate decodes a column of a file |
 //! | `row_group` | Fetches the wanted pages |
 //! | `reading` | Does all that for several files at once, and cuts the rows into batches |
 //!
@@ -15,6 +15,7 @@
 
 mod column;
 mod file;
+mod nested;
 mod order;
 mod pruning;
 mod reading;
@@ -25,7 +26,9 @@ use std::sync::Arc;
 
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use datafusion_cuda_kernels::{ParquetColumn, ParquetDecoder};
+use datafusion_cuda_kernels::{
+    Expr, ParquetColumn, ParquetDecoder, Pipeline, leaf_count, narrowed,
+};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
@@ -146,13 +149,15 @@ impl Operator for ParquetScan {
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
-        let decoder = Arc::new(ParquetDecoder::new(&selectivity::after_runtime_filters(
-            &self.columns,
-            &execution.asked.runtime_filters,
-        )));
+        let mut columns =
+            selectivity::after_runtime_filters(&self.columns, &execution.asked.runtime_filters);
+        let output = narrow(&mut columns, &execution.asked.unread);
+        let widen =
+            move |rows: Pipeline| output.iter().fold(rows, |rows, columns| rows.project(columns));
+        let decoder = Arc::new(ParquetDecoder::new(&columns));
         if execution.is_rehearsal() {
             return rehearsed(&execution, self.rows, self.batch_rows, |stream, rows| {
-                decoder.rehearse(stream, rows)
+                decoder.rehearse(stream, rows).map(widen)
             });
         }
         generate(move |mut output| async move {
@@ -173,9 +178,23 @@ impl Operator for ParquetScan {
                 let decoder = decoder.clone();
                 let rows =
                     execution.on_device(move |stream| decoder.pipeline(stream, batch)).await?;
-                output.one(rows.followed_by(expected.saturating_sub(total))).await;
+                output.one(widen(rows).followed_by(expected.saturating_sub(total))).await;
             }
             Ok(())
         })
     }
+}
+
+/// Drops from the types of `columns` the fields that have only `unread` leaves. Returns the projection that
+/// gives the columns their types back, if any has changed.
+fn narrow(columns: &mut [ParquetColumn], unread: &[(usize, usize)]) -> Option<Vec<Expr>> {
+    unread.first()?;
+    let restored = columns.iter_mut().enumerate().map(|(index, column)| {
+        let is_read =
+            (0..leaf_count(&column.data_type)).map(|leaf| !unread.contains(&(index, leaf)));
+        let (narrow, has_leaf) = narrowed(&column.data_type, &is_read.collect_vec());
+        let input = Expr::input(index, &narrow).expect("its wider type was checked");
+        input.widened(&std::mem::replace(&mut column.data_type, narrow), &has_leaf)
+    });
+    Some(restored.collect())
 }

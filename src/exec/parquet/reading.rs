@@ -50,7 +50,7 @@ pub(in crate::exec) fn decoded<T: Send + 'static>(
     let at_once = execution.task.session_config().target_partitions();
     let (is_ordered, batch_rows) = (files.is_ordered(), execution.settings.batch_rows);
     let reading = Arc::new(Reading {
-        scan: Arc::new(Scan::new(files, execution)?),
+        scan: Arc::new(Scan::new(files, &decoder, execution)?),
         execution: execution.clone(),
         decoder,
         finish: Box::new(finish),

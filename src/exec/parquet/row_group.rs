@@ -8,8 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::buffer::Buffer;
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::FieldRef;
+use datafusion::arrow::datatypes::Field;
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
 use datafusion::parquet::DecodeResult;
@@ -21,13 +20,12 @@ use datafusion::parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use datafusion::parquet::basic::CompressionCodec;
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion_cuda_kernels::{
     self as kernels, Chunk, ChunkLayout, Codec, ColumnSource, RowGroupReader, damaged,
 };
 use itertools::Itertools;
 
-use super::column::FileColumn;
+use super::column::{FileColumn, LeafFormat, evaluate};
 use super::file::RowGroup;
 
 /// The rows that the `parquet` crate decodes at a time.
@@ -160,8 +158,7 @@ pub(super) fn readers(
     let mut readers: Vec<(Vec<ColumnSource>, usize)> = Vec::new();
     for fetched in groups.into_iter().map(Arc::new) {
         let (file, rows) = (&fetched.group.file, fetched.group.rows());
-        let schema = file.scan.files.0.schema();
-        let columns = file.columns.iter().zip(schema.fields());
+        let columns = file.columns.iter().zip(&file.scan.fields);
         let sources: Vec<_> = columns
             .map(|(column, field)| fetched.source(column, field, page_bytes))
             .try_collect()?;
@@ -186,14 +183,17 @@ impl Fetched {
     fn source(
         self: &Arc<Self>,
         column: &FileColumn,
-        field: &FieldRef,
+        field: &Field,
         page_bytes: usize,
     ) -> kernels::Result<ColumnSource> {
         let RowGroup { file, index, wanted } = &self.group;
-        let (expr, leaves, format) = match column {
-            FileColumn::Stored { expr, leaves, format } => (expr, leaves, format),
+        let (expr, leaves, formats) = match column {
+            FileColumn::Stored { expr, leaves, formats } => (expr, leaves, formats),
             FileColumn::Constant(value) => {
-                return Ok(ColumnSource::Chunks(vec![Chunk::constant(value, self.group.rows())?]));
+                return Ok(ColumnSource::Chunks(vec![vec![Chunk::constant(
+                    value,
+                    self.group.rows(),
+                )?]]));
             }
         };
         let place = format!(
@@ -210,19 +210,34 @@ impl Fetched {
                 .map(|segment| (segment.first_row, Buffer::from(segment.bytes.clone())))
                 .collect_vec()
         };
-        let objection = match format {
-            Ok(format) => {
-                let chunk = Chunk::parse(layout(leaves[0])?, *format, segments(leaves[0]), wanted)?;
-                match chunk.objection(page_bytes) {
+        let objection = match formats {
+            Ok(formats) if formats[0].list.is_some() && self.group.selection().is_some() => {
+                "only some of its lists are wanted".into()
+            }
+            Ok(formats) => {
+                let chunks =
+                    leaves.iter().zip(formats).map(|(&leaf, &LeafFormat { values, list })| {
+                        let layout = layout(leaf)?;
+                        let layout = ChunkLayout {
+                            list,
+                            is_nullable: layout.is_nullable || list.is_some(),
+                            ..layout
+                        };
+                        Chunk::parse(layout, values, segments(leaf), wanted)
+                    });
+                let chunks: Vec<Chunk> = chunks.try_collect()?;
+                match chunks.iter().find_map(|chunk| chunk.objection(page_bytes)) {
                     Some(objection) => objection,
-                    None => return Ok(ColumnSource::Chunks(vec![chunk])),
+                    None => {
+                        return Ok(ColumnSource::Chunks(
+                            chunks.into_iter().map(|own| vec![own]).collect(),
+                        ));
+                    }
                 }
             }
-            Err(objection) => {
-                leaves.iter().try_for_each(|&leaf| layout(leaf)?.check_sizes(&segments(leaf)))?;
-                objection.clone()
-            }
+            Err(objection) => objection.clone(),
         };
+        leaves.iter().try_for_each(|&leaf| layout(leaf)?.check_sizes(&segments(leaf)))?;
         file.scan.count_cpu_rows(field.name(), &objection, self.group.rows());
         Ok(ColumnSource::Arrays(vec![self.clone().on_cpu(
             expr.clone(),
@@ -237,7 +252,7 @@ impl Fetched {
         self: Arc<Self>,
         expr: PhysicalExprRef,
         leaves: Vec<usize>,
-        field: FieldRef,
+        field: Field,
         place: String,
     ) -> Arrays {
         let (mut reader, mut left) = (None, self.group.rows());
@@ -253,8 +268,7 @@ impl Fetched {
                 || exec_datafusion_err!("its pages do not have the rows of its row group");
             let batch = reader.next().ok_or_else(miscounted)??;
             left = left.checked_sub(batch.num_rows()).ok_or_else(miscounted)?;
-            let values = reassign_expr_columns(expr.clone(), &batch.schema())?.evaluate(&batch)?;
-            let array = cast(&values.into_array(batch.num_rows())?, field.data_type())?;
+            let array = evaluate(&expr, &batch, self.group.file.metadata.schema(), &field)?;
             if !field.is_nullable() && array.null_count() > 0 {
                 return exec_err!("it has a null, but the table declares it NOT NULL");
             }
@@ -299,7 +313,7 @@ fn layout_of(
     chunk: &ColumnChunkMetaData,
     place: &str,
     group: &RowGroupMetaData,
-    field: &FieldRef,
+    field: &Field,
 ) -> kernels::Result<ChunkLayout> {
     let codec = match chunk.compression_codec() {
         CompressionCodec::UNCOMPRESSED => Codec::Uncompressed,
@@ -315,6 +329,7 @@ fn layout_of(
         place: place.into(),
         codec,
         max_level: chunk.column_descr().max_def_level() as u8,
+        list: None,
         is_nullable: field.is_nullable(),
         rows: group.num_rows() as usize,
         uncompressed_bytes: chunk.uncompressed_size().try_into().unwrap_or(0),

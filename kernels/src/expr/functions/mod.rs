@@ -2,6 +2,7 @@
 
 mod choice;
 mod math;
+mod nested;
 pub(super) mod numerals;
 pub(super) mod string;
 pub(crate) mod time;
@@ -11,16 +12,17 @@ use itertools::Itertools;
 
 use super::Expr;
 use super::build::{Built, refuse};
-use crate::column::{is_in_row_format, value_type};
+use crate::column::{check_type, is_in_row_format, value_type};
 
 /// Builds a call from DataFusion's coerced arguments and the result type that DataFusion chose.
 type Builder = fn(args: &[Expr], result: &DataType) -> Built;
 
-const FAMILIES: [(&str, &[(&str, Builder)]); 4] = [
+const FAMILIES: [(&str, &[(&str, Builder)]); 5] = [
     ("Choices", choice::FUNCTIONS),
     ("Maths", math::FUNCTIONS),
     ("Strings", string::FUNCTIONS),
     ("Dates and times", time::FUNCTIONS),
+    ("Structs, lists and maps", nested::FUNCTIONS),
 ];
 
 /// Returns each family's title, and the names that [`Expr::function`] knows in it.
@@ -37,7 +39,11 @@ impl Expr {
             return refuse(format_args!("the function {name}"));
         };
         let (mut types, result) = (args.iter().map(Expr::data_type), value_type(result));
-        if args.is_empty() || types.clone().chain([result]).any(is_in_row_format) {
+        let takes_any_type =
+            choice::FUNCTIONS.iter().chain(nested::FUNCTIONS).any(|own| own.0 == name);
+        let is_opaque = |data_type: &DataType| is_in_row_format(data_type) || data_type.is_nested();
+        check_type(result)?;
+        if args.is_empty() || (!takes_any_type && types.clone().chain([result]).any(is_opaque)) {
             return refuse(format_args!("{name} of ({})", types.join(", ")));
         }
         build(args, result)

@@ -22,7 +22,6 @@
 
 mod band;
 mod members;
-mod pairs;
 mod plan;
 mod runtime_filter;
 mod table;
@@ -35,6 +34,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
+use super::pairs::Pairs;
 use crate::column::{Batch, Column};
 use crate::device::{Buffer, DeviceReservation, Stream};
 use crate::error::Result;
@@ -42,8 +42,6 @@ use crate::expr::{Comparison, Expr, Op, RowAt};
 use crate::pipeline::{BufferedBatches, Pipeline};
 use members::Members;
 pub(crate) use members::{InvertOrder, ListMembers, RankMembers};
-pub(crate) use pairs::ExpandPairs;
-use pairs::Pairs;
 pub use plan::{Band, BandEnd, JoinKind, JoinPlan, Nulls};
 pub use runtime_filter::RuntimeFilter;
 pub(crate) use runtime_filter::SetBits;

@@ -1,4 +1,4 @@
-//! Expands probe rows into pairs when build keys repeat. A prefix sum numbers the pairs, and a
+//! Expands probe rows into pairs when build keys repeat, and rows into their lists' elements. A prefix sum numbers the pairs, and a
 //! load-balanced search finds the probe row of each. The device side is `pairs.cuh`.
 
 use std::ops::Range;

@@ -1,0 +1,80 @@
+//! Row comparison and loops, as expressions.
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+
+use super::{Comparison, Expr, Op};
+
+/// What a loop over a range of indices makes of its body. Its result is null if an end of the range is.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Loop {
+    /// These two give the first index at which it is true, or else the end.
+    BinarySearch,
+    LinearSearch,
+    /// It is the next state, and the last of those is the result.
+    Fold,
+    /// It is a string or null, and the result is the concatenation of the strings.
+    Join,
+}
+
+impl Expr {
+    pub(crate) fn variable(data_type: DataType) -> Self {
+        Self::new(Op::Variable, vec![], data_type)
+    }
+
+    /// Returns the first index in `low..high` at which `test` is true, or else null.
+    pub(crate) fn find(low: Expr, high: Expr, test: impl FnOnce(&Expr) -> Expr) -> Self {
+        let index = Self::variable(DataType::UInt32);
+        let args = vec![low, high.clone(), index.clone(), test(&index)];
+        let found = Self::new(Op::Loop(Loop::LinearSearch), args, DataType::UInt32);
+        found.clone().only_when(found.is(Comparison::Less, high))
+    }
+
+    /// Returns the state after `next` has been applied for each `index` below `count`. No state may be null.
+    pub(crate) fn fold(
+        count: &Expr,
+        index: &Expr,
+        first: Expr,
+        next: impl FnOnce(&Expr) -> Expr,
+    ) -> Self {
+        let (data_type, state) =
+            (first.data_type().clone(), Self::variable(first.data_type().clone()));
+        let args = vec![Self::index(0), count.clone(), index.clone(), next(&state), state, first];
+        Self::new(Op::Loop(Loop::Fold), args, data_type)
+    }
+
+    /// Returns the concatenation of `piece` for each `index` below `count`.
+    pub(crate) fn joined(count: &Expr, index: &Expr, piece: Expr) -> Self {
+        let data_type = piece.data_type().clone();
+        Self::new(
+            Op::Loop(Loop::Join),
+            vec![Self::index(0), count.clone(), index.clone(), piece],
+            data_type,
+        )
+    }
+
+    /// Returns the first index in `low..high` at which `reached` is true, or else `high`. `reached`
+    /// must stay true from there on, and must not be able to fail.
+    pub(crate) fn binary_search(
+        low: Expr,
+        high: Expr,
+        reached: impl FnOnce(&Expr) -> Expr,
+    ) -> Self {
+        let index = Self::variable(DataType::UInt32);
+        let reached = reached(&index);
+        Self::new(Op::Loop(Loop::BinarySearch), vec![low, high, index, reached], DataType::UInt32)
+    }
+
+    /// Returns whether one row sorts before another, given each key's two values. The result is
+    /// never null.
+    pub(crate) fn precedes(keys: impl IntoIterator<Item = (Expr, Expr, SortOptions)>) -> Self {
+        let keys: Vec<_> = keys.into_iter().collect();
+        keys.into_iter().rfold(Self::boolean(false), |later_keys, (own, other, options)| {
+            let ties = own.clone().is(Comparison::NotDistinct, other.clone());
+            let by_nulls = if options.nulls_first { own.clone() } else { other.clone() }.is_null();
+            let comparison =
+                if options.descending { Comparison::Greater } else { Comparison::Less };
+            later_keys.when(ties, own.is(comparison, other).or_if_null(by_nulls))
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! Lowers `UnnestExec`.
+//!
+//! A list that is unnested to depth `n` takes part in the last `n` levels. At each level, a row is
+//! repeated for the longest of the lists that take part, and the shorter ones are padded with nulls.
+
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion_cuda_kernels::{Expr, List, Repeats};
+use itertools::Itertools;
+
+use super::{Lowering, list};
+use crate::exec::{Level, Unnest};
+use crate::reason::Code;
+
+impl Lowering {
+    pub(super) fn unnest(&mut self, node: &UnnestExec, schema: &Schema) -> Option<Unnest> {
+        let (lists, options, width) =
+            (node.list_column_indices(), node.options(), schema.fields().len());
+        let mut columns = self.columns(schema, None);
+        (columns.len() == width).then_some(())?;
+        // Each unnested list has a column of its own after the input's, until the end.
+        columns.extend(
+            lists.iter().map(|own| columns[own.index_in_input_schema].clone()).collect_vec(),
+        );
+
+        let (mut levels, mut input_width) = (Vec::new(), width);
+        for depth in (1..=lists.iter().map(|own| own.depth).max().unwrap_or(0)).rev() {
+            let index = self.accept(Expr::input(input_width, &DataType::UInt32))?;
+            let active = (width..)
+                .zip(lists)
+                .filter(|(_, own)| own.depth >= depth)
+                .map(|(at, _)| at)
+                .collect_vec();
+            let count = Repeats::count(
+                &active.iter().map(|&at| columns[at].clone()).collect_vec(),
+                options.preserve_nulls().into(),
+                options.expand_empty_as_null().into(),
+            );
+            for at in active {
+                let Some(own) = List::of(&columns[at]) else {
+                    self.refuse(
+                        Code::Type,
+                        format!("unnesting {} is not supported", columns[at].data_type()),
+                    );
+                    return None;
+                };
+                columns[at] = own.get(&index);
+            }
+            lists.iter().for_each(|own| columns[own.index_in_input_schema] = Expr::boolean(false));
+            let next = columns.iter().enumerate().map(|(at, own)| Expr::input(at, own.data_type()));
+            let next: Vec<Expr> = self.accept(next.try_collect())?;
+            input_width = next.len();
+            levels.push(Level { count, columns: std::mem::replace(&mut columns, next) });
+        }
+
+        let in_place = (0..width).flat_map(|input| {
+            let own = lists.iter().positions(|own| own.index_in_input_schema == input);
+            let own = own.map(|at| columns[width + at].clone()).collect_vec();
+            if own.is_empty() { vec![columns[input].clone()] } else { own }
+        });
+        let structs = node.struct_column_indices();
+        let columns = in_place
+            .enumerate()
+            .flat_map(|(at, own)| if structs.contains(&at) { own.fields() } else { vec![own] });
+        let names =
+            lists.iter().map(|own| own.index_in_input_schema).chain(structs.iter().copied());
+        let names = names.filter_map(|at| schema.fields().get(at)).map(|field| field.name());
+        Some(Unnest { levels, columns: columns.collect(), details: vec![("columns", list(names))] })
+    }
+}
