@@ -57,20 +57,33 @@ DEVICE bool print_date(Arena arena, i32 day, String& out) {
     return true;
 }
 
-template <i64 TICK> DEVICE bool print_time(Arena arena, i64 ticks, String& out) {
+template <i64 TICK> DEVICE bool stamp_of_time(i64 ticks, Stamp& out) {
     constexpr i64 PER_SECOND = NANOS_PER_SECOND / TICK;
     // Arrow looks at only 32 bits of the seconds.
     u32 second = ticks / PER_SECOND;
-    if (second >= SECONDS_PER_DAY || ticks % PER_SECOND < 0) return false;
-    out = print_stamp(arena, {Stamp::TIME, 0, second, (u32)(ticks % PER_SECOND * TICK), 0});
+    out = {Stamp::TIME, 0, second, (u32)(ticks % PER_SECOND * TICK), 0};
+    return second < SECONDS_PER_DAY && ticks % PER_SECOND >= 0;
+}
+
+template <i64 TICK, class Zone> DEVICE bool stamp_of_timestamp(i64 ticks, Zone zone, Stamp& out) {
+    Moment local;
+    if (!read_clock<TICK>(ticks, zone, local)) return false;
+    i32 offset = local.second - moment_of<TICK>(ticks).second;
+    out = {Stamp::DATE | Stamp::TIME, local.day(), local.second_of_day(), (u32)local.nanosecond, offset};
+    return true;
+}
+
+template <i64 TICK> DEVICE bool print_time(Arena arena, i64 ticks, String& out) {
+    Stamp stamp;
+    if (!stamp_of_time<TICK>(ticks, stamp)) return false;
+    out = print_stamp(arena, stamp);
     return true;
 }
 
 template <i64 TICK, bool HAS_ZONE, class Zone> DEVICE bool print_timestamp(Arena arena, i64 ticks, Zone zone, String& out) {
-    Moment local;
-    if (!read_clock<TICK>(ticks, zone, local)) return false;
-    u32 shown = Stamp::DATE | Stamp::TIME | HAS_ZONE * Stamp::OFFSET;
-    i32 offset = local.second - moment_of<TICK>(ticks).second;
-    out = print_stamp(arena, {shown, local.day(), local.second_of_day(), (u32)local.nanosecond, offset});
+    Stamp stamp;
+    if (!stamp_of_timestamp<TICK>(ticks, zone, stamp)) return false;
+    if (HAS_ZONE) stamp.shown |= Stamp::OFFSET;
+    out = print_stamp(arena, stamp);
     return true;
 }

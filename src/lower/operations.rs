@@ -1,6 +1,6 @@
 //! Lowers one operator, cast or function, given its operands.
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::format::DEFAULT_FORMAT_OPTIONS;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
@@ -19,7 +19,7 @@ pub(super) fn operation(expr: &PhysicalExprRef, args: &[Expr], result: &DataType
     if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
         binary_operation(binary, args, result)
     } else if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() {
-        Expr::function(call.name(), args, result)
+        function(call, args, result)
     } else if let Some(cast) = expr.downcast_ref::<CastExpr>() {
         let options = cast.cast_options();
         match options.safe {
@@ -47,6 +47,24 @@ pub(super) fn operation(expr: &PhysicalExprRef, args: &[Expr], result: &DataType
         Ok(!operand().is_null())
     } else {
         unsupported("this kind of expression")
+    }
+}
+
+fn function(call: &ScalarFunctionExpr, args: &[Expr], result: &DataType) -> Built {
+    let reads_string = args.first().is_some_and(|value| value.data_type().is_string());
+    let has_zone = matches!(result, DataType::Timestamp(_, Some(_)));
+    match call.name() {
+        // It reads a string in the session's zone, which none of its types shows.
+        "to_unixtime" if reads_string => {
+            let zone = call.config_options().execution.time_zone.as_deref().map(Into::into);
+            let seconds = DataType::Timestamp(TimeUnit::Second, zone);
+            Expr::function("to_timestamp_seconds", args, &seconds)?.cast(result)
+        }
+        // DataFusion returns these without the zone that it declares, which changes later results.
+        name if name.starts_with("to_timestamp") && reads_string && has_zone => {
+            unsupported(format_args!("{name} of a string in a session with a time zone"))
+        }
+        name => Expr::function(name, args, result),
     }
 }
 

@@ -28,7 +28,7 @@ impl Emitter<'_, '_> {
         let code = match (function.failure, wanted) {
             (Some(_), _) => self.attempt(&mut site, repr, name, &list),
             (None, Some(wanted)) => {
-                self.define(repr, format_args!("{wanted} ? {name}({list}) : String{{}}"))
+                self.define(repr, format_args!("{wanted} ? {name}({list}) : {repr}{{}}"))
             }
             (None, None) => self.define(repr, format_args!("{name}({list})")),
         };

@@ -39,8 +39,8 @@ impl Function {
         Self { bound: Some(bound), ..self }
     }
 
-    /// Declares that the function builds a string, and so takes an `Arena` first. Without this, a
-    /// string result must be a slice of the first argument.
+    /// Declares that the function builds a string or needs scratch memory, and so takes an `Arena`
+    /// first. Without this, a string result must be a slice of the first argument.
     pub fn building_string(self) -> Self {
         Self { builds_string: true, ..self }
     }

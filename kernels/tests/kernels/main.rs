@@ -1,8 +1,12 @@
 //! The kernels on their own, against Arrow or plain Rust, at sizes around a warp and a tile.
 //! They run on the device that `DATAFUSION_CUDA_TEST_DEVICE` names, or else on `host`.
 
+mod bytes;
+mod formats;
+mod levenshtein;
 mod math;
 mod numerals;
+mod row_by_row;
 mod string;
 mod time;
 

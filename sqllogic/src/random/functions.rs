@@ -80,6 +80,18 @@ const SCALARS: &[&str] = &[
     "to_unixtime(T)",
     "CAST(CAST(T AS TIMESTAMP) AS TIME)",
     "CAST(T AS DATE) + N",
+    "to_char(T, '%a %e %B %Y, %-I:%M:%S%.f %p, %G-W%V, %j')",
+    "to_char(CAST(CAST(T AS TIMESTAMP) AS TIME), '%H.%M.%S %3f')",
+    "to_date(to_char(T, '%d %b %Y'), '%F', '%d %B %Y')",
+    "to_timestamp_millis(to_char(T, '%m/%d/%y %r'), '%D %I:%M:%S %p')",
+    "to_unixtime(to_char(T, '%y%j %R +0530'), '%y%j %R %z')",
+    "to_time(to_char(T, '%T%.f'))",
+    "md5(S)",
+    "encode(sha256(S), 'base64')",
+    "encode(digest(S, 'sha384'), 'hex')",
+    "CAST(decode(encode(S, 'base64pad'), 'base64') AS VARCHAR)",
+    "levenshtein(S, S)",
+    "levenshtein(repeat(S, 9), repeat(S, 7))",
     "A",
 ];
 

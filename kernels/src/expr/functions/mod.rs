@@ -1,5 +1,6 @@
 //! The function registry: scalar functions and function-like operators, by DataFusion's names.
 
+mod bytes;
 mod choice;
 mod math;
 pub(super) mod numerals;
@@ -16,10 +17,11 @@ use crate::column::{is_in_row_format, value_type};
 /// Builds a call from DataFusion's coerced arguments and the result type that DataFusion chose.
 type Builder = fn(args: &[Expr], result: &DataType) -> Built;
 
-const FAMILIES: [(&str, &[(&str, Builder)]); 4] = [
+const FAMILIES: [(&str, &[(&str, Builder)]); 5] = [
     ("Choices", choice::FUNCTIONS),
     ("Maths", math::FUNCTIONS),
     ("Strings", string::FUNCTIONS),
+    ("Hashes and encodings", bytes::FUNCTIONS),
     ("Dates and times", time::FUNCTIONS),
 ];
 

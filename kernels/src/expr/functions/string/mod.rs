@@ -42,6 +42,7 @@ pub(super) const FUNCTIONS: &[(&str, Builder)] = &[
         change_case("capitalized", &tables, args, result)
     }),
     ("left", |args, result| plain("substring.cuh", "leftmost", &[Utf8, Integer], args, result)),
+    ("levenshtein", levenshtein),
     ("lower", |args, result| {
         change_case("lower_case", &[&unicode::LOWERS, &unicode::CASINGS], args, result)
     }),
@@ -118,6 +119,11 @@ fn change_case(name: &str, tables: &[&unicode::Table], args: &[Expr], result: &D
     let mut args = fit(args, &[Utf8], None)?;
     args.extend(tables.iter().map(|&table| Expr::table(Arc::clone(table))));
     Ok(Function::new("letter_case.cuh", name).building_string().of(args, result.clone()))
+}
+
+fn levenshtein(args: &[Expr], result: &DataType) -> Built {
+    let function = Function::new("levenshtein.cuh", "edit_distance").building_string();
+    Ok(function.of(fit(args, &[Utf8, Utf8], None)?, result.clone()))
 }
 
 fn character(args: &[Expr], result: &DataType) -> Built {

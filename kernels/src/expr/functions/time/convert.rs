@@ -5,12 +5,11 @@ use arrow::datatypes::TimeUnit;
 
 use super::cast::HEADER;
 use super::zone::zone_of;
-use super::{refuse_types, tick_of};
+use super::{formatted, refuse_types, tick_of};
 use crate::expr::build::Built;
 use crate::expr::{Expr, Failure, Function};
 
-/// Returns the only argument and its type. Further arguments would be formats, which are not
-/// supported.
+/// Returns the only argument and its type. Further arguments would be formats.
 fn lone(args: &[Expr]) -> Option<(Expr, &DataType)> {
     let [value] = args else { return None };
     Some((value.clone(), value.data_type()))
@@ -20,7 +19,8 @@ pub(super) fn from_unixtime(args: &[Expr], result: &DataType) -> Built {
     args[0].clone().cast(result)
 }
 
-/// A string is refused, since it would be read in the session's zone.
+/// A string is refused, since it is read in the session's zone. A caller that knows the zone can
+/// use `to_timestamp_seconds`.
 pub(super) fn to_unixtime(args: &[Expr], result: &DataType) -> Built {
     match lone(args) {
         Some((value, Date32 | Date64 | Timestamp(..))) => {
@@ -40,8 +40,8 @@ pub(super) fn to_timestamp(args: &[Expr], result: &DataType) -> Built {
         Some((value, from)) if from.is_floating() => {
             Ok(Function::new(HEADER, "nanoseconds_of_float").of(vec![value], result.clone()))
         }
-        Some((_, from)) if !from.is_decimal() => to_timestamp_in_unit(args, result),
-        _ => refuse_types("to_timestamp", args),
+        Some((_, from)) if from.is_decimal() => refuse_types("to_timestamp", args),
+        _ => to_timestamp_in_unit(args, result),
     }
 }
 
@@ -50,6 +50,9 @@ pub(super) fn to_timestamp_in_unit(args: &[Expr], result: &DataType) -> Built {
     match (lone(args), result) {
         (Some((value, from)), Timestamp(_, zone)) if from.is_string() => {
             value.cast(&Timestamp(TimeUnit::Nanosecond, zone.clone()))?.cast(result)
+        }
+        (None, Timestamp(_, zone)) => {
+            formatted::parse(args, &Timestamp(TimeUnit::Nanosecond, zone.clone()))?.cast(result)
         }
         (Some((value, from)), _) if from.is_numeric() || matches!(from, Timestamp(..)) => {
             value.cast(result)
@@ -62,15 +65,14 @@ pub(super) fn to_date(args: &[Expr], result: &DataType) -> Built {
     match lone(args) {
         Some((value, from)) if from.is_numeric() => value.cast(&Int64)?.cast(result),
         Some((value, _)) => value.cast(result),
-        None => refuse_types("to_date", args),
+        None => formatted::parse(args, result),
     }
 }
 
-/// A string is refused, since its rules are not those of a cast.
 pub(super) fn to_time(args: &[Expr], result: &DataType) -> Built {
     match lone(args) {
         Some((value, Timestamp(..))) => value.cast(result),
-        _ => refuse_types("to_time", args),
+        _ => formatted::parse(args, result),
     }
 }
 

@@ -4,6 +4,8 @@ mod arithmetic;
 mod bin;
 mod cast;
 mod convert;
+mod format;
+mod formatted;
 mod part;
 mod zone;
 
@@ -24,6 +26,7 @@ pub(super) const FUNCTIONS: &[(&str, Builder)] = &[
     ("from_unixtime", convert::from_unixtime),
     ("make_date", convert::make_date),
     ("make_time", convert::make_time),
+    ("to_char", formatted::to_char),
     ("to_date", convert::to_date),
     ("to_local_time", convert::to_local_time),
     ("to_time", convert::to_time),
