@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 const SUM: &str = "SELECT sum(value * 2) AS total FROM range(50000) WHERE value % 2 = 1";
 const SUM_CSV: &str = "total\n1250000000\n";
 
-const UNSUPPORTED: &str = "SELECT md5(CAST(value AS VARCHAR)) FROM range(3)";
+const UNSUPPORTED: &str = "SELECT encode(digest(CAST(value AS VARCHAR), 'blake3'), 'hex') FROM range(3)";
 
 struct Run {
     succeeded: bool,
@@ -89,7 +89,7 @@ fn csv_is_not_cut_short() {
 
 #[test]
 fn failures_give_a_message_and_a_failing_status() {
-    assert_fails(run_with(&[], &["--strict", "-q", "-c", UNSUPPORTED], ""), "the function md5");
+    assert_fails(run_with(&[], &["--strict", "-q", "-c", UNSUPPORTED], ""), "blake3");
     assert_fails(run_with(&[], &["-f", "missing.sql"], ""), "cannot open missing.sql");
     assert_fails(run_with(&[], &["tpch", "--query", "23"], ""), "1..=22");
     assert_fails(sum_on("abacus", &[]), "auto, cuda, cuda:N or host");
@@ -152,7 +152,7 @@ fn the_prompt_has_the_commands_and_the_rc_file_of_datafusion_cli() {
 fn falling_back_warns_unless_the_cpu_is_just_quicker() {
     let warning = |sql: &str| run_with(&[], &["--device", "host", "-c", sql], "").err;
     assert!(
-        warning(UNSUPPORTED).contains("WARN") && warning(UNSUPPORTED).contains("the function md5")
+        warning(UNSUPPORTED).contains("WARN") && warning(UNSUPPORTED).contains("blake3")
     );
     assert!(!warning(SUM).contains("WARN"));
 }
@@ -346,7 +346,7 @@ fn a_query_on_a_cached_table_runs_again_on_its_original() {
     for (query, answer) in [
         ("SELECT s, count(*) AS n FROM t GROUP BY s ORDER BY s", "s,n\na,1\nb,2\n"),
         ("SELECT count(*) AS n FROM t JOIN v USING (s)", "n\n5\n"),
-        ("SELECT count(md5(s)) AS n FROM v WHERE s > 'a'", "n\n2\n"),
+        ("SELECT count(encode(digest(s, 'blake3'), 'hex')) AS n FROM v WHERE s > 'a'", "n\n2\n"),
     ] {
         let sql = format!("{setup}; {query}; {query}");
         let run = run_with(

@@ -94,9 +94,9 @@ async fn stock_and_device_executors_share_a_query() {
     let sorted = "SELECT o_orderkey, rank() OVER (PARTITION BY o_custkey ORDER BY o_totalprice) \
                   FROM orders ORDER BY o_comment, 1";
     // The right side of this join is partly on the CPU, and must keep the shuffle's partitions.
-    let mixed = "SELECT md5(o_comment) < '8', count(*), sum(n) FROM orders JOIN \
-                 (SELECT l_orderkey, count(*) AS n, md5(max(l_comment)) AS hash FROM lineitem GROUP BY 1) \
-                 ON o_orderkey = l_orderkey AND md5(hash || o_comment) < 'c' GROUP BY 1 ORDER BY 1";
+    let mixed = "SELECT encode(digest(o_comment, 'blake3'), 'hex') < '8', count(*), sum(n) FROM orders JOIN \
+                 (SELECT l_orderkey, count(*) AS n, encode(digest(max(l_comment), 'blake3'), 'hex') AS hash FROM lineitem GROUP BY 1) \
+                 ON o_orderkey = l_orderkey AND encode(digest(hash || o_comment, 'blake3'), 'hex') < 'c' GROUP BY 1 ORDER BY 1";
     // A table of one small file is dealt out to partitions within a stage.
     let dealt = "SELECT n_name, n_nationkey * 2 AS twice FROM nation WHERE n_regionkey > 0 ORDER BY twice DESC";
     for is_adaptive in [true, false] {
@@ -126,9 +126,9 @@ async fn options_reach_the_executor_and_reasons_reach_the_client() {
     let scheduler = Server::scheduler().await;
     let executor = scheduler.executor("host").await;
     let ctx = client(&scheduler).await;
-    let hashing = "SELECT count(*) FROM orders WHERE md5(o_comment) < '8'";
+    let hashing = "SELECT count(*) FROM orders WHERE encode(digest(o_comment, 'blake3'), 'hex') < '8'";
     let error = rows(&ctx, hashing).await.unwrap_err().to_string();
-    assert!(error.contains("gpu.strict") && error.contains("the function md5"), "{error}");
+    assert!(error.contains("gpu.strict") && error.contains("blake3"), "{error}");
     set(&ctx, "gpu.allow_cpu = 'FilterExec'").await;
     assert_same_as_stock(&ctx, hashing).await;
 

@@ -25,7 +25,7 @@ async fn a_cached_table_is_read_with_no_upload_until_it_is_uncached() {
     assert_reads_the_cache(&ctx, TOTALS).await;
     assert_reads_the_cache(&ctx, "SELECT a.s, b.i FROM t a JOIN t b ON a.k = b.i WHERE a.i < 20")
         .await;
-    same_as_stock(&ctx, "SELECT md5(s) FROM t").await;
+    same_as_stock(&ctx, "SELECT encode(digest(s, 'blake3'), 'hex') FROM t").await;
     release_device_memory();
     assert_reads_the_cache(&ctx, TOTALS).await;
 

@@ -145,7 +145,7 @@ async fn full_dictionaries_pass_through_operators_on_the_cpu() {
     {
         register_sorted_labels(&ctx, key_type, count);
         for sql in [
-            "SELECT c, md5(CAST(c AS VARCHAR)) FROM c JOIN t ON c.i % 10000 = t.i",
+            "SELECT c, encode(digest(CAST(c AS VARCHAR), 'blake3'), 'hex') FROM c JOIN t ON c.i % 10000 = t.i",
             "SELECT c, bit_xor(i) OVER (PARTITION BY i % 3 ORDER BY i) FROM c WHERE i % 5 > 0",
             "SELECT c, i FROM c WHERE i % 5 > 0 ORDER BY [i % 9], i",
         ] {

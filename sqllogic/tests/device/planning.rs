@@ -43,7 +43,7 @@ async fn device_node_count_run_above_and_below_a_cpu_node() {
     let queries = [
         (
             "ProjectionExec",
-            "SELECT md5(s) AS u, count(*) FROM (SELECT s FROM t WHERE k = 1 UNION ALL SELECT md5(s) FROM t WHERE k = 2) GROUP BY s",
+            "SELECT encode(digest(s, 'blake3'), 'hex') AS u, count(*) FROM (SELECT s FROM t WHERE k = 1 UNION ALL SELECT encode(digest(s, 'blake3'), 'hex') FROM t WHERE k = 2) GROUP BY s",
         ),
         (
             "BoundedWindowAggExec",
@@ -52,7 +52,7 @@ async fn device_node_count_run_above_and_below_a_cpu_node() {
         ("AggregateExec", "SELECT k + 1, approx_distinct(i) + 1 FROM t WHERE i > 5 GROUP BY k"),
         (
             "HashJoinExec",
-            "SELECT sum(a.n + b.n) FROM (SELECT i, count(*) n FROM t GROUP BY i) a JOIN (SELECT i, max(k) n FROM t GROUP BY i) b ON a.i = b.i AND length(md5(CAST(a.n - b.n AS VARCHAR))) > a.n + b.n + 28",
+            "SELECT sum(a.n + b.n) FROM (SELECT i, count(*) n FROM t GROUP BY i) a JOIN (SELECT i, max(k) n FROM t GROUP BY i) b ON a.i = b.i AND length(encode(digest(CAST(a.n - b.n AS VARCHAR), 'blake3'), 'hex')) > a.n + b.n + 28",
         ),
     ];
     // So that the CPU join is partitioned, and relies on how its inputs are hashed.
@@ -71,11 +71,11 @@ async fn device_node_count_run_above_and_below_a_cpu_node() {
 async fn strict_mode_lists_every_leftover_with_every_reason() {
     let ctx = with_table().await;
     let sql =
-        "SELECT md5(s), sha224(s), bit_xor(i) OVER (PARTITION BY k ORDER BY i) FROM t WHERE i > 9";
+        "SELECT encode(digest(s, 'blake3'), 'hex'), digest(s, 'blake2s'), bit_xor(i) OVER (PARTITION BY k ORDER BY i) FROM t WHERE i > 9";
     let error = error_of(&ctx, sql).await;
     for part in [
-        "ProjectionExec runs on the CPU:\n  - the function md5 is not supported, in md5(s@",
-        "the function sha224",
+        "ProjectionExec runs on the CPU:\n  - the digest \"blake3\" is not supported, in digest(",
+        "blake2s",
         "[unsupported: expression]",
         "BoundedWindowAggExec runs on the CPU:\n  - the window function bit_xor",
         "gpu.allow_cpu",
@@ -167,7 +167,7 @@ async fn with_gpu_keeps_a_users_function_that_has_a_built_ins_alias() {
 async fn a_union_of_constants_keeps_its_order_under_a_cpu_node() {
     let ctx = with_table().await;
     set(&ctx, "gpu.strict", false).unwrap();
-    same_as_stock(&ctx, "SELECT md5(s), s FROM (SELECT 'b' AS s UNION ALL SELECT 'a') ORDER BY s")
+    same_as_stock(&ctx, "SELECT encode(digest(s, 'blake3'), 'hex'), s FROM (SELECT 'b' AS s UNION ALL SELECT 'a') ORDER BY s")
         .await;
 }
 
@@ -176,7 +176,7 @@ async fn a_small_unsupported_node_has_both_reasons() {
     let ctx = with_table().await;
     set(&ctx, "gpu.strict", false).unwrap();
     set(&ctx, "gpu.min_rows", 1_000_000).unwrap();
-    let outcome = run(&ctx, "SELECT md5(s), [i] < [k] FROM t").await.unwrap();
+    let outcome = run(&ctx, "SELECT encode(digest(s, 'blake3'), 'hex'), [i] < [k] FROM t").await.unwrap();
     let report = PlacementReport::of(&outcome.plan, ctx.copied_config().options());
     let codes =
         report.cpu_nodes()[0].reasons().iter().map(|reason| reason.code()).unique().collect_vec();
@@ -186,7 +186,7 @@ async fn a_small_unsupported_node_has_both_reasons() {
 #[tokio::test]
 async fn report_only_mode_opens_no_device_and_runs_stock_plans() {
     let ctx = with_table().await;
-    let sql = "SELECT md5(s), n FROM (SELECT s, sum(i) FILTER (WHERE k > 1) OVER (ORDER BY i) AS n FROM t WHERE i > 5)";
+    let sql = "SELECT encode(digest(s, 'blake3'), 'hex'), n FROM (SELECT s, sum(i) FILTER (WHERE k > 1) OVER (ORDER BY i) AS n FROM t WHERE i > 5)";
     let stock = on_stock(&ctx, sql).await.plan_text();
     set(&ctx, "gpu.device", "cuda:99").unwrap();
     set(&ctx, "gpu.report_only", true).unwrap();
@@ -218,8 +218,8 @@ async fn explain_names_the_device_in_both_formats_and_analyze_counts_rows() {
     for format in ["indent", "tree"] {
         let plan = text(format!("EXPLAIN FORMAT {format} {GROUPED}")).await;
         assert!(plan.contains("GpuAggregateExec") && plan.contains(&test_device()), "{plan}");
-        let plan = text(format!("EXPLAIN FORMAT {format} SELECT md5(s) FROM t WHERE k = 1")).await;
-        assert!(plan.contains("gpu_placement1 of ") && plan.contains("the function md5"), "{plan}");
+        let plan = text(format!("EXPLAIN FORMAT {format} SELECT encode(digest(s, 'blake3'), 'hex') FROM t WHERE k = 1")).await;
+        assert!(plan.contains("gpu_placement1 of ") && plan.contains("blake3"), "{plan}");
     }
     let plan = text(format!("EXPLAIN ANALYZE {GROUPED}")).await;
     let rows = [

@@ -61,7 +61,7 @@ async fn a_plan_survives_stocks_rules_and_ours() {
     for sql in [
         &format!("{NUMBERED} ORDER BY i"),
         "SELECT i + 1 FROM sorted WHERE i % 3 = 0 ORDER BY i",
-        "SELECT md5(s), sum(i) OVER (ORDER BY i) FROM t ORDER BY i DESC LIMIT 50 OFFSET 3",
+        "SELECT encode(digest(s, 'blake3'), 'hex'), sum(i) OVER (ORDER BY i) FROM t ORDER BY i DESC LIMIT 50 OFFSET 3",
         "SELECT i * 2, bit_xor(i) OVER (ORDER BY i DESC), lag(i) OVER (ORDER BY i DESC) FROM t ORDER BY i DESC",
     ] {
         let expected = on_stock(&ctx, sql).await.rows().unwrap();
@@ -105,9 +105,9 @@ async fn a_second_run_gives_the_same_rows() {
         "SELECT k, count(*) FROM p GROUP BY k",
         "SELECT p.s FROM t JOIN p ON t.i = p.i WHERE t.i < 150",
         // These have nodes on the CPU: an exchange above the island, one below it, and a top-k below it.
-        "SELECT md5(s) FROM t WHERE k > 2",
+        "SELECT encode(digest(s, 'blake3'), 'hex') FROM t WHERE k > 2",
         "SELECT max(n) FROM (SELECT approx_distinct(k) AS n FROM p GROUP BY i)",
-        "SELECT sum(i) FROM (SELECT i FROM p ORDER BY i, md5(s) LIMIT 300)",
+        "SELECT sum(i) FROM (SELECT i FROM p ORDER BY i, encode(digest(s, 'blake3'), 'hex') LIMIT 300)",
     ] {
         let mut expected = on_stock(&ctx, sql).await.rows().unwrap();
         expected.sort();

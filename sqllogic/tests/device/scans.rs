@@ -40,11 +40,11 @@ async fn computed_columns_stay_out_of_scans() {
 async fn strict_mode_sees_work_inside_a_scan() {
     let (ctx, _folder) = with_parquet().await;
     assert!(
-        error_of(&ctx, "SELECT md5(s) FROM p").await.contains("the scan computes a column, in md5")
+        error_of(&ctx, "SELECT encode(digest(s, 'blake3'), 'hex') FROM p").await.contains("the scan computes a column, in encode")
     );
     set(&ctx, "datafusion.execution.parquet.pushdown_filters", true).unwrap();
     assert!(
-        error_of(&ctx, "SELECT s FROM p WHERE md5(s) > 'a'")
+        error_of(&ctx, "SELECT s FROM p WHERE encode(digest(s, 'blake3'), 'hex') > 'a'")
             .await
             .contains("the scan filters rows")
     );

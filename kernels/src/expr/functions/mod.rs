@@ -1,5 +1,6 @@
 //! The function registry: scalar functions and function-like operators, by DataFusion's names.
 
+mod bytes;
 mod choice;
 mod math;
 mod nested;
@@ -21,6 +22,7 @@ const FAMILIES: [(&str, &[(&str, Builder)]); 5] = [
     ("Choices", choice::FUNCTIONS),
     ("Maths", math::FUNCTIONS),
     ("Strings", string::FUNCTIONS),
+    ("Hashes and encodings", bytes::FUNCTIONS),
     ("Dates and times", time::FUNCTIONS),
     ("Structs, lists and maps", nested::FUNCTIONS),
 ];
