@@ -32,7 +32,8 @@ def write_table(
     schema = next(groups()).schema
     # Random floats never repeat, so a dictionary would only add to their decoding.
     repeating = [field.name for field in schema if field.type != pa.float64()]
-    with pq.ParquetWriter(path, schema, use_dictionary=repeating) as writer:
+    is_nested = any(pa.types.is_nested(field.type) for field in schema)
+    with pq.ParquetWriter(path, schema, use_dictionary=is_nested or repeating) as writer:
         for group in groups():
             writer.write_table(group)
 

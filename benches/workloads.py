@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import clickbench
+import nested
 import tpcds
 from folder import scaled, write_queries, write_table
 
@@ -195,6 +196,9 @@ WORKLOADS: dict[str, Workload] = {
     "tpcds": Workload(tpcds.write, rounding=1e-3, skips=("polars",)),
     "clickbench": Workload(clickbench.write, skips=("polars",), settings=AS_PLACED),
     "cliffs": Workload(cliffs, skips=("duckdb", "polars"), regimes=("memory",), settings=AS_PLACED),
+    # The peers spell the functions of nested types in other ways.
+    "events": Workload(nested.events, skips=("duckdb", "polars")),
+    "vectors": Workload(nested.vectors, skips=("duckdb", "polars")),
     "groups": Workload(groups),
     "filter-group": Workload(filter_group),
     "rolling-10": Workload(partial(rolling, 10)),

@@ -9,7 +9,8 @@ use std::process::{Child, Command, Stdio};
 const SUM: &str = "SELECT sum(value * 2) AS total FROM range(50000) WHERE value % 2 = 1";
 const SUM_CSV: &str = "total\n1250000000\n";
 
-const UNSUPPORTED: &str = "SELECT encode(digest(CAST(value AS VARCHAR), 'blake3'), 'hex') FROM range(3)";
+const UNSUPPORTED: &str =
+    "SELECT encode(digest(CAST(value AS VARCHAR), 'blake3'), 'hex') FROM range(3)";
 
 struct Run {
     succeeded: bool,
@@ -151,9 +152,7 @@ fn the_prompt_has_the_commands_and_the_rc_file_of_datafusion_cli() {
 #[test]
 fn falling_back_warns_unless_the_cpu_is_just_quicker() {
     let warning = |sql: &str| run_with(&[], &["--device", "host", "-c", sql], "").err;
-    assert!(
-        warning(UNSUPPORTED).contains("WARN") && warning(UNSUPPORTED).contains("blake3")
-    );
+    assert!(warning(UNSUPPORTED).contains("WARN") && warning(UNSUPPORTED).contains("blake3"));
     assert!(!warning(SUM).contains("WARN"));
 }
 

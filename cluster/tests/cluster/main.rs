@@ -126,7 +126,8 @@ async fn options_reach_the_executor_and_reasons_reach_the_client() {
     let scheduler = Server::scheduler().await;
     let executor = scheduler.executor("host").await;
     let ctx = client(&scheduler).await;
-    let hashing = "SELECT count(*) FROM orders WHERE encode(digest(o_comment, 'blake3'), 'hex') < '8'";
+    let hashing =
+        "SELECT count(*) FROM orders WHERE encode(digest(o_comment, 'blake3'), 'hex') < '8'";
     let error = rows(&ctx, hashing).await.unwrap_err().to_string();
     assert!(error.contains("gpu.strict") && error.contains("blake3"), "{error}");
     set(&ctx, "gpu.allow_cpu = 'FilterExec'").await;

@@ -18,6 +18,7 @@ use fastrand::Rng;
 use futures::FutureExt;
 
 use crate::{Outcome, STOCK, session, set};
+pub use nested::with_nested_columns;
 use query::{Query, Writer};
 use table::{Column, pick, random_table};
 use variation::Variation;
@@ -78,7 +79,7 @@ pub async fn check(
     for (name, most_rows) in ["l", "r"].into_iter().zip(most_rows) {
         let mut table = random_table(rng, &columns, most_rows)?;
         if family == Family::Nested {
-            table.rows = nested::with_nested_columns(&table.rows, seed)?;
+            table.rows = with_nested_columns(&table.rows, seed)?;
         }
         let stored = variation.store(&table, &folder.path().join(name)).await?;
         variation.register(plain, name, table.in_memory()?, true).await?;

@@ -150,7 +150,9 @@ impl Variation {
         let limit = if is_bare_offset { " LIMIT 1000000" } else { "" };
         let from = format!("FROM ({}{limit}) AS q({columns})", query.sql);
         let sql = match operator {
-            CpuOperator::Projection => format!("SELECT *, encode(digest(CAST(q0 IS NULL AS VARCHAR), 'blake3'), 'hex') {from}"),
+            CpuOperator::Projection => format!(
+                "SELECT *, encode(digest(CAST(q0 IS NULL AS VARCHAR), 'blake3'), 'hex') {from}"
+            ),
             CpuOperator::Window => {
                 format!("SELECT *, bit_xor(CAST(q0 IS NULL AS INT)) OVER (PARTITION BY q0) {from}")
             }

@@ -14,6 +14,7 @@ mod replanning;
 mod scans;
 mod search;
 mod spilling;
+mod user_functions;
 mod windows;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};

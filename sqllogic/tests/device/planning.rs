@@ -70,8 +70,7 @@ async fn device_node_count_run_above_and_below_a_cpu_node() {
 #[tokio::test]
 async fn strict_mode_lists_every_leftover_with_every_reason() {
     let ctx = with_table().await;
-    let sql =
-        "SELECT encode(digest(s, 'blake3'), 'hex'), digest(s, 'blake2s'), bit_xor(i) OVER (PARTITION BY k ORDER BY i) FROM t WHERE i > 9";
+    let sql = "SELECT encode(digest(s, 'blake3'), 'hex'), digest(s, 'blake2s'), bit_xor(i) OVER (PARTITION BY k ORDER BY i) FROM t WHERE i > 9";
     let error = error_of(&ctx, sql).await;
     for part in [
         "ProjectionExec runs on the CPU:\n  - the digest \"blake3\" is not supported, in digest(",
@@ -176,7 +175,8 @@ async fn a_small_unsupported_node_has_both_reasons() {
     let ctx = with_table().await;
     set(&ctx, "gpu.strict", false).unwrap();
     set(&ctx, "gpu.min_rows", 1_000_000).unwrap();
-    let outcome = run(&ctx, "SELECT encode(digest(s, 'blake3'), 'hex'), [i] < [k] FROM t").await.unwrap();
+    let outcome =
+        run(&ctx, "SELECT encode(digest(s, 'blake3'), 'hex'), [i] < [k] FROM t").await.unwrap();
     let report = PlacementReport::of(&outcome.plan, ctx.copied_config().options());
     let codes =
         report.cpu_nodes()[0].reasons().iter().map(|reason| reason.code()).unique().collect_vec();
@@ -218,7 +218,10 @@ async fn explain_names_the_device_in_both_formats_and_analyze_counts_rows() {
     for format in ["indent", "tree"] {
         let plan = text(format!("EXPLAIN FORMAT {format} {GROUPED}")).await;
         assert!(plan.contains("GpuAggregateExec") && plan.contains(&test_device()), "{plan}");
-        let plan = text(format!("EXPLAIN FORMAT {format} SELECT encode(digest(s, 'blake3'), 'hex') FROM t WHERE k = 1")).await;
+        let plan = text(format!(
+            "EXPLAIN FORMAT {format} SELECT encode(digest(s, 'blake3'), 'hex') FROM t WHERE k = 1"
+        ))
+        .await;
         assert!(plan.contains("gpu_placement1 of ") && plan.contains("blake3"), "{plan}");
     }
     let plan = text(format!("EXPLAIN ANALYZE {GROUPED}")).await;

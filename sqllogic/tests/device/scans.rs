@@ -40,7 +40,9 @@ async fn computed_columns_stay_out_of_scans() {
 async fn strict_mode_sees_work_inside_a_scan() {
     let (ctx, _folder) = with_parquet().await;
     assert!(
-        error_of(&ctx, "SELECT encode(digest(s, 'blake3'), 'hex') FROM p").await.contains("the scan computes a column, in encode")
+        error_of(&ctx, "SELECT encode(digest(s, 'blake3'), 'hex') FROM p")
+            .await
+            .contains("the scan computes a column, in encode")
     );
     set(&ctx, "datafusion.execution.parquet.pushdown_filters", true).unwrap();
     assert!(

@@ -18,7 +18,7 @@ use crate::column::{check_type, is_in_row_format, value_type};
 /// Builds a call from DataFusion's coerced arguments and the result type that DataFusion chose.
 type Builder = fn(args: &[Expr], result: &DataType) -> Built;
 
-const FAMILIES: [(&str, &[(&str, Builder)]); 5] = [
+const FAMILIES: [(&str, &[(&str, Builder)]); 6] = [
     ("Choices", choice::FUNCTIONS),
     ("Maths", math::FUNCTIONS),
     ("Strings", string::FUNCTIONS),

@@ -78,7 +78,7 @@ async fn other_columns_come_from_the_cpu_in_the_same_scan() {
         cpu_columns(&outcome),
         [
             "k: it uses DELTA_BINARY_PACKED",
-            "l: it is nested",
+            "l: only some of its lists are wanted",
             "s: it uses DELTA_BYTE_ARRAY",
             "x: it uses BYTE_STREAM_SPLIT"
         ]

@@ -2,6 +2,7 @@
 
 mod damage;
 mod decoding;
+mod lists;
 mod pruning;
 mod reading;
 mod writing;
