@@ -10,6 +10,7 @@ mod cast;
 mod decimal;
 mod functions;
 mod hash;
+mod list;
 mod lookup;
 mod search;
 mod statistics;
