@@ -48,6 +48,8 @@ constexpr unsigned WIDE_EXTREME_WORDS = 4;
 // The `f64` fields of `Moments` and of `PairMoments`.
 constexpr unsigned MOMENTS_FIELDS = 3;
 constexpr unsigned PAIR_MOMENTS_FIELDS = 6;
+// The bits of a hash that choose one of the registers of `approx_distinct`.
+constexpr unsigned SKETCH_BITS = 13;
 
 // As many (word, row) pairs as fit in a block's 48 KiB of shared memory beside a radix pass's counters.
 constexpr unsigned RADIX_TILE = 3072;

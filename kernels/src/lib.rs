@@ -44,7 +44,7 @@ pub use expr::{Arithmetic, Comparison, Expr, Zeros, function_names};
 pub use library::library;
 pub use operators::aggregate::{
     Aggregate, AggregateFunction, Aggregation, AggregationPlan, Expansion, Feeder, GroupingSet,
-    Phase, Sequel,
+    Intake, Phase, Selection, Sequel,
 };
 pub use operators::join::{
     Band, BandEnd, Join, JoinKind, JoinPlan, KeyRange, Nulls, RuntimeFilter,

@@ -1,13 +1,15 @@
 use std::sync::Arc;
 
 use datafusion_cuda_kernels::{
-    self as kernels, Aggregation, AggregationPlan, Expr, Pipeline, Sequel, Stream,
+    self as kernels, Aggregation, AggregationPlan, Expr, Intake, Pipeline, Selection, Sequel,
+    Stream,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::dynamic_filter::Extremes;
 use super::output::{deferred, generate, in_batches};
+use super::row_buffer::RowBuffer;
 use super::sort::{numbered, sorted};
 use super::spill::{MAX_SPILL_PARTITIONS, SpillPartitions};
 use super::window::windowed;
@@ -85,7 +87,7 @@ fn aggregated(
 struct Aggregating {
     plan: Arc<AggregationPlan>,
     groups: Aggregation,
-    feeders: Vec<Self>,
+    feeders: Vec<Feeding>,
     /// Present once the groups have spilled.
     parts: Option<SpillPartitions>,
     execution: Execution,
@@ -100,8 +102,8 @@ impl Aggregating {
         round: u64,
     ) -> kernels::Result<Self> {
         let feeders = plan.feeders().iter();
-        let feeders =
-            feeders.map(|feeder| Self::new(stream, execution.clone(), feeder.plan.clone(), round));
+        let feeders = feeders
+            .map(|feeder| Feeding::new(stream, execution.clone(), feeder.intake.clone(), round));
         let (feeders, groups) = (feeders.try_collect()?, Aggregation::new(stream, plan.clone())?);
         Ok(Self { plan, groups, feeders, parts: None, execution, round })
     }
@@ -176,14 +178,56 @@ impl Aggregating {
     }
 }
 
+/// A feeder in progress.
+enum Feeding {
+    Groups(Box<Aggregating>),
+    Rows(Arc<Selection>, Box<RowBuffer>),
+}
+
+impl Feeding {
+    fn new(
+        stream: &Stream,
+        execution: Execution,
+        intake: Intake,
+        round: u64,
+    ) -> kernels::Result<Self> {
+        Ok(match intake {
+            Intake::Groups(plan) => {
+                Self::Groups(Box::new(Aggregating::new(stream, execution, plan, round)?))
+            }
+            Intake::Rows(selection) => Self::Rows(selection, Box::new(RowBuffer::new(execution))),
+        })
+    }
+
+    fn add(&mut self, stream: &Stream, rows: Pipeline) -> kernels::Result<()> {
+        match self {
+            Self::Groups(groups) => groups.add(stream, rows),
+            Self::Rows(selection, buffer) => selection
+                .select(stream, rows)?
+                .iter()
+                .try_for_each(|rows| buffer.push(stream, rows)),
+        }
+    }
+
+    fn finish(self) -> PipelineStream {
+        match self {
+            Self::Groups(groups) => groups.finish(),
+            Self::Rows(_, buffer) => buffer.finish(),
+        }
+    }
+}
+
 /// Takes a feeder's results through its sequel.
 fn followed(execution: &Execution, results: PipelineStream, sequel: &Sequel) -> PipelineStream {
     let execution = execution.clone();
     match sequel.clone() {
         Sequel::None => results,
-        Sequel::Rank(order, window) => {
-            let results = in_batches(results, execution.settings.batch_rows);
-            windowed(execution.clone(), window, sorted(execution, order, results))
+        Sequel::Window(order, window) => {
+            let mut results = in_batches(results, execution.settings.batch_rows);
+            if !order.is_empty() {
+                results = sorted(execution.clone(), order, results);
+            }
+            windowed(execution, window, results)
         }
         Sequel::Expand(expansion) => {
             let placeholders = stream::iter(expansion.placeholders()).map(Ok);

@@ -25,6 +25,7 @@ mod readback;
 mod rehearsal;
 mod requests;
 mod rerun;
+mod row_buffer;
 mod runtime_filter;
 mod sort;
 mod spill;

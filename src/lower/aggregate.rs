@@ -51,6 +51,21 @@ pub(super) fn check_encodings(call: &AggregateFunctionExpr, schema: &Schema) -> 
     }
 }
 
+/// Fails for a call that DataFusion plans but rejects when it runs, so that it gives its own error.
+/// And it ignores the `DISTINCT` of an approximate percentile, unless it has rewritten that away.
+fn check_call(
+    call: &AggregateFunctionExpr,
+    function: Option<AggregateFunction>,
+) -> Result<(), Reason> {
+    let ignores_distinct =
+        call.is_distinct() && function == Some(AggregateFunction::ApproxPercentile);
+    if ignores_distinct || call.create_accumulator().is_err() {
+        let why = format!("{} with these arguments is not supported", call.fun().name());
+        return Err(Reason::new(Code::Expression, why));
+    }
+    Ok(())
+}
+
 pub(super) fn aggregate_function(function: &AggregateUDF) -> Result<AggregateFunction, Reason> {
     let name = function.name();
     check_built_in(name, function.inner().as_ref())?;
@@ -129,7 +144,9 @@ impl Lowering {
                 output,
             }));
         }
-        let numbers_rows = aggregates.iter().any(|aggregate| !aggregate.order_by.is_empty());
+        let numbers_rows = aggregates.iter().any(|aggregate| {
+            matches!(aggregate.function, AggregateFunction::First | AggregateFunction::Last)
+        });
         // A number of matches is a partial count.
         let phases = [if counted.is_some() { Phase::State } else { takes }, gives];
         let plan =
@@ -192,6 +209,18 @@ impl Lowering {
         self.accept(check_encodings(call, schema));
         let (mut arguments, mut order_by) = (call.expressions(), Vec::new());
         let mut lowered = Vec::new();
+        if matches!(
+            function,
+            Some(ApproxMedian | ApproxPercentile | ApproxDistinct | StringAgg | ArrayAgg)
+        ) {
+            self.accept(check_call(call, function));
+        }
+        let counts = |value: &PhysicalExprRef| -> PhysicalExprRef {
+            match call.ignore_nulls() || call.fun().name() == "any_value" {
+                true => Arc::new(IsNotNullExpr::new(value.clone())),
+                false => lit(true),
+            }
+        };
         match (function, arguments.as_slice()) {
             (Some(Count), [only])
                 if filter.is_none()
@@ -201,18 +230,27 @@ impl Lowering {
                 arguments.clear()
             }
             (Some(First | Last), [value]) => {
-                let skips_nulls = call.ignore_nulls() || call.fun().name() == "any_value";
-                arguments.push(if skips_nulls {
-                    Arc::new(IsNotNullExpr::new(value.clone()))
-                } else {
-                    lit(true)
-                });
+                let is_counted = counts(value);
+                arguments.push(is_counted);
                 order_by = self.sort_keys(call.order_bys(), schema);
                 let number = self.accept(Expr::input(schema.fields().len(), &DataType::UInt64));
                 order_by.extend(number.map(|value| SortKey { value, options: Default::default() }));
             }
-            (Some(Percentile), [_, _]) => {
-                lowered.extend(self.accept(fraction(call, &arguments.remove(1))))
+            // A number of centroids may follow, which an exact method has no use for.
+            (Some(Percentile | ApproxPercentile), [_, given, ..]) => {
+                lowered.extend(self.accept(fraction(call, given)));
+                arguments.truncate(1);
+            }
+            (Some(StringAgg), [_, separator]) => {
+                lowered.push(self.expr(separator, schema));
+                order_by = self.order_of_elements(call, schema);
+                arguments.truncate(1);
+            }
+            // The element is computed only in the rows that count, so it needs no `filter`.
+            (Some(ArrayAgg), [element]) => {
+                lowered.push(self.expr(element, schema));
+                order_by = self.order_of_elements(call, schema);
+                arguments = vec![counts(element)];
             }
             _ => {}
         }
@@ -226,6 +264,15 @@ impl Lowering {
             lowered.push(known.clone());
         }
         (lowered, order_by)
+    }
+
+    /// To share a sort, DataFusion may turn a call's order round and mark it to reverse its result.
+    fn order_of_elements(&mut self, call: &AggregateFunctionExpr, schema: &Schema) -> Vec<SortKey> {
+        let mut keys = self.sort_keys(call.order_bys(), schema);
+        if call.is_reversed() {
+            keys.iter_mut().for_each(|key| key.options = !key.options);
+        }
+        keys
     }
 }
 
@@ -242,7 +289,7 @@ fn extremes(aggregate: &AggregateExec) -> Option<Extremes> {
 
 fn ignores_repeats(function: AggregateFunction) -> bool {
     use AggregateFunction::*;
-    matches!(function, Min | Max | BitAnd | BitOr | First | Last)
+    matches!(function, Min | Max | BitAnd | BitOr | First | Last | ApproxDistinct)
 }
 
 /// How far through the values in ascending order a percentile is.

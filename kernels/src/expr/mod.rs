@@ -32,7 +32,7 @@ pub(crate) use decimal::{digits_of, power_of_ten, scale_of};
 pub use functions::function_names;
 pub(crate) use functions::time;
 pub(crate) use lookup::{JoinTable, SlotLayout};
-pub(crate) use statistics::{decimal_mean, halves, needs_halves, variance};
+pub(crate) use statistics::{bivariate, decimal_mean, halves, midpoint, needs_halves, variance};
 pub(crate) use unchecked::RowAt;
 
 /// How many operands of a failed expression a kernel can report.

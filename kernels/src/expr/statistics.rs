@@ -1,4 +1,4 @@
-//! The final steps of the means and variances that aggregates and windows share.
+//! The final steps of the statistics that aggregates and windows share.
 
 use std::sync::Arc;
 
@@ -44,4 +44,16 @@ pub(crate) fn variance(squares: Expr, count: Expr, is_sample: bool, is_stddev: b
     let function =
         Function::new("statistics.cuh", format!("variance<{}, {is_stddev}>", u8::from(is_sample)));
     function.failing(Failure::Null).of(vec![squares, count], DataType::Float64)
+}
+
+/// Returns a variant of `Bivariate` in `statistics.cuh`, from the fields of `PairMoments`.
+pub(crate) fn bivariate(which: &str, moments: Vec<Expr>) -> Expr {
+    let function = Function::new("statistics.cuh", format!("bivariate<Bivariate::{which}>"));
+    function.failing(Failure::Null).of(moments, DataType::Float64)
+}
+
+/// Returns a median of floats or decimals, from the two middle values and the number of values.
+pub(crate) fn midpoint(middles_and_count: Vec<Expr>, result: &DataType) -> Expr {
+    let name = if result.is_floating() { "midpoint" } else { "exact_midpoint" };
+    Function::new("statistics.cuh", name).of(middles_and_count, result.clone())
 }

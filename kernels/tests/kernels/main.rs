@@ -1,6 +1,7 @@
 //! The kernels on their own, against Arrow or plain Rust, at sizes around a warp and a tile.
 //! They run on the device that `DATAFUSION_CUDA_TEST_DEVICE` names, or else on `host`.
 
+mod feeders;
 mod math;
 mod numerals;
 mod string;

@@ -213,7 +213,7 @@ impl Writer<'_> {
         let is_tame = |column: &Column| !(column.data_type.is_floating() && column.is_wild);
         let mut keys = self.some(3, |writer| writer.any_column().name);
         keys.truncate(self.rng.usize(..4));
-        let calls = self.some(10, |writer| match writer.rng.u8(..8) {
+        let calls = self.some(10, |writer| match writer.rng.u8(..10) {
             0 => "count(*)".into(),
             1 => format!("count({})", writer.any_column().name),
             2 | 3 => {
@@ -225,6 +225,10 @@ impl Writer<'_> {
             ),
             5 => format!("sum({})", writer.exact(1)),
             6 => format!("max(id) FILTER (WHERE {})", writer.condition(0)),
+            7 | 8 => {
+                let filter = format!("FILTER (WHERE {})", writer.condition(0));
+                format!("{} {}", writer.fed_call(), writer.pick(&["", "", filter.as_str()]))
+            }
             _ => {
                 let exact_mean = |column: &Column| {
                     column.data_type.is_decimal()
@@ -239,6 +243,26 @@ impl Writer<'_> {
         Query {
             sql: format!("SELECT {outputs} FROM l {} {grouping}", self.maybe_filter()),
             is_ordered: false,
+        }
+    }
+
+    /// A concatenation in a total order, or an approximation that is exact on stock. Stock rejects
+    /// `string_agg`s whose orders conflict, so all are by `id`.
+    fn fed_call(&mut self) -> String {
+        let (order, text) = (self.pick(&["id", "id DESC"]), self.text());
+        match self.rng.u8(..6) {
+            0 | 1 => {
+                let separator = self.pick(&["''", "', '", "NULL", "'a separator of many words'"]);
+                format!("string_agg({text}, {separator} ORDER BY {order})")
+            }
+            2 => {
+                let elements = [format!("concat({text}, '.')"), self.float(), self.condition(0)];
+                let (element, nulls) = (self.pick(&elements), self.pick(&["", " IGNORE NULLS"]));
+                format!("array_agg({element} ORDER BY {order}){nulls}")
+            }
+            3 => format!("approx_distinct(TRY_CAST({} AS SMALLINT))", self.exact(0)),
+            4 => "approx_distinct(nullif(id % 3, 0))".into(),
+            _ => format!("approx_percentile_cont(id, {})", self.pick(&["0.0", "1.0"])),
         }
     }
 

@@ -155,7 +155,7 @@ impl Variation {
                 format!("SELECT *, bit_xor(CAST(q0 IS NULL AS INT)) OVER (PARTITION BY q0) {from}")
             }
             CpuOperator::Aggregate => format!(
-                "SELECT *, count(*), approx_distinct(CAST(q0 IS NULL AS INT)) {from} GROUP BY {columns}"
+                "SELECT *, count(*), approx_percentile_cont_with_weight(CAST(q0 IS NULL AS INT), 1, 0.5) {from} GROUP BY {columns}"
             ),
         };
         Query { sql, is_ordered: false }

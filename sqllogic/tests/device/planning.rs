@@ -49,7 +49,10 @@ async fn device_node_count_run_above_and_below_a_cpu_node() {
             "BoundedWindowAggExec",
             "SELECT i, n + 1 FROM (SELECT i, bit_xor(i) OVER (PARTITION BY k ORDER BY i DESC) AS n FROM t WHERE i > 5) WHERE n % 9 = 1",
         ),
-        ("AggregateExec", "SELECT k + 1, approx_distinct(i) + 1 FROM t WHERE i > 5 GROUP BY k"),
+        (
+            "AggregateExec",
+            "SELECT k + 1, approx_percentile_cont_with_weight(i, 1, 1.0) + 1 FROM t WHERE i > 5 GROUP BY k",
+        ),
         (
             "HashJoinExec",
             "SELECT sum(a.n + b.n) FROM (SELECT i, count(*) n FROM t GROUP BY i) a JOIN (SELECT i, max(k) n FROM t GROUP BY i) b ON a.i = b.i AND length(md5(CAST(a.n - b.n AS VARCHAR))) > a.n + b.n + 28",

@@ -106,7 +106,7 @@ async fn a_second_run_gives_the_same_rows() {
         "SELECT p.s FROM t JOIN p ON t.i = p.i WHERE t.i < 150",
         // These have nodes on the CPU: an exchange above the island, one below it, and a top-k below it.
         "SELECT md5(s) FROM t WHERE k > 2",
-        "SELECT max(n) FROM (SELECT approx_distinct(k) AS n FROM p GROUP BY i)",
+        "SELECT max(n) FROM (SELECT approx_percentile_cont_with_weight(k, 1, 1.0) AS n FROM p GROUP BY i)",
         "SELECT sum(i) FROM (SELECT i FROM p ORDER BY i, md5(s) LIMIT 300)",
     ] {
         let mut expected = on_stock(&ctx, sql).await.rows().unwrap();

@@ -28,6 +28,8 @@ async fn groups() {
         "SELECT median(i), count(DISTINCT i / 3), count(DISTINCT k) FROM t",
         "SELECT i / 2, count(DISTINCT s), sum(DISTINCT k), min(i), median(i), last_value(s ORDER BY k, i) FROM t GROUP BY 1",
         "SELECT s, k, count(DISTINCT i), max(i), first_value(i ORDER BY s DESC) FROM t GROUP BY CUBE (s, k)",
+        "SELECT i / 2, string_agg(s, ',' ORDER BY i DESC), length(string_agg(DISTINCT s, '')), approx_median(i), count(*) FROM t GROUP BY 1",
+        "SELECT string_agg(s, '' ORDER BY i), array_agg(k ORDER BY i) FILTER (WHERE k > 1) FROM t",
     ] {
         assert_spills(&ctx, "GpuAggregateExec", sql).await;
     }

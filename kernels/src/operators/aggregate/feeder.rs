@@ -5,16 +5,17 @@
 //! | `DISTINCT` | The value and the keys | Aggregated as rows |
 //! | Percentiles | The same, and counts the rows | Sorted, and given a running count |
 //! | Grouping sets | All the keys | Repeated for each set, and their states merged |
+//! | `approx_distinct` | A register of a sketch and the keys | Summed |
+//! | `string_agg`, `array_agg` | Nothing, or as for `DISTINCT` | Sorted, and concatenated |
 //!
-//! So memory follows the groups and the distinct values, and never the rows.
+//! So memory follows the groups and the distinct values, and the rows only if the result holds them.
 
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Int64Type, UInt64Type};
-use itertools::Itertools;
 
-use super::AggregationPlan;
+use super::{AggregationPlan, Selection};
 use crate::column::Repr;
 use crate::device::Stream;
 use crate::error::Result;
@@ -25,12 +26,23 @@ use crate::pipeline::Pipeline;
 
 /// An aggregation of the same input, whose results some of the main table's accumulators take.
 pub struct Feeder {
-    /// What it computes.
-    pub plan: Arc<AggregationPlan>,
+    /// What it makes of the input.
+    pub intake: Intake,
     /// What its results go through next.
     pub sequel: Sequel,
     /// The main table's keys, among the columns that come out of that.
     pub(super) keys: Vec<Expr>,
+    /// Which of those rows the main table takes, if not all.
+    pub(super) condition: Option<Expr>,
+}
+
+/// What a [`Feeder`] keeps until the input ends.
+#[derive(Clone)]
+pub enum Intake {
+    /// The groups of an aggregation.
+    Groups(Arc<AggregationPlan>),
+    /// Some of the rows, in order.
+    Rows(Arc<Selection>),
 }
 
 /// The step between a [`Feeder`] and the main table.
@@ -38,8 +50,8 @@ pub struct Feeder {
 pub enum Sequel {
     /// The results go in as they are.
     None,
-    /// A sort by group and value, and then a window that counts each group's values.
-    Rank(Vec<SortKey>, Arc<WindowPlan>),
+    /// A stable sort, unless it has no keys, and then a window with a partition for each group.
+    Window(Vec<SortKey>, Arc<WindowPlan>),
     /// Each result is repeated for each grouping set.
     Expand(Arc<Expansion>),
 }
@@ -101,33 +113,29 @@ pub(super) enum Counting {
     Rows,
 }
 
-impl Feeder {
-    /// Returns the feeder that tallies `value` in the groups of `keys` and `sets`.
-    pub(super) fn tallying(
-        value: &Expr,
-        counting: Counting,
-        keys: &[Expr],
-        sets: &[GroupingSet],
-    ) -> (Self, Tally) {
+/// The aggregation that finds each group's distinct values, and its output columns.
+pub(super) struct DistinctValues {
+    pub plan: AggregationPlan,
+    pub types: Vec<DataType>,
+    pub keys: Vec<Expr>,
+    pub value: Expr,
+    /// How many rows have the value, of those in which nothing in `counted` is null.
+    pub rows: Expr,
+}
+
+impl DistinctValues {
+    pub fn new(value: &Expr, counted: &[Expr], keys: &[Expr], sets: &[GroupingSet]) -> Self {
         // Group keys treat -0.0 as 0.0, and DISTINCT does not. A float's ordinal tells them apart.
         let data_type = value.data_type();
         let identity = match data_type.is_floating() {
             true => Expr::call("ordinal", vec![value.clone()], DataType::UInt64),
             false => value.clone(),
         };
-        let keeping_value = |set: &GroupingSet| GroupingSet {
-            omits: [&[false], set.omits.as_slice()].concat(),
-            id: set.id,
-        };
-        let plan = AggregationPlan::counting(
-            [&[identity], keys].concat(),
-            sets.iter().map(keeping_value).collect(),
-        );
+        let keys = [&[identity], keys].concat();
+        let plan = AggregationPlan::counting(keys, keeping_first_key(sets), counted);
 
-        let mut types = plan.keys.iter().map(|key| key.data_type().clone()).collect_vec();
-        types.push(DataType::Int64);
-        let columns = types.iter().enumerate().map(|(index, own)| Expr::column(index, own));
-        let columns = columns.collect_vec();
+        let types = plan.output_types();
+        let columns = columns_of(&types);
         let [identity, keys @ .., rows] = columns.as_slice() else { unreachable!("it has both") };
         let value = match data_type.is_floating() {
             true => {
@@ -136,23 +144,55 @@ impl Feeder {
             }
             false => identity.clone(),
         };
-        let feeder = |sequel| Self { plan: Arc::new(plan), sequel, keys: keys.to_vec() };
+        Self { plan, types, keys: keys.to_vec(), value, rows: rows.clone() }
+    }
+}
+
+impl Feeder {
+    /// Returns the feeder that tallies `value` in the groups of `keys` and `sets`.
+    pub(super) fn tallying(
+        value: &Expr,
+        counting: Counting,
+        keys: &[Expr],
+        sets: &[GroupingSet],
+    ) -> (Self, Tally) {
+        let DistinctValues { plan, types, keys, value, rows } =
+            DistinctValues::new(value, &[], keys, sets);
+        let intake = Intake::Groups(Arc::new(plan));
+        let feeder = |sequel| Self { intake, sequel, keys: keys.clone(), condition: None };
         let weight = match counting {
             Counting::Nothing => return (feeder(Sequel::None), Tally { value, counts: None }),
             Counting::Values => Expr::number::<Int64Type>(1),
-            Counting::Rows => rows.clone(),
+            Counting::Rows => rows,
         };
 
+        // The first column is the value or its ordinal, which sorts alike.
+        let identity = Expr::column(0, &types[0]);
         let weight = weight.only_when(!identity.clone().is_null());
-        let mut window = WindowPlan::new(keys.to_vec(), Vec::new(), types);
+        let mut window = WindowPlan::new(keys.clone(), Vec::new(), types);
         let [so_far, total] = [Edge::Rows(0), Edge::Unbounded].map(|end| {
             let frame = Frame { start: Edge::Unbounded, end };
             window.push(WindowFunction::Sum(weight.clone()), frame, DataType::Int64)
         });
-        let ascending =
-            |key: &Expr| SortKey { value: key.clone(), options: SortOptions::default() };
-        let order = keys.iter().chain([identity]).map(ascending).collect();
+        let order = keys.iter().chain([&identity]).map(ascending).collect();
         let tally = Tally { value, counts: Some([weight, so_far, total]) };
-        (feeder(Sequel::Rank(order, Arc::new(window))), tally)
+        (feeder(Sequel::Window(order, Arc::new(window))), tally)
     }
+}
+
+/// Returns `sets` for a feeder that groups by one more key, which comes first and is in every set.
+pub(super) fn keeping_first_key(sets: &[GroupingSet]) -> Vec<GroupingSet> {
+    let keeping = |set: &GroupingSet| GroupingSet {
+        omits: [&[false], set.omits.as_slice()].concat(),
+        id: set.id,
+    };
+    sets.iter().map(keeping).collect()
+}
+
+pub(super) fn columns_of(types: &[DataType]) -> Vec<Expr> {
+    types.iter().enumerate().map(|(index, own)| Expr::column(index, own)).collect()
+}
+
+pub(super) fn ascending(key: &Expr) -> SortKey {
+    SortKey { value: key.clone(), options: SortOptions::default() }
 }

@@ -28,6 +28,14 @@ pub enum AggregateFunction {
     Median,
     /// Its arguments are a constant fraction and then the values.
     Percentile,
+    /// These are like the last two, but interpolate as a t-digest of every value would.
+    ApproxMedian,
+    ApproxPercentile,
+    ApproxDistinct,
+    /// Its arguments are a constant separator and then the strings.
+    StringAgg,
+    /// Its arguments are the element, which may be null, and then whether the row counts.
+    ArrayAgg,
     /// Its arguments are the value, which may be null, and then whether the row counts.
     First,
     Last,
@@ -35,7 +43,7 @@ pub enum AggregateFunction {
 
 impl AggregateFunction {
     /// Every function, by name.
-    pub const ALL: [(&str, Self); 31] = [
+    pub const ALL: [(&str, Self); 36] = [
         ("count", Self::Count),
         ("sum", Self::Sum),
         ("avg", Self::Average),
@@ -64,6 +72,11 @@ impl AggregateFunction {
         ("regr_sxy", Self::Bivariate("Products")),
         ("median", Self::Median),
         ("percentile_cont", Self::Percentile),
+        ("approx_median", Self::ApproxMedian),
+        ("approx_percentile_cont", Self::ApproxPercentile),
+        ("approx_distinct", Self::ApproxDistinct),
+        ("string_agg", Self::StringAgg),
+        ("array_agg", Self::ArrayAgg),
         ("first_value", Self::First),
         ("last_value", Self::Last),
         ("any_value", Self::First),
@@ -88,8 +101,8 @@ pub struct Aggregate {
     pub arguments: Vec<Expr>,
     /// Whether each value counts once.
     pub is_distinct: bool,
-    /// The order that decides which row is the first or the last. Its last key is a `UInt64`
-    /// that numbers the rows, in ascending order.
+    /// The order of the values that are concatenated. Or else the order that decides which row is the
+    /// first or the last, whose last key is a `UInt64` that numbers the rows, in ascending order.
     pub order_by: Vec<SortKey>,
     /// The type of its result, or of its state's columns.
     pub output: Vec<DataType>,
@@ -101,9 +114,20 @@ impl Aggregate {
         Self { function, arguments, is_distinct: false, order_by: Vec::new(), output }
     }
 
-    /// Whether it is computed from each group's distinct values.
-    pub(super) fn is_tallied(&self) -> bool {
+    /// Whether it takes its rows from a feeder of its own kind.
+    pub(super) fn is_fed(&self) -> bool {
+        self.is_distinct
+            || self.is_percentile()
+            || self.is_concatenation()
+            || self.function == AggregateFunction::ApproxDistinct
+    }
+
+    pub(super) fn is_percentile(&self) -> bool {
         use AggregateFunction::*;
-        self.is_distinct || matches!(self.function, Median | Percentile)
+        matches!(self.function, Median | Percentile | ApproxMedian | ApproxPercentile)
+    }
+
+    pub(super) fn is_concatenation(&self) -> bool {
+        matches!(self.function, AggregateFunction::StringAgg | AggregateFunction::ArrayAgg)
     }
 }

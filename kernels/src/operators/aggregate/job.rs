@@ -42,8 +42,11 @@ impl Job {
         stream: &Stream,
         plan: Arc<AggregationPlan>,
         feeder: Option<usize>,
-        rows: Pipeline,
+        mut rows: Pipeline,
     ) -> Result<Vec<Self>> {
+        if let Some(condition) = feeder.and_then(|feeder| plan.feeders[feeder].condition.as_ref()) {
+            rows = rows.filter(condition);
+        }
         let keys = feeder.map_or(&plan.keys, |feeder| &plan.feeders[feeder].keys);
         let own = plan.accumulators.iter().filter(|accumulator| accumulator.feeder == feeder);
         let arguments = own.flat_map(|accumulator| &accumulator.arguments);

@@ -17,17 +17,19 @@
 //! The host does not wait for a launch. A kernel stops taking rows before its table is full, and
 //! the host runs the rest once it has heard of that and grown the table. If the table cannot grow,
 //! the caller drains the partial states, spills them and merges them later. Grouping sets,
-//! `DISTINCT` and percentiles take their rows from a [`Feeder`] each. The device side is
-//! `aggregate.cuh`, `codes.cuh`, `groups.cuh` and `accumulator.cuh`.
+//! `DISTINCT`, percentiles, sketches and concatenations take their rows from a [`Feeder`] each. The
+//! device side is `aggregate.cuh`, `codes.cuh`, `groups.cuh` and `accumulator.cuh`.
 
 mod accumulator;
 mod coding;
+mod concatenation;
 mod feeder;
 mod function;
 mod job;
 mod plan;
 mod planner;
 mod records;
+mod sketch;
 mod table;
 
 use std::collections::VecDeque;
@@ -39,7 +41,8 @@ use crate::error::Result;
 use crate::expr::Expr;
 use crate::pipeline::{Outcome, Pipeline};
 use coding::{Domain, KeyCoding};
-pub use feeder::{Expansion, Feeder, GroupingSet, Sequel};
+pub use concatenation::Selection;
+pub use feeder::{Expansion, Feeder, GroupingSet, Intake, Sequel};
 pub use function::{Aggregate, AggregateFunction, Phase};
 use job::{Gate, Job};
 pub use plan::AggregationPlan;

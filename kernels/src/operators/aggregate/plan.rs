@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use itertools::Itertools;
 
 use super::accumulator::Accumulator;
@@ -20,7 +21,8 @@ pub struct AggregationPlan {
     pub(super) keys: Vec<Expr>,
     pub(super) feeders: Vec<Feeder>,
     pub(super) accumulators: Vec<Accumulator>,
-    /// The states that count rows. A record in which they are all zero is no group's.
+    /// The states that any row makes positive, such as counts of rows. A record in which they are all
+    /// zero is no group's.
     pub(super) row_counts: Vec<usize>,
     /// The output columns, as expressions over the accumulators' states.
     pub(super) results: Vec<Expr>,
@@ -42,8 +44,8 @@ impl AggregationPlan {
         if keys.len() > MAX_KEYS {
             reasons.push(Unsupported::Size(format!("grouping by more than {MAX_KEYS} keys")));
         }
-        let (tallied, plain): (Vec<_>, Vec<_>) =
-            aggregates.iter().enumerate().partition(|(_, aggregate)| aggregate.is_tallied());
+        let (fed, plain): (Vec<_>, Vec<_>) =
+            aggregates.iter().enumerate().partition(|(_, aggregate)| aggregate.is_fed());
         let mut results = vec![Vec::new(); aggregates.len()];
         let mut add = |planner: &mut Planner, (index, aggregate): (usize, &Aggregate)| {
             let checked = aggregate.output.iter().try_for_each(check_type);
@@ -53,22 +55,36 @@ impl AggregationPlan {
             }
         };
 
-        // A tally has a row for every group, so it can stand in for the input's own rows.
-        let reads_input = tallied.is_empty() || !plain.is_empty() || !sets.is_empty();
+        // A feeder that aggregates has a row for every group, so it can stand in for the input's own rows.
+        let has_every_group =
+            |(_, own): &(_, &Aggregate)| own.is_distinct || !own.is_concatenation();
+        let reads_input = !fed.iter().any(has_every_group) || !plain.is_empty() || !sets.is_empty();
         let mut planner = Planner::new(keys, sets, reads_input);
         plain.into_iter().for_each(|aggregate| add(&mut planner, aggregate));
         planner.expand_sets();
-        tallied.into_iter().for_each(|aggregate| add(&mut planner, aggregate));
+        fed.into_iter().for_each(|aggregate| add(&mut planner, aggregate));
         let plan = Self { results: results.concat(), ..planner.plan };
         if reasons.is_empty() { Ok(plan) } else { Err(reasons) }
     }
 
-    /// Returns the plan that counts each group's rows.
-    pub(super) fn counting(keys: Vec<Expr>, sets: Vec<GroupingSet>) -> Self {
+    /// Returns the plan that counts each group's rows in which none of `values` is null.
+    pub(super) fn counting(keys: Vec<Expr>, sets: Vec<GroupingSet>, values: &[Expr]) -> Self {
         let mut planner = Planner::new(keys, sets, true);
-        let results = vec![planner.count(&[])];
+        let results = vec![planner.count(values)];
         planner.expand_sets();
         Self { results, ..planner.plan }
+    }
+
+    /// Returns the plan that finds each group's least and greatest `value`, which must be positive.
+    pub(super) fn spanning(keys: Vec<Expr>, sets: Vec<GroupingSet>, value: &Expr) -> Self {
+        let mut planner = Planner::new(keys, sets, false);
+        let results = planner.span(value).into();
+        planner.expand_sets();
+        Self { results, ..planner.plan }
+    }
+
+    pub(super) fn output_types(&self) -> Vec<DataType> {
+        self.keys.iter().chain(&self.results).map(|column| column.data_type().clone()).collect()
     }
 
     /// Returns the aggregations that the input must go into too.

@@ -9,20 +9,30 @@ use arrow::datatypes::{Float64Type, Int64Type, UInt64Type};
 use itertools::Itertools;
 
 use super::accumulator::Accumulator;
-use super::feeder::{Counting, Expansion, Tally};
-use super::{Aggregate, AggregateFunction, AggregationPlan, Feeder, GroupingSet, Phase, Sequel};
+use super::concatenation::{Concatenated, Elements};
+use super::feeder::{Counting, Expansion, Tally, columns_of};
+use super::sketch::{estimate, sketching};
+use super::{
+    Aggregate, AggregateFunction, AggregationPlan, Feeder, GroupingSet, Intake, Phase, Sequel,
+};
 use crate::codegen::AccumulatorKind;
 use crate::column::{Repr, check_key};
 use crate::device::abi;
 use crate::error::Unsupported;
 use crate::expr::build::{Built, refuse};
 use crate::expr::{
-    Arithmetic, Expr, Failure, Function, decimal_mean, digits_of, halves, needs_halves, variance,
+    Arithmetic, Expr, Function, bivariate, decimal_mean, digits_of, halves, midpoint, needs_halves,
+    variance,
 };
 use crate::operators::sort::SortKey;
 
 /// Each key of a first or a last value takes two of the 64 bits that give the parts' directions.
 const MAX_ORDER_KEYS: usize = 31;
+
+/// The functions of `statistics.cuh` that pick the values that a percentile is computed from.
+const EITHER_SIDE: [&str; 2] = ["is_at_fraction<false>", "is_at_fraction<true>"];
+const NEIGHBOURS: [&str; 3] =
+    ["is_near_fraction<-1>", "is_near_fraction<0>", "is_near_fraction<1>"];
 
 pub(super) struct Planner {
     pub plan: AggregationPlan,
@@ -61,32 +71,37 @@ impl Planner {
         let merged = self.plan.merged();
         let mut finest = std::mem::replace(&mut self.plan, merged);
         let states = finest.accumulators.iter().flat_map(Accumulator::state_types).collect_vec();
-        finest.results = (0..).zip(&states).map(|(index, own)| Expr::column(index, own)).collect();
+        finest.results = columns_of(&states);
         let types = self.keys.iter().map(|key| key.data_type().clone()).chain(states).collect_vec();
 
         let plan = &mut self.plan;
         plan.keys.push(Expr::column(types.len(), &UInt64));
         plan.accumulators.iter_mut().for_each(|accumulator| accumulator.feeder = Some(0));
         let sequel = Sequel::Expand(Arc::new(Expansion { sets: self.sets.clone(), types }));
-        plan.feeders.push(Feeder { plan: Arc::new(finest), sequel, keys: plan.keys.clone() });
+        let (intake, keys) = (Intake::Groups(Arc::new(finest)), plan.keys.clone());
+        plan.feeders.push(Feeder { intake, sequel, keys, condition: None });
         // A set's placeholder merges no rows, and still makes a group.
         (plan.has_sets, plan.row_counts, self.feeder) = (true, Vec::new(), Some(0));
         self.count_rows();
     }
 
+    /// Adds a feeder, and makes the next accumulators take its rows.
+    fn read_feeder(&mut self, feeder: Feeder) {
+        self.feeder = Some(self.plan.feeders.len());
+        self.plan.feeders.push(feeder);
+        self.count_rows();
+    }
+
     /// Makes the next accumulators take the tally of `value`, which is added unless it exists.
     fn read_tally(&mut self, value: &Expr, counting: Counting) -> Tally {
-        let (feeders, known) = (self.plan.feeders.len(), (value.identity(), counting));
-        let (feeder, tally) = self.tallies.entry(known).or_insert_with(|| {
-            let (feeder, tally) = Feeder::tallying(value, counting, &self.keys, &self.sets);
-            self.plan.feeders.push(feeder);
-            (feeders, tally)
-        });
-        let tally = tally.clone();
-        self.feeder = Some(*feeder);
-        if self.feeder == Some(feeders) {
-            self.count_rows();
+        let known = (value.identity(), counting);
+        if let Some((feeder, tally)) = self.tallies.get(&known) {
+            self.feeder = Some(*feeder);
+            return tally.clone();
         }
+        let (feeder, tally) = Feeder::tallying(value, counting, &self.keys, &self.sets);
+        self.tallies.insert(known, (self.plan.feeders.len(), tally.clone()));
+        self.read_feeder(feeder);
         tally
     }
 
@@ -108,19 +123,24 @@ impl Planner {
         use AggregateFunction::*;
         let (mut arguments, result) = (aggregate.arguments.clone(), &aggregate.output[0]);
         let mut counts = None;
-        if aggregate.is_tallied() {
+        if aggregate.is_concatenation() {
+            return self.concatenation(aggregate);
+        } else if let (ApproxDistinct, [value]) = (aggregate.function, arguments.as_slice()) {
+            return self.approx_distinct(value);
+        } else if aggregate.is_fed() {
             let value = match (aggregate.function, arguments.as_mut_slice()) {
-                (_, [value]) | (Percentile, [_, value]) => value,
+                (_, [value]) | (Percentile | ApproxPercentile, [_, value]) => value,
                 _ => return refuse("DISTINCT with several arguments"),
             };
             check_key(value.data_type())?;
-            let counting = match (aggregate.function, aggregate.is_distinct) {
-                (Median | Percentile, true) => Counting::Values,
-                (Median | Percentile, false) => Counting::Rows,
+            let counting = match (aggregate.is_percentile(), aggregate.is_distinct) {
+                (true, true) => Counting::Values,
+                (true, false) => Counting::Rows,
                 _ => Counting::Nothing,
             };
             Tally { value: *value, counts } = self.read_tally(value, counting);
         }
+        let half = || Expr::number::<Float64Type>(0.5);
         let is_float = |value: &Expr| matches!(value.data_type(), Float32 | Float64);
         Ok(match (aggregate.function, arguments.as_slice()) {
             _ if result.is_null() => Expr::null(result),
@@ -131,18 +151,21 @@ impl Planner {
                 variance(moments[2].clone(), moments[0].clone(), is_sample, is_stddev)
             }
             (Bivariate(which), [y, x]) if [y.data_type(), x.data_type()] == [&Float64; 2] => {
-                let function =
-                    Function::new("statistics.cuh", format!("bivariate<Bivariate::{which}>"));
-                function.failing(Failure::Null).of(self.pair_moments(y, x), Float64)
+                bivariate(which, self.pair_moments(y, x))
             }
             (Median, [value]) if is_float(value) || digits_of(value.data_type()).is_some() => {
-                let name = if is_float(value) { "midpoint" } else { "exact_midpoint" };
-                let around = self.around(value, counts, &Expr::number::<Float64Type>(0.5));
-                Function::new("statistics.cuh", name).of(around, result.clone())
+                midpoint(self.around(value, counts, &half(), &EITHER_SIDE), result)
             }
             (Percentile, [fraction, value]) if is_float(value) => {
-                let args = [self.around(value, counts, fraction), vec![fraction.clone()]].concat();
+                let mut args = self.around(value, counts, fraction, &EITHER_SIDE);
+                args.push(fraction.clone());
                 Function::new("statistics.cuh", "interpolated").of(args, result.clone())
+            }
+            (ApproxMedian | ApproxPercentile, [fraction @ .., value]) if is_float(value) => {
+                let fraction = fraction.first().cloned().unwrap_or_else(half);
+                let mut args = self.around(value, counts, &fraction, &NEIGHBOURS);
+                args.push(fraction);
+                Function::new("statistics.cuh", "digest_quantile").of(args, result.clone())
             }
             (First | Last, [value, is_counted]) => {
                 aggregate.order_by.iter().try_for_each(|key| check_key(key.value.data_type()))?;
@@ -168,7 +191,7 @@ impl Planner {
         let refused = || Unsupported::Expression("one half of this aggregate on its own".into());
         let is_summed = |sum: &Expr| matches!(sum.data_type(), Float64 | Decimal128(_, 0..));
         let (count, sum) = match (aggregate.function, input, arguments) {
-            _ if aggregate.is_tallied() => return Err(refused()),
+            _ if aggregate.is_fed() => return Err(refused()),
             (Count, Phase::Values, values) if types.len() == 1 => {
                 return Ok(vec![self.count(values)]);
             }
@@ -330,15 +353,78 @@ impl Planner {
         self.add_accumulator(AccumulatorKind::PairMoments, &fields).1
     }
 
-    /// Returns the two values on either side of a percentile, and the group's number of values.
-    fn around(&mut self, value: &Expr, counts: Option<[Expr; 3]>, fraction: &Expr) -> Vec<Expr> {
+    /// Returns the value that each of `tests` picks for a percentile, and the group's number of values.
+    fn around(
+        &mut self,
+        value: &Expr,
+        counts: Option<[Expr; 3]>,
+        fraction: &Expr,
+        tests: &[&str],
+    ) -> Vec<Expr> {
         let counts = counts.expect("a percentile's tally has counts");
-        let [below, above] = [false, true].map(|is_above| {
-            let test = Function::new("statistics.cuh", format!("is_at_fraction<{is_above}>"));
+        let picked = tests.iter().map(|&test| {
+            let test = Function::new("statistics.cuh", test);
             let is_it = test.of([counts.as_slice(), slice::from_ref(fraction)].concat(), Boolean);
             self.reduce(AccumulatorKind::Max, &value.clone().only_when(is_it))
         });
-        vec![below, above, self.reduce(AccumulatorKind::Sum, &counts[0])]
+        let mut around = picked.collect_vec();
+        around.push(self.reduce(AccumulatorKind::Sum, &counts[0]));
+        around
+    }
+
+    /// Returns the least and the greatest of a positive `value`. The greatest shows that a record is
+    /// a group's, which spares a count. So once both have settled, a row changes nothing in memory.
+    pub fn span(&mut self, value: &Expr) -> [Expr; 2] {
+        let [(_, mut least), (state, mut greatest)] = [AccumulatorKind::Min, AccumulatorKind::Max]
+            .map(|kind| self.add_accumulator(kind, slice::from_ref(value)));
+        self.plan.row_counts.push(state);
+        [least.remove(0), greatest.remove(0)]
+    }
+
+    /// Types of up to 16 bits are counted exactly, as in DataFusion.
+    fn approx_distinct(&mut self, value: &Expr) -> Built {
+        check_key(value.data_type())?;
+        if Repr::of(value.data_type()).width() <= 2 {
+            let Tally { value, .. } = self.read_tally(value, Counting::Nothing);
+            return Ok(self.count(&[value]).converted(UInt64));
+        }
+        let (feeder, addends) = sketching(value, &self.keys, &self.sets);
+        self.read_feeder(feeder);
+        Ok(estimate(
+            addends.map(|own| self.add_accumulator(AccumulatorKind::Sum, &[own]).1.remove(0)),
+        ))
+    }
+
+    /// The feeder gives a group at most one row, so a maximum only holds that row's value.
+    fn concatenation(&mut self, aggregate: &Aggregate) -> Built {
+        let (value, is_counted, separator) = match (aggregate.function, &aggregate.arguments[..]) {
+            (AggregateFunction::ArrayAgg, [value, is_counted]) => (value, is_counted.clone(), None),
+            (_, [separator, value])
+                if separator.as_constant().is_some() && value.data_type().is_string() =>
+            {
+                (value, !value.clone().is_null(), Some(separator.as_string().unwrap_or_default()))
+            }
+            _ => return refuse("string_agg with these arguments"),
+        };
+        let (order, distinct) = (&aggregate.order_by, aggregate.is_distinct.then_some(value));
+        let mut compared = order.iter().map(|key| &key.value).chain(distinct);
+        compared.try_for_each(|key| check_key(key.data_type()))?;
+
+        let elements = if aggregate.is_distinct { Elements::distinct } else { Elements::all };
+        let elements = elements(value, &is_counted, order, &self.keys, &self.sets);
+        let pieces = match separator {
+            Some(_) => vec![elements.value.clone()],
+            None => Expr::pieces(&elements.value),
+        };
+        let (feeder, Concatenated { count, joined }) =
+            elements.concatenating(pieces, separator.unwrap_or_default());
+        self.read_feeder(feeder);
+        let mut held = |value: &Expr| self.reduce(AccumulatorKind::Max, value);
+        let mut joined = joined.iter().map(&mut held).collect_vec();
+        Ok(match separator {
+            Some(_) => joined.remove(0),
+            None => Expr::list_of_pieces(held(&count), joined, &aggregate.output[0]),
+        })
     }
 
     /// Keeps the greatest tuple of a rank, the keys, the row's number and the value. The rank says

@@ -121,7 +121,8 @@ impl Records {
         }
         let (mut columns, states) = (self.keys(table), self.states(plan, table));
         let has_rows = |&state: &usize| {
-            states[state].clone().is(Comparison::Greater, Expr::number::<Int64Type>(0))
+            let count = states[state].clone().converted(DataType::Int64);
+            count.is(Comparison::Greater, Expr::number::<Int64Type>(0))
         };
         let is_group = plan.row_counts.iter().map(has_rows).reduce(Expr::or);
         columns.extend(states);

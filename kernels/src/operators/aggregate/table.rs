@@ -169,8 +169,9 @@ impl GroupTable {
     /// Reserves room for the heaps that its strings keep alive. Returns false if it should spill.
     pub fn reserve_heaps(&mut self, heap_bytes: usize) -> bool {
         let own = self.records.len() + self.slots.as_ref().map_or(0, Buffer::len);
-        self.reservation.try_resize(own + heap_bytes)
-            || (self.layout.is_hashed() && self.groups < MIN_SPILLED_GROUPS)
+        // Spilling splits a table by its keys, so it cannot help a few groups with long strings.
+        let groups = if self.layout.is_hashed() { self.groups } else { self.records() };
+        self.reservation.try_resize(own + heap_bytes) || groups < MIN_SPILLED_GROUPS
     }
 
     fn move_to(&mut self, stream: &Stream, mut buffers: Vec<Buffer>, bits: u32) -> Result<()> {

@@ -9,6 +9,7 @@ use arrow::datatypes::UInt64Type;
 use super::aggregator::FrameAggregator;
 use super::bounds::Bounds;
 use super::carry::Carry;
+use super::concatenation::concatenate;
 use super::frame::{Layout, distance, moved};
 use super::marks::Marks;
 use super::plan::{Call, Edge, WindowFunction};
@@ -210,6 +211,9 @@ impl<'a> Evaluator<'a> {
             WindowFunction::Nth { n: 0, .. } => return Ok(Expr::null(&call.result)),
             WindowFunction::Nth { n, skips_nulls, .. } => {
                 return self.nth(call, column, n, skips_nulls).map(|[value, _]| value);
+            }
+            WindowFunction::Concatenation { ref separator, .. } => {
+                return concatenate(layout, bounds, column, separator).map(Expr::stored);
             }
             _ => {}
         }

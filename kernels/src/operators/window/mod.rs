@@ -21,6 +21,7 @@
 mod aggregator;
 mod bounds;
 mod carry;
+mod concatenation;
 mod frame;
 mod functions;
 mod marks;

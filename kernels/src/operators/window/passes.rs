@@ -64,6 +64,7 @@ impl WindowPlan {
                 let value = self.push(function, frame.clone(), result);
                 Box::new(|_| value)
             }
+            (function, _) if function.is_holistic() => return None,
             (PercentRank, _) => {
                 let (rank, number) = (ranking(self, Rank), ranking(self, RowNumber));
                 Box::new(move |backwards| percent_rank(rank, size(backwards, number)))

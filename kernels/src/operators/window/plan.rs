@@ -1,5 +1,7 @@
 //! The description of a window.
 
+use std::sync::Arc;
+
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
@@ -97,14 +99,20 @@ pub enum WindowFunction {
         is_sample: bool,
         is_stddev: bool,
     },
+    /// The strings end to end. It is empty, and not null, for a frame that has none.
+    Concatenation {
+        value: Expr,
+        separator: Arc<str>,
+    },
 }
 
 impl WindowFunction {
     pub(super) fn argument(&self) -> Option<&Expr> {
         match self {
-            Self::Shift { value, .. } | Self::Nth { value, .. } | Self::Variance { value, .. } => {
-                Some(value)
-            }
+            Self::Shift { value, .. }
+            | Self::Nth { value, .. }
+            | Self::Variance { value, .. }
+            | Self::Concatenation { value, .. } => Some(value),
             Self::Count(value)
             | Self::Sum(value)
             | Self::Average(value)
@@ -112,6 +120,11 @@ impl WindowFunction {
             | Self::Max(value) => Some(value),
             _ => None,
         }
+    }
+
+    /// Returns whether no state of a fixed size can stand for some of a frame's rows.
+    pub(super) fn is_holistic(&self) -> bool {
+        matches!(self, Self::Concatenation { .. })
     }
 
     /// Returns the rows that the function really depends on. Some functions ignore their frame, or
@@ -137,6 +150,7 @@ impl WindowFunction {
                 }
                 _ => (ALL_RETAINED, frame.end),
             },
+            _ if self.is_holistic() && frame.is_running() => (ALL_RETAINED, frame.end),
             _ => return frame,
         };
         Frame { start, end }
@@ -169,6 +183,7 @@ impl WindowPlan {
                 matches!(argument, Some(Float64 | Decimal128(_, 0..)))
             }
             (WindowFunction::Variance { .. }, argument) => argument == Some(&Float64),
+            (WindowFunction::Concatenation { value, .. }, _) => value.data_type().is_string(),
             (WindowFunction::Min(value) | WindowFunction::Max(value), _) => {
                 check_key(value.data_type()).is_ok()
             }
@@ -214,6 +229,14 @@ impl WindowPlan {
             self.frames.len() - 1
         });
         self.calls.push(Call { function, frame, result, is_for_last_row: false });
+        column
+    }
+
+    /// Like [`Self::push`] over the whole partition, with a result in only its last row.
+    pub(crate) fn push_for_last_row(&mut self, function: WindowFunction, result: DataType) -> Expr {
+        let column =
+            self.push(function, Frame { start: Edge::Unbounded, end: Edge::Unbounded }, result);
+        self.calls.last_mut().expect("it was just added").is_for_last_row = true;
         column
     }
 }
