@@ -43,7 +43,7 @@ fn fold_filter(mut expr: Expr) -> Result<Transformed<Expr>> {
     if let Expr::WindowFunction(call) = &mut expr
         && let WindowFunctionDefinition::AggregateUDF(function) = &call.fun
         && window_aggregate(function).is_some()
-        && let [argument] = call.params.args.as_mut_slice()
+        && let [argument, ..] = call.params.args.as_mut_slice()
         && let Some(filter) = call.params.filter.take()
     {
         *argument = when(*filter, argument.clone()).end()?;

@@ -32,6 +32,8 @@ template <Bivariate WHICH> DEVICE bool bivariate(f64 count, f64 mean_y, f64 squa
     return count > 0;
 }
 
+DEVICE i128 paired(f64 y, f64 x) { return join_words(bit_cast<u64>(y), bit_cast<u64>(x)); }
+
 // Returns whether a value is the one at or below a percentile's position, or with `ABOVE` the one at
 // or above it. It is there `times` times, and `so_far` of the group's `count` come no later.
 template <bool ABOVE> DEVICE bool is_at_fraction(i64 times, i64 so_far, i64 count, f64 fraction) {

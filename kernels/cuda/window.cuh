@@ -28,6 +28,11 @@ template <class Job> DEVICE void start(Moments<0>& state, const Job&, i128 bits)
     f64 x = bit_cast<f64>((u64)bits);
     state = {1, x, x - x};
 }
+// A pair is as `paired` in `statistics.cuh` makes it.
+template <class Job> DEVICE void start(PairMoments<0>& state, const Job&, i128 pair) {
+    f64 y = bit_cast<f64>((u64)pair), x = bit_cast<f64>((u64)(pair >> 64));
+    state = {1, y, y - y, x, x - x, (y - y) + (x - x)};
+}
 template <class T, bool IS_MIN, class Job> DEVICE void start(WideExtreme<0, T, IS_MIN>& state, const Job&, i128 x) {
     state = {{(u64)x, (u64)(x >> 64)}, true};
 }
@@ -40,6 +45,7 @@ template <class T, class Job> DEVICE T state_of(const Job& job, u32 row) {
 
 template <class T> DEVICE void store_result(void* to, u32 row, T state) { ((u64*)to)[row] = bit_cast<u64>(state); }
 DEVICE void store_result(void* to, u32 row, Moments<0> state) { ((f64*)to)[row] = state.squares; }
+DEVICE void store_result(void* to, u32 row, PairMoments<0> state) { ((PairMoments<0>*)to)[row] = state; }
 // Adding 0.0 turns a sum of negative zeros into a positive zero.
 DEVICE void store_result(void* to, u32 row, FloatSum<0> state) { ((f64*)to)[row] = state.total + 0.0; }
 DEVICE void store_result(void* to, u32 row, WideSum<0> state) { ((i128*)to)[row] = join_words(state.low, state.high); }

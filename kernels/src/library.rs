@@ -1,15 +1,16 @@
 //! The library: the kernels that depend on no query, and so are built once for a machine.
 //!
-//! The many variants of the window aggregates are left out, and built when a query first needs one.
+//! The window aggregates have many variants. They are left out, and built when a query first needs one.
 
 use crate::column::{Gather, MapZones, MeasureStrings, MoveStrings, Scan};
 use crate::device::{Device, KernelSet, LibraryKernel};
 use crate::operators::aggregate::{RehashRecords, RehashSlots};
 use crate::operators::join::{
-    ExpandPairs, InsertDirect, InsertHashed, InvertOrder, ListMembers, RankMembers, SetBits,
+    ExpandPairs, InsertDirect, InsertHashed, ListMembers, RankMembers, SetBits,
 };
 use crate::operators::sort::{
-    CountDigits, DifferingBits, PackWords, ReadWindows, ScatterDigits, SmallSort, SplitTies,
+    CountDigits, DifferingBits, InvertOrder, PackWords, ReadWindows, ScatterDigits, SmallSort,
+    SplitTies,
 };
 use crate::operators::window::{ListMarked, MeasureFrames};
 use crate::parquet::{PlaceValues, Unpack};

@@ -38,19 +38,30 @@ pub(crate) const WINDOW_FUNCTIONS: [&str; 11] = [
     "nth_value",
 ];
 
-/// Makes the window form of an aggregate from its argument. All of these skip nulls.
-pub(crate) fn window_aggregate(
-    function: &AggregateUDF,
-) -> Option<Box<dyn Fn(Expr) -> WindowFunction>> {
-    Some(match aggregate_function(function).ok()? {
-        AggregateFunction::Count if function.name() == "count" => Box::new(WindowFunction::Count),
-        AggregateFunction::Sum => Box::new(WindowFunction::Sum),
-        AggregateFunction::Average => Box::new(WindowFunction::Average),
-        AggregateFunction::Min => Box::new(WindowFunction::Min),
-        AggregateFunction::Max => Box::new(WindowFunction::Max),
-        AggregateFunction::Variance { is_sample, is_stddev } => {
-            Box::new(move |value| WindowFunction::Variance { value, is_sample, is_stddev })
+/// Returns an aggregate that has a window form. All of these skip the rows in which an argument is null.
+pub(crate) fn window_aggregate(function: &AggregateUDF) -> Option<AggregateFunction> {
+    use AggregateFunction::*;
+    aggregate_function(function).ok().filter(|known| match known {
+        Count => function.name() == "count",
+        Sum | Average | Min | Max | Variance { .. } | Bivariate(_) | Median => true,
+        _ => false,
+    })
+}
+
+fn window_form(function: AggregateFunction, arguments: &[Expr]) -> Option<WindowFunction> {
+    use AggregateFunction::*;
+    let value = arguments.first()?.clone();
+    Some(match (function, &arguments[1..]) {
+        (Count, []) => WindowFunction::Count(value),
+        (Sum, []) => WindowFunction::Sum(value),
+        (Average, []) => WindowFunction::Average(value),
+        (Min, []) => WindowFunction::Min(value),
+        (Max, []) => WindowFunction::Max(value),
+        (Median, []) => WindowFunction::Median(value),
+        (Variance { is_sample, is_stddev }, []) => {
+            WindowFunction::Variance { value, is_sample, is_stddev }
         }
+        (Bivariate(which), [x]) => WindowFunction::bivariate(which, value, x.clone())?,
         _ => return None,
     })
 }
@@ -104,13 +115,18 @@ impl Lowering {
         let name = call.fun().name();
         check_built_in(name, call.fun().inner().as_ref())?;
         check_encodings(call, schema)?;
-        match (window_aggregate(call.fun()), call.expressions().as_slice()) {
+        match window_aggregate(call.fun()) {
             _ if call.is_distinct() => Err(refused("DISTINCT in a window")),
-            (Some(_), [_]) if has_filter => {
+            Some(_) if has_filter => {
                 Err(Reason::new(Code::HiddenWork, "its FILTER was not folded into its argument"))
             }
-            (Some(make), [argument]) => Ok(make(self.expr(argument, schema))),
-            _ => Err(refused(format_args!("the window function {name}"))),
+            Some(function) => {
+                let arguments: Vec<Expr> =
+                    call.expressions().iter().map(|argument| self.expr(argument, schema)).collect();
+                window_form(function, &arguments)
+                    .ok_or_else(|| refused(format_args!("{name} with these arguments")))
+            }
+            None => Err(refused(format_args!("the window function {name}"))),
         }
     }
 

@@ -2,6 +2,7 @@
 //! They run on the device that `DATAFUSION_CUDA_TEST_DEVICE` names, or else on `host`.
 
 mod feeders;
+mod frames;
 mod math;
 mod numerals;
 mod string;

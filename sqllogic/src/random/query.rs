@@ -226,8 +226,10 @@ impl Writer<'_> {
             5 => format!("sum({})", writer.exact(1)),
             6 => format!("max(id) FILTER (WHERE {})", writer.condition(0)),
             7 | 8 => {
-                let filter = format!("FILTER (WHERE {})", writer.condition(0));
-                format!("{} {}", writer.fed_call(), writer.pick(&["", "", filter.as_str()]))
+                let filter = format!(" FILTER (WHERE {})", writer.condition(0));
+                let (call, filter) = (writer.fed_call(), writer.pick(&["", "", filter.as_str()]));
+                let skips_nulls = call.starts_with("array_agg") && writer.rng.bool();
+                format!("{call}{filter}{}", if skips_nulls { " IGNORE NULLS" } else { "" })
             }
             _ => {
                 let exact_mean = |column: &Column| {
@@ -257,8 +259,7 @@ impl Writer<'_> {
             }
             2 => {
                 let elements = [format!("concat({text}, '.')"), self.float(), self.condition(0)];
-                let (element, nulls) = (self.pick(&elements), self.pick(&["", " IGNORE NULLS"]));
-                format!("array_agg({element} ORDER BY {order}){nulls}")
+                format!("array_agg({} ORDER BY {order})", self.pick(&elements))
             }
             3 => format!("approx_distinct(TRY_CAST({} AS SMALLINT))", self.exact(0)),
             4 => "approx_distinct(nullif(id % 3, 0))".into(),

@@ -1,4 +1,4 @@
-//! Random window queries. Floats are left tame in sums, and variances are left to a test with an
+//! Random window queries. Floats are left tame in sums, and (co)variances are left to a test with an
 //! exact oracle, as stock's running totals are wrong for the rest.
 
 use datafusion::arrow::datatypes::DataType;
@@ -37,19 +37,20 @@ impl Writer<'_> {
             is_tame(column) && (column.data_type.is_decimal() || column.data_type.is_floating())
         };
         let nulls = self.pick(&["", "", " IGNORE NULLS"]);
-        match self.rng.u8(..if is_total { 14 } else { 8 }) {
+        match self.rng.u8(..if is_total { 15 } else { 9 }) {
             0 => self.pick(&["rank()", "dense_rank()", "percent_rank()", "cume_dist()"]).into(),
             1 => format!("count({})", self.pick(&["*", &any])),
             2 | 3 => format!("sum({})", self.column_or("id", is_tame)),
             4 => format!("avg({})", self.column_or("id", has_exact_mean)),
             5 | 6 => format!("{}({any})", self.pick(&["min", "max"])),
             7 => format!("{}(id) FILTER (WHERE id % 3 = 1)", self.pick(&["sum", "count"])),
-            8 => self.pick(&["row_number()", "ntile(7)", "ntile(5000)"]).into(),
-            9 => {
+            8 => format!("median({})", self.column_or("id", is_tame)),
+            9 => self.pick(&["row_number()", "ntile(7)", "ntile(5000)"]).into(),
+            10 => {
                 format!("{}({any}, {})", self.pick(&["lag", "lead"]), self.pick(&[0, 1, 3, -2, 40]))
             }
-            10 => format!("lag({any}){nulls}"),
-            11 | 12 => format!("{}({any}){nulls}", self.pick(&["first_value", "last_value"])),
+            11 => format!("lag({any}){nulls}"),
+            12 | 13 => format!("{}({any}){nulls}", self.pick(&["first_value", "last_value"])),
             _ => format!("nth_value({any}, {}){nulls}", self.pick(&[1, 2, 20, -3])),
         }
     }

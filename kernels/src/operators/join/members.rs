@@ -9,6 +9,7 @@ use crate::column::{Batch, Column, exclusive_scan, scan_total};
 use crate::device::{Atomic, Buffer, LibraryKernel, Stream, library_kernel};
 use crate::error::{Error, Result};
 use crate::expr::{Expr, RowAt};
+use crate::operators::sort::InvertOrder;
 use crate::pipeline::Pipeline;
 
 library_kernel! {
@@ -27,14 +28,6 @@ library_kernel! {
         ranks: &'a Buffer = "const u32*",
         starts: &'a Buffer = "const u64*",
         members: &'a Buffer = "u32*",
-    }
-}
-
-library_kernel! {
-    pub(crate) struct InvertOrder for invert_order in "places.cuh" {
-        rows: usize = "u32",
-        order: &'a Buffer = "const u32*",
-        places: &'a Buffer = "u32*",
     }
 }
 

@@ -41,7 +41,7 @@ use crate::error::Result;
 use crate::expr::{Comparison, Expr, Op, RowAt};
 use crate::pipeline::{BufferedBatches, Pipeline};
 use members::Members;
-pub(crate) use members::{InvertOrder, ListMembers, RankMembers};
+pub(crate) use members::{ListMembers, RankMembers};
 pub(crate) use pairs::ExpandPairs;
 use pairs::Pairs;
 pub use plan::{Band, BandEnd, JoinKind, JoinPlan, Nulls};

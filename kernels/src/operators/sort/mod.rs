@@ -31,7 +31,7 @@ use crate::error::Result;
 use crate::expr::{Arithmetic, Comparison, Expr, RowAt};
 use crate::pipeline::{BufferedBatches, Pipeline};
 pub use haystack::Haystack;
-pub(crate) use order::{PackWords, sorted_order};
+pub(crate) use order::{InvertOrder, PackWords, sorted_order};
 pub(crate) use radix::{CountDigits, DifferingBits, ScatterDigits};
 pub(crate) use rank::{ReadWindows, SplitTies};
 pub(crate) use small::SmallSort;

@@ -38,6 +38,14 @@ library_kernel! {
     }
 }
 
+library_kernel! {
+    pub(crate) struct InvertOrder for invert_order in "places.cuh" {
+        rows: usize = "u32",
+        order: &'a Buffer = "const u32*",
+        places: &'a Buffer = "u32*",
+    }
+}
+
 fn bit_length(value: u128) -> usize {
     (u128::BITS - value.leading_zeros()) as usize
 }

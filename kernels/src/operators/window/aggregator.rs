@@ -1,13 +1,14 @@
 //! Aggregates columns over each row's frame, many columns in one launch. `window.cuh` is the device
 //! side, and explains the method.
 
+use arrow::datatypes::DataType;
 use itertools::Itertools;
 
 use super::bounds::Bounds;
 use super::frame::Layout;
 use crate::codegen::AccumulatorKind;
-use crate::column::{Column, Repr, merge_heaps};
-use crate::device::abi::{FOR_EACH_TILE, NARROW_REACH, NARROW_TILE, SPAN};
+use crate::column::{Column, Repr, Vector, merge_heaps};
+use crate::device::abi::{FOR_EACH_TILE, NARROW_REACH, NARROW_TILE, PAIR_MOMENTS_FIELDS, SPAN};
 use crate::device::{Buffer, LibraryKernel, List, WithHeaps, fields, library_kernel};
 use crate::error::Result;
 use crate::expr::Expr;
@@ -15,8 +16,10 @@ use crate::expr::Expr;
 /// The columns of one launch have about this much in their tables, which then stay in a cache.
 const SCRATCH_BYTES: usize = 24 << 20;
 
+const PAIR_MOMENTS_BYTES: usize = 8 * PAIR_MOMENTS_FIELDS;
+
 /// The kernels have a variant for each type of state.
-const STATES: [&str; 9] = [
+const STATES: [&str; 10] = [
     "typedef Sum<0, u64> State; static constexpr u32 STATE_BYTES = 8;",
     "typedef FloatSum<0> State; static constexpr u32 STATE_BYTES = 8;",
     "typedef Max<0> State; static constexpr u32 STATE_BYTES = 8;",
@@ -26,6 +29,7 @@ const STATES: [&str; 9] = [
     "typedef WideExtreme<0, i128, true> State; static constexpr u32 STATE_BYTES = 24;",
     "typedef WideExtreme<0, String, false> State; static constexpr u32 STATE_BYTES = 24;",
     "typedef WideExtreme<0, String, true> State; static constexpr u32 STATE_BYTES = 24;",
+    "typedef PairMoments<0> State; static constexpr u32 STATE_BYTES = 48;",
 ];
 
 /// Returns the index in [`STATES`] of an accumulator's state, and its size in bytes.
@@ -33,6 +37,7 @@ fn state_of(kind: AccumulatorKind, repr: Repr) -> (usize, usize) {
     let is_min = usize::from(kind == AccumulatorKind::Min);
     match (kind, repr) {
         (AccumulatorKind::Moments, _) => (4, 24),
+        (AccumulatorKind::PairMoments, _) => (9, PAIR_MOMENTS_BYTES),
         (AccumulatorKind::Sum, Repr::Float(_)) => (1, 8),
         (AccumulatorKind::Sum, Repr::Int(16)) => (3, 16),
         (AccumulatorKind::Sum, _) => (0, 8),
@@ -109,6 +114,16 @@ impl Job {
     }
 }
 
+/// Reads the fields of each row's `PairMoments`.
+fn pair_moments(states: &Buffer) -> Vec<Expr> {
+    let field = |index: usize| {
+        let column = Column::from_buffer(DataType::Float64, &states.skip(8 * index));
+        let values = Vector { stride: Some(PAIR_MOMENTS_BYTES), ..column.values };
+        Expr::stored(Column { values, ..column })
+    };
+    (0..PAIR_MOMENTS_FIELDS).map(field).collect()
+}
+
 /// Gathers the aggregates over one set of frames, and computes them all in [`Self::run`].
 pub(super) struct FrameAggregator<'a> {
     layout: &'a Layout<'a>,
@@ -121,8 +136,9 @@ impl<'a> FrameAggregator<'a> {
         Self { layout, bounds, jobs: Vec::new() }
     }
 
-    /// Adds an aggregate of `column`, and returns the expression that will read it. For moments, that
-    /// is the sum of squared deviations. It is arbitrary where a frame has no value.
+    /// Adds an aggregate of `column`, and returns the expressions that will read it. `PairMoments` has
+    /// one for each field, and any other kind has one, which for `Moments` is the sum of squared
+    /// deviations. A minimum or a maximum is arbitrary where a frame has no value.
     ///
     /// Running frames in the first partition continue from the state `earlier`. For those, this also
     /// returns the state to carry on.
@@ -131,9 +147,11 @@ impl<'a> FrameAggregator<'a> {
         kind: AccumulatorKind,
         column: &Column,
         earlier: Option<Column>,
-    ) -> Result<(Expr, Option<Column>)> {
+    ) -> Result<(Vec<Expr>, Option<Column>)> {
         let (&Layout { stream, rows, .. }, repr) = (self.layout, Repr::of(&column.data_type));
-        let results = stream.allocate(rows * repr.width().max(8))?;
+        let is_pair = kind == AccumulatorKind::PairMoments;
+        let results = stream
+            .allocate(rows * if is_pair { PAIR_MOMENTS_BYTES } else { repr.width().max(8) })?;
         let next =
             self.bounds.is_running.then(|| stream.allocate(state_of(kind, repr).1)).transpose()?;
         let mut heaps = column.heaps.clone();
@@ -151,7 +169,9 @@ impl<'a> FrameAggregator<'a> {
             heaps: heaps.clone(),
             ..Column::from_buffer(column.data_type.clone(), buffer)
         };
-        let outcome = (kind.read(as_column(&results)), next.as_ref().map(as_column));
+        let read =
+            if is_pair { pair_moments(&results) } else { vec![kind.read(as_column(&results))] };
+        let outcome = (read, next.as_ref().map(as_column));
         self.jobs.push(Job { kind, column: column.clone(), results, earlier, next });
         Ok(outcome)
     }

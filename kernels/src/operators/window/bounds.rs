@@ -121,7 +121,7 @@ fn greatest_so_far(layout: &Layout, edge: &Column) -> Result<Column> {
     let so_far = computed(layout, vec![Expr::index(0), Expr::position().plus(Expr::index(1))])?;
     let so_far = Bounds::between(so_far);
     let mut aggregator = FrameAggregator::new(layout, &so_far);
-    let (greatest, _) = aggregator.add(AccumulatorKind::Max, edge, None)?;
+    let greatest = aggregator.add(AccumulatorKind::Max, edge, None)?.0.remove(0);
     aggregator.run(0)?;
     Pipeline::compute(layout.stream, layout.rows, greatest.converted(DataType::UInt32))
 }

@@ -53,8 +53,8 @@ impl<'a> Carry<'a> {
     /// and the next state.
     pub fn state(
         &mut self,
-        aggregate: impl FnOnce(Option<Column>) -> Result<(Expr, Option<Column>)>,
-    ) -> Result<Expr> {
+        aggregate: impl FnOnce(Option<Column>) -> Result<(Vec<Expr>, Option<Column>)>,
+    ) -> Result<Vec<Expr>> {
         let (result, state) = aggregate(self.states.next())?;
         self.next_states.extend(state);
         Ok(result)

@@ -12,11 +12,14 @@ use super::carry::Carry;
 use super::concatenation::concatenate;
 use super::frame::{Layout, distance, moved};
 use super::marks::Marks;
+use super::median::middles;
 use super::plan::{Call, Edge, WindowFunction};
 use crate::codegen::AccumulatorKind;
 use crate::column::{Column, Repr};
 use crate::error::Result;
-use crate::expr::{Arithmetic, Comparison, Expr, decimal_mean, halves, needs_halves, variance};
+use crate::expr::{
+    Arithmetic, Comparison, Expr, bivariate, decimal_mean, halves, midpoint, needs_halves, variance,
+};
 use crate::pipeline::Pipeline;
 
 pub(super) fn ratio(part: Expr, total: Expr) -> Expr {
@@ -144,7 +147,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Returns an aggregate of `column` over a call's frame.
-    fn reduce(&mut self, call: &Call, kind: AccumulatorKind, column: &Column) -> Result<Expr> {
+    fn reduce(&mut self, call: &Call, kind: AccumulatorKind, column: &Column) -> Result<Vec<Expr>> {
         let aggregator = &mut self.aggregators[call.frame];
         match self.frames[call.frame].is_running {
             true => self.carry.state(|earlier| aggregator.add(kind, column, earlier)),
@@ -163,7 +166,7 @@ impl<'a> Evaluator<'a> {
             bound: 1,
             ..Column::from_buffer(Int64, &validity.buffer)
         };
-        let (count, _) = self.aggregators[frame].add(AccumulatorKind::Sum, &ones, None)?;
+        let count = self.aggregators[frame].add(AccumulatorKind::Sum, &ones, None)?.0.remove(0);
         Ok(if is_running {
             self.carry.value(distance(0), |earlier| earlier.plus(count))
         } else {
@@ -215,12 +218,27 @@ impl<'a> Evaluator<'a> {
             WindowFunction::Concatenation { ref separator, .. } => {
                 return concatenate(layout, bounds, column, separator).map(Expr::stored);
             }
+            WindowFunction::Bivariate { which, .. } => {
+                return Ok(bivariate(
+                    which,
+                    self.reduce(call, AccumulatorKind::PairMoments, column)?,
+                ));
+            }
+            WindowFunction::Median(_) => {
+                let values = self.counted(column, true)?;
+                let ([low, high], count) =
+                    (middles(layout, bounds, column, &values)?, self.count(call, &values));
+                let has_values = count.clone().is(Comparison::Greater, distance(0));
+                return Ok(midpoint(vec![low, high, count], &call.result).only_when(has_values));
+            }
             _ => {}
         }
 
         let count = self.count_values(call, column)?;
         let has_values = count.clone().is(Comparison::Greater, distance(0));
-        let mut reduce = |kind: AccumulatorKind, column: &Column| self.reduce(call, kind, column);
+        let mut reduce = |kind: AccumulatorKind, column: &Column| {
+            self.reduce(call, kind, column).map(|mut only| only.remove(0))
+        };
         let total = match call.function {
             WindowFunction::Count(_) => return Ok(count),
             WindowFunction::Variance { is_sample, is_stddev, .. } => {

@@ -67,6 +67,14 @@ impl Marks {
         }
     }
 
+    /// Returns [`Self::before`] for every row, as `u64`s, unless all rows are marked.
+    pub fn counts(&self) -> Option<&Buffer> {
+        match self {
+            Self::All => None,
+            Self::Some { counts, .. } => Some(counts),
+        }
+    }
+
     /// Returns the row of mark `number`, from 0. One past the last mark gives the number of rows.
     pub fn place(&self, number: &Expr) -> Expr {
         match self {

@@ -2,8 +2,8 @@
 //!
 //! For each batch, prefix sums number the partitions and the peer groups. A frame's edges are
 //! arithmetic on those numbers, or a binary search for `RANGE`. Ranking functions, `lag` and
-//! `nth_value` are then plain expressions, and aggregates query a sparse table, so a row's cost
-//! does not grow with its frame.
+//! `nth_value` are then plain expressions, and aggregates query a sparse table, or for `median` a
+//! wavelet matrix. So a row's cost does not grow with its frame.
 //!
 //! A [`Windower`] emits the rows whose frames end inside the input so far, and retains only what
 //! the other rows' frames reach back to:
@@ -16,7 +16,8 @@
 //!
 //! So bounded frames need bounded memory. A frame from `UNBOUNDED PRECEDING` does too, because
 //! `carry` keeps its state in place of its rows. For a frame to `UNBOUNDED FOLLOWING` whose
-//! partition does not fit, `passes` reverses the rows so that it becomes such a running frame.
+//! partition does not fit, `passes` reverses the rows so that it becomes such a running frame. Neither
+//! works for a *holistic* function such as `median`, which has no small state and retains the rows.
 
 mod aggregator;
 mod bounds;
@@ -25,6 +26,7 @@ mod concatenation;
 mod frame;
 mod functions;
 mod marks;
+mod median;
 mod passes;
 mod plan;
 

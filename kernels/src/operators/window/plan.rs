@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use super::frame::offset_key;
 use crate::column::{check_key, check_type};
 use crate::error::Unsupported;
-use crate::expr::Expr;
+use crate::expr::{Expr, Function, digits_of};
 use crate::operators::sort::SortKey;
 
 /// Functions over rows that come sorted by partition and then by order. The output is the input's
@@ -99,6 +99,12 @@ pub enum WindowFunction {
         is_sample: bool,
         is_stddev: bool,
     },
+    /// See [`Self::bivariate`].
+    Bivariate {
+        pair: Expr,
+        which: &'static str,
+    },
+    Median(Expr),
     /// The strings end to end. It is empty, and not null, for a frame that has none.
     Concatenation {
         value: Expr,
@@ -107,6 +113,15 @@ pub enum WindowFunction {
 }
 
 impl WindowFunction {
+    /// Returns a statistic of two `Float64`s, as `AggregateFunction::Bivariate` names it. They become one
+    /// argument of 128 bits, which is null if either is.
+    pub fn bivariate(which: &'static str, y: Expr, x: Expr) -> Option<Self> {
+        let suits = [y.data_type(), x.data_type()] == [&DataType::Float64; 2];
+        let pair =
+            Function::new("statistics.cuh", "paired").of(vec![y, x], DataType::Decimal128(38, 0));
+        suits.then_some(Self::Bivariate { pair, which })
+    }
+
     pub(super) fn argument(&self) -> Option<&Expr> {
         match self {
             Self::Shift { value, .. }
@@ -116,6 +131,8 @@ impl WindowFunction {
             Self::Count(value)
             | Self::Sum(value)
             | Self::Average(value)
+            | Self::Bivariate { pair: value, .. }
+            | Self::Median(value)
             | Self::Min(value)
             | Self::Max(value) => Some(value),
             _ => None,
@@ -124,7 +141,7 @@ impl WindowFunction {
 
     /// Returns whether no state of a fixed size can stand for some of a frame's rows.
     pub(super) fn is_holistic(&self) -> bool {
-        matches!(self, Self::Concatenation { .. })
+        matches!(self, Self::Median(_) | Self::Concatenation { .. })
     }
 
     /// Returns the rows that the function really depends on. Some functions ignore their frame, or
@@ -183,6 +200,8 @@ impl WindowPlan {
                 matches!(argument, Some(Float64 | Decimal128(_, 0..)))
             }
             (WindowFunction::Variance { .. }, argument) => argument == Some(&Float64),
+            (WindowFunction::Median(_), Some(Float32 | Float64)) => true,
+            (WindowFunction::Median(value), _) => digits_of(value.data_type()).is_some(),
             (WindowFunction::Concatenation { value, .. }, _) => value.data_type().is_string(),
             (WindowFunction::Min(value) | WindowFunction::Max(value), _) => {
                 check_key(value.data_type()).is_ok()
