@@ -202,6 +202,19 @@ fn distinct_strings_are_concatenated_once() {
     });
 }
 
+#[test]
+fn a_concatenation_past_the_longest_string_is_refused_before_it_is_built() {
+    let stream = stream();
+    let mut plan = WindowPlan::new(vec![], vec![], TYPES.to_vec());
+    let separator = "-".repeat(1 << 20).into();
+    let function = WindowFunction::Concatenation { value: column(2), separator };
+    let frame = Frame { start: Edge::Unbounded, end: Edge::Unbounded };
+    plan.add(function, frame, DataType::Utf8View).unwrap();
+    let mut windower = Windower::new(Arc::new(plan), 1 << 20);
+    windower.push(&stream, &upload(&stream, &skewed(3073))).unwrap();
+    assert!(matches!(windower.finish(&stream), Err(Error::TooLarge(why)) if why.contains("2 GiB")));
+}
+
 fn approx_distinct(index: usize) -> Aggregate {
     Aggregate::new(AggregateFunction::ApproxDistinct, vec![column(index)], vec![DataType::UInt64])
 }
