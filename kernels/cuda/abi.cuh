@@ -34,6 +34,8 @@ constexpr unsigned ZONE_WORDS = 5;
 // The size of a `String`, and the longest string that it holds without a heap.
 constexpr unsigned STRING_BYTES = 16;
 constexpr unsigned INLINE_BYTES = 12;
+// A string of this many words or more is too long for one thread to move.
+constexpr unsigned HUGE_WORDS = 1024;
 
 // The size of `Status` and the offset of each field after the first, in 8-byte words.
 constexpr unsigned STATUS_WORDS = 28;

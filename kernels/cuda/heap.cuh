@@ -10,13 +10,32 @@ template <class P> DEVICE void measure_strings(const P& p) {
     });
 }
 
-// `p.moved` may be `p.strings`.
+// A block takes HUGE_WORDS of the heap at a time. A huge string that overlaps those has their first or
+// their last word.
+template <class P> DEVICE void copy_huge_strings(const P& p) {
+    u64 words = p.starts[p.rows];
+    for (u64 first = (u64)block() * HUGE_WORDS; first < words; first += (u64)blocks() * HUGE_WORDS) {
+        u64 end = least(first + HUGE_WORDS, words);
+        NO_UNROLL for (u64 word = first; word < end;) {
+            u32 row = binary_search(0, p.rows - 1, [&](u32 i) { return p.starts[i + 1] > word; });
+            u64 start = p.starts[row], stop = p.starts[row + 1];
+            if (stop - start >= HUGE_WORDS) {
+                String string = string_at(p, row);
+                for (u64 i = greatest(start, first) + thread(); i < least(stop, end); i += BLOCK) p.heap[i] = string.word(8 * (i - start));
+            }
+            word = greatest(stop, end - 1);
+        }
+    }
+}
+
+// Copies the other strings, and points all to their copies. `p.moved` may be `p.strings`.
 template <class P> DEVICE void move_strings(const P& p) {
     for_each(p.rows, [&](u32 row) {
         String string = string_at(p, row);
         if (!string.is_inline()) {
             u64* home = p.heap + p.starts[row];
-            for (u32 at = 0; at < string.size(); at += 8) home[at / 8] = string.word(at);
+            u32 size = (string.size() + 7) / 8 < HUGE_WORDS ? string.size() : 0;
+            for (u32 at = 0; at < size; at += 8) home[at / 8] = string.word(at);
             string.tail = (u64)home;
         }
         u64* field = (u64*)(p.moved + (u64)row * p.stride);

@@ -2,7 +2,7 @@
 //!
 //! The window aggregates have many variants. They are left out, and built when a query first needs one.
 
-use crate::column::{Gather, MapZones, MeasureStrings, MoveStrings, Scan};
+use crate::column::{CopyHugeStrings, Gather, MapZones, MeasureStrings, MoveStrings, Scan};
 use crate::device::{Device, KernelSet, LibraryKernel};
 use crate::operators::aggregate::{RehashRecords, RehashSlots};
 use crate::operators::join::{
@@ -29,6 +29,7 @@ pub fn library(device: &'static Device) -> KernelSet {
         PlaceValues::sources(),
         MeasureStrings::sources(),
         MoveStrings::sources(),
+        CopyHugeStrings::sources(),
         RehashRecords::sources(),
         RehashSlots::sources(),
         PackWords::sources(),

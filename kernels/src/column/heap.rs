@@ -2,7 +2,7 @@
 //! be a small part of many heaps, into one new heap.
 
 use super::{Column, Vector, exclusive_scan};
-use crate::device::{Buffer, LibraryKernel, Readback, Stream, WithHeaps, library_kernel};
+use crate::device::{Buffer, LibraryKernel, Readback, Stream, WithHeaps, abi, library_kernel};
 use crate::error::Result;
 
 /// Freeing less than this is not worth three launches and a wait.
@@ -14,6 +14,16 @@ library_kernel! {
         stride: usize = "u32",
         strings: &'a Buffer = "const String*",
         sizes: &'a Buffer = "u32*",
+    }
+}
+
+library_kernel! {
+    pub(crate) struct CopyHugeStrings for copy_huge_strings in "heap.cuh" {
+        rows: usize = "u32",
+        stride: usize = "u32",
+        strings: WithHeaps<'a> = "const String*",
+        starts: &'a Buffer = "const u64*",
+        heap: &'a Buffer = "u64*",
     }
 }
 
@@ -95,8 +105,12 @@ impl<'a> Repacking<'a> {
             return Ok(None);
         }
         let (heap, rows, stride) = (stream.allocate(bytes)?, self.rows, self.strings.step());
-        let strings = WithHeaps(&self.strings.buffer, self.heaps);
-        MoveStrings { rows, stride, strings, starts: &self.starts, heap: &heap, moved }
+        let (strings, starts) = (|| WithHeaps(&self.strings.buffer, self.heaps), &self.starts);
+        if bytes >= 8 * abi::HUGE_WORDS {
+            CopyHugeStrings { rows, stride, strings: strings(), starts, heap: &heap }
+                .launch(stream, bytes.div_ceil(8 * abi::HUGE_WORDS))?;
+        }
+        MoveStrings { rows, stride, strings: strings(), starts, heap: &heap, moved }
             .for_each(stream, rows)?;
         Ok(Some(heap))
     }

@@ -29,7 +29,7 @@ pub use download::{Download, PendingDownload, download};
 pub(crate) use encoding::{encoded, is_in_row_format};
 pub use encoding::{max_values, value_type, values_of, with_layout};
 pub(crate) use gather::{Gather, Move, gathered, move_rows};
-pub(crate) use heap::{MeasureStrings, MoveStrings, Repacking, heap_bytes};
+pub(crate) use heap::{CopyHugeStrings, MeasureStrings, MoveStrings, Repacking, heap_bytes};
 pub(crate) use repr::{INLINE_BYTES, Repr};
 pub use repr::{check_key, check_type};
 pub(crate) use scalar::{scalar_bits, scalar_from_bits, scalar_from_bytes};

@@ -135,6 +135,17 @@ fn a_value_past_the_guessed_width_is_kept() {
 }
 
 #[test]
+fn huge_strings_are_repacked_among_short_ones() {
+    let (stream, rng) = (stream(), &mut Rng::with_seed(1));
+    let sizes = [8184, 8185, 20, 8192, 0, 30_001, 9000, 13, 5, 100, 16_384, 40];
+    let strings = sizes.map(|size| String::from_iter((0..size).map(|_| rng.alphanumeric())));
+    let strings: ArrayRef = Arc::new(StringArray::from_iter_values(strings));
+    let batch = RecordBatch::try_from_iter([("s", strings)]).unwrap();
+    let fetched = fetch(&stream, [upload(&stream, &batch)], &[DataType::Utf8]);
+    assert!(fetched.columns() == batch.columns());
+}
+
+#[test]
 fn small_values_cross_the_link_narrow() {
     let prices = Decimal128Array::from_iter_values(0..10_000);
     let flags = StringViewArray::from_iter_values(["Y"; 10_000]);
