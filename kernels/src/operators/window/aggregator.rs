@@ -81,7 +81,8 @@ macro_rules! frame_kernels {
 frame_kernels! {
     // `is_wide` is about registers and not frames. With only 64, a variance spills on sm_70.
     Narrow for aggregate_narrow_frames, is_wide = true;
-    ScanSpans for scan_spans;
+    // So does a covariance here, on any GPU.
+    ScanSpans for scan_spans, is_wide = true;
     BuildLevel for build_level;
     Wide for aggregate_frames;
 }
