@@ -34,6 +34,8 @@ constexpr unsigned ZONE_WORDS = 5;
 // The size of a `String`, and the longest string that it holds without a heap.
 constexpr unsigned STRING_BYTES = 16;
 constexpr unsigned INLINE_BYTES = 12;
+// A string of this many words or more is too long for one thread to move.
+constexpr unsigned HUGE_WORDS = 1024;
 
 // The size of `Status` and the offset of each field after the first, in 8-byte words.
 constexpr unsigned STATUS_WORDS = 28;
@@ -48,6 +50,8 @@ constexpr unsigned WIDE_EXTREME_WORDS = 4;
 // The `f64` fields of `Moments` and of `PairMoments`.
 constexpr unsigned MOMENTS_FIELDS = 3;
 constexpr unsigned PAIR_MOMENTS_FIELDS = 6;
+// The bits of a hash that choose one of the registers of `approx_distinct`.
+constexpr unsigned SKETCH_BITS = 13;
 
 // As many (word, row) pairs as fit in a block's 48 KiB of shared memory beside a radix pass's counters.
 constexpr unsigned RADIX_TILE = 3072;

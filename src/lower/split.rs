@@ -25,6 +25,8 @@ use super::{Lowered, Lowering, lower, past_exchanges};
 #[derive(Default)]
 pub(super) struct CpuColumns {
     exprs: Vec<PhysicalExprRef>,
+    /// How many there will be, as an earlier lowering found.
+    count: usize,
     /// The input's own columns that the operator still reads.
     pub read: Vec<usize>,
     /// How many enclosing expressions compute the one in hand for only some rows. Computing it for all
@@ -33,6 +35,11 @@ pub(super) struct CpuColumns {
 }
 
 impl Lowering {
+    /// Returns the number of columns that an operator gets, given the stock node's input.
+    pub(super) fn input_width(&self, schema: &Schema) -> usize {
+        schema.fields().len() + self.on_cpu.as_ref().map_or(0, |cpu| cpu.count)
+    }
+
     /// Returns what `lower` makes of `expr`, or if that fails and the CPU may take over, a column for it.
     pub(super) fn or_on_cpu(
         &mut self,
@@ -68,9 +75,13 @@ pub(crate) fn lower_over_cpu_columns(node: &Arc<dyn ExecutionPlan>) -> Option<Lo
         });
     (is_plain || node.is::<ProjectionExec>()).then_some(())?;
 
-    let mut lowering = Lowering { on_cpu: Some(CpuColumns::default()), ..Lowering::default() };
-    let lowered = lowering.role(node);
-    let CpuColumns { exprs, read, .. } = lowering.on_cpu.take()?;
+    let attempt = |count: usize| {
+        let on_cpu = Some(CpuColumns { count, ..CpuColumns::default() });
+        let mut lowering = Lowering { on_cpu, ..Lowering::default() };
+        let lowered = lowering.role(node);
+        lowering.on_cpu.take().map(|cpu| (cpu, lowered, lowering))
+    };
+    let (CpuColumns { exprs, read, .. }, lowered, lowering) = attempt(attempt(0)?.0.exprs.len())?;
     let mut lowered = lowered.filter(|own| is_plain || own.operations >= OPERATIONS_PER_CALL)?;
     let (input, schema) = (&lowered.inputs[0], lowered.inputs[0].schema());
     // An unread column keeps its place but is not uploaded. An order may rest on any of them.

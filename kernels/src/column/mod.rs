@@ -31,7 +31,7 @@ pub use download::{Download, PendingDownload, download};
 pub(crate) use encoding::{encoded, is_in_row_format};
 pub use encoding::{max_values, value_type, values_of, with_layout};
 pub(crate) use gather::{Gather, Move, gathered, move_rows};
-pub(crate) use heap::{MeasureStrings, MoveStrings, Repacking, heap_bytes};
+pub(crate) use heap::{CopyHugeStrings, MeasureStrings, MoveStrings, Repacking, heap_bytes};
 pub(crate) use nested::{Leaf, PART_TYPE, Part, flat_types, head_type, is_nested, leaves, parts};
 pub use nested::{item_of, leaf_count, narrowed};
 pub(crate) use repr::{INLINE_BYTES, Repr};

@@ -37,7 +37,7 @@ pub(crate) use list::Elements;
 pub use list::List;
 pub(crate) use lookup::{JoinTable, SlotLayout};
 pub(crate) use loops::Loop;
-pub(crate) use statistics::{decimal_mean, halves, needs_halves, variance};
+pub(crate) use statistics::{bivariate, decimal_mean, halves, midpoint, needs_halves, variance};
 pub(crate) use unchecked::RowAt;
 
 /// How many operands of a failed expression a kernel can report.

@@ -64,7 +64,7 @@ const CALLS: &[&str] = &[
     "make_array(N, id, numbers[1])",
     "make_array(words, NULL, words)",
     "make_array(point, point)",
-    "named_struct('a', A, 'b', words)",
+    "named_struct('a', N, 'b', words)",
     "struct(point, N)",
     "array_append(things, things[1])",
     "array_prepend(numbers, grid)",

@@ -78,7 +78,7 @@ async fn an_unsupported_call_leaves_its_operator_on_the_device() {
     let ctx = with_rust_only().await;
     for (sql, on_device, on_cpu) in [
         (
-            "SELECT share(i, 100) + 1, k, sum(share(i, 3)), max(s) FROM t GROUP BY 1, 2",
+            "SELECT share(i, 100) + 1, k, sum(share(i, 3)), first_value(s ORDER BY i) FROM t GROUP BY 1, 2",
             "GpuAggregateExec",
             "ProjectionExec",
         ),

@@ -6,7 +6,7 @@
 use std::vec;
 
 use super::frame::Layout;
-use crate::column::Column;
+use crate::column::{Column, leaf_count};
 use crate::error::Result;
 use crate::expr::Expr;
 use crate::pipeline::Pipeline;
@@ -39,11 +39,13 @@ impl<'a> Carry<'a> {
     /// Returns a running value, and carries it on. The callback is given the value carried so far,
     /// or `empty` in a partition that starts in this batch.
     pub fn value(&mut self, empty: Expr, value: impl FnOnce(Expr) -> Expr) -> Expr {
-        let value = value(match self.values.next() {
-            Some(earlier) => {
-                Expr::load(earlier, &Expr::index(0)).when(self.layout.is_continued(), empty)
+        let earlier: Vec<Column> =
+            self.values.by_ref().take(leaf_count(empty.data_type())).collect();
+        let value = value(match earlier.is_empty() {
+            false => {
+                Expr::load_leaves(&earlier, &Expr::index(0)).when(self.layout.is_continued(), empty)
             }
-            None => empty,
+            true => empty,
         });
         self.next_values.push(value.clone());
         value
@@ -53,8 +55,8 @@ impl<'a> Carry<'a> {
     /// and the next state.
     pub fn state(
         &mut self,
-        aggregate: impl FnOnce(Option<Column>) -> Result<(Expr, Option<Column>)>,
-    ) -> Result<Expr> {
+        aggregate: impl FnOnce(Option<Column>) -> Result<(Vec<Expr>, Option<Column>)>,
+    ) -> Result<Vec<Expr>> {
         let (result, state) = aggregate(self.states.next())?;
         self.next_states.extend(state);
         Ok(result)

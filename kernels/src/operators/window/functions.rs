@@ -9,13 +9,17 @@ use arrow::datatypes::UInt64Type;
 use super::aggregator::FrameAggregator;
 use super::bounds::Bounds;
 use super::carry::Carry;
+use super::concatenation::concatenate;
 use super::frame::{Layout, distance, moved};
 use super::marks::Marks;
+use super::median::middles;
 use super::plan::{Call, Edge, WindowFunction};
 use crate::codegen::AccumulatorKind;
 use crate::column::{Column, Repr};
 use crate::error::Result;
-use crate::expr::{Arithmetic, Comparison, Expr, decimal_mean, halves, needs_halves, variance};
+use crate::expr::{
+    Arithmetic, Comparison, Expr, bivariate, decimal_mean, halves, midpoint, needs_halves, variance,
+};
 use crate::pipeline::Pipeline;
 
 pub(super) fn ratio(part: Expr, total: Expr) -> Expr {
@@ -65,11 +69,11 @@ impl<'a> Evaluator<'a> {
         Ok(self.carry)
     }
 
-    /// Returns a call's result, which may be read after [`Self::finish`]. `argument` holds the values of the function's argument, if it has
+    /// Returns a call's result, which may be read after [`Self::finish`]. `argument` holds the leaves of the function's argument, if it has
     /// one.
-    pub fn evaluate(&mut self, call: &Call, argument: Option<&Column>) -> Result<Expr> {
+    pub fn evaluate(&mut self, call: &Call, argument: Option<&[Column]>) -> Result<Expr> {
         let value = match argument {
-            Some(column) => self.of_values(call, column)?,
+            Some(leaves) => self.of_values(call, leaves)?,
             None => self.ranking(&call.function)?,
         };
         let is_last =
@@ -143,7 +147,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Returns an aggregate of `column` over a call's frame.
-    fn reduce(&mut self, call: &Call, kind: AccumulatorKind, column: &Column) -> Result<Expr> {
+    fn reduce(&mut self, call: &Call, kind: AccumulatorKind, column: &Column) -> Result<Vec<Expr>> {
         let aggregator = &mut self.aggregators[call.frame];
         match self.frames[call.frame].is_running {
             true => self.carry.state(|earlier| aggregator.add(kind, column, earlier)),
@@ -162,7 +166,7 @@ impl<'a> Evaluator<'a> {
             bound: 1,
             ..Column::from_buffer(Int64, &validity.buffer)
         };
-        let (count, _) = self.aggregators[frame].add(AccumulatorKind::Sum, &ones, None)?;
+        let count = self.aggregators[frame].add(AccumulatorKind::Sum, &ones, None)?.0.remove(0);
         Ok(if is_running {
             self.carry.value(distance(0), |earlier| earlier.plus(count))
         } else {
@@ -175,11 +179,11 @@ impl<'a> Evaluator<'a> {
     fn nth(
         &mut self,
         call: &Call,
-        column: &Column,
+        leaves: &[Column],
         n: i64,
         skips_nulls: bool,
     ) -> Result<[Expr; 2]> {
-        let marks = self.counted(column, skips_nulls)?;
+        let marks = self.counted(&leaves[0], skips_nulls)?;
         let count = self.count(call, &marks);
         let from_end = if n > 0 { distance(n - 1).minus(count.clone()) } else { distance(n) };
         let exists = count.is(Comparison::GreaterOrEqual, distance(n.saturating_abs()));
@@ -188,35 +192,55 @@ impl<'a> Evaluator<'a> {
         let in_batch = end.clone().minus(first.clone()).converted(Int64).plus(from_end.clone());
         let is_here = exists.clone().and(in_batch.is(Comparison::GreaterOrEqual, distance(0)));
         let row = marks.place(&moved(end.clone(), from_end, first, end)).only_when(is_here.clone());
-        let mut value = Expr::load(column.clone(), &row);
+        let mut value = Expr::load_leaves(leaves, &row);
         if self.frames[call.frame].is_running {
             value = self
                 .carry
-                .value(Expr::null(&column.data_type), |earlier| value.when(is_here, earlier));
+                .value(Expr::null(&leaves[0].data_type), |earlier| value.when(is_here, earlier));
         }
         Ok([value, exists])
     }
 
-    fn of_values(&mut self, call: &Call, column: &Column) -> Result<Expr> {
-        let (layout, bounds) = (self.layout, &self.frames[call.frame]);
+    fn of_values(&mut self, call: &Call, leaves: &[Column]) -> Result<Expr> {
+        let (layout, bounds, column) = (self.layout, &self.frames[call.frame], &leaves[0]);
         match call.function {
-            WindowFunction::Shift { offset: 0, .. } => return Ok(Expr::stored(column.clone())),
+            WindowFunction::Shift { offset: 0, .. } => {
+                return Ok(Expr::load_leaves(leaves, &Expr::position()));
+            }
             WindowFunction::Shift { offset, ref default, skips_nulls, .. } => {
                 // The frame holds the current row too, unless nulls are skipped.
                 let n = if skips_nulls { offset } else { offset.saturating_add(offset.signum()) };
-                let [value, exists] = self.nth(call, column, n, skips_nulls)?;
+                let [value, exists] = self.nth(call, leaves, n, skips_nulls)?;
                 return Ok(value.when(exists, default.clone()));
             }
             WindowFunction::Nth { n: 0, .. } => return Ok(Expr::null(&call.result)),
             WindowFunction::Nth { n, skips_nulls, .. } => {
-                return self.nth(call, column, n, skips_nulls).map(|[value, _]| value);
+                return self.nth(call, leaves, n, skips_nulls).map(|[value, _]| value);
+            }
+            WindowFunction::Concatenation { ref separator, .. } => {
+                return concatenate(layout, bounds, column, separator).map(Expr::stored);
+            }
+            WindowFunction::Bivariate { which, .. } => {
+                return Ok(bivariate(
+                    which,
+                    self.reduce(call, AccumulatorKind::PairMoments, column)?,
+                ));
+            }
+            WindowFunction::Median(_) => {
+                let values = self.counted(column, true)?;
+                let ([low, high], count) =
+                    (middles(layout, bounds, column, &values)?, self.count(call, &values));
+                let has_values = count.clone().is(Comparison::Greater, distance(0));
+                return Ok(midpoint(vec![low, high, count], &call.result).only_when(has_values));
             }
             _ => {}
         }
 
         let count = self.count_values(call, column)?;
         let has_values = count.clone().is(Comparison::Greater, distance(0));
-        let mut reduce = |kind: AccumulatorKind, column: &Column| self.reduce(call, kind, column);
+        let mut reduce = |kind: AccumulatorKind, column: &Column| {
+            self.reduce(call, kind, column).map(|mut only| only.remove(0))
+        };
         let total = match call.function {
             WindowFunction::Count(_) => return Ok(count),
             WindowFunction::Variance { is_sample, is_stddev, .. } => {
