@@ -62,6 +62,10 @@ constexpr unsigned NARROW_TILE = 4096;
 constexpr unsigned WINDOW = 7;
 // The 16-bit cells of an `Automaton` that come before its transitions.
 constexpr unsigned AUTOMATON_HEADER_CELLS = 517;
+// The code points whose column a `TaggedAutomaton` lists one by one: those of up to two bytes.
+constexpr unsigned LISTED_CODE_POINTS = 2048;
+// The positions that a `TaggedAutomaton` can hold at once, with its two constants.
+constexpr unsigned TAG_REGISTERS = 64;
 // A needle of up to this many bytes is compared in a step or two, so trying it everywhere takes linear time.
 constexpr unsigned SHORT_NEEDLE = 16;
 

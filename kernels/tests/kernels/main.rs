@@ -3,6 +3,7 @@
 
 mod math;
 mod numerals;
+mod regex;
 mod string;
 mod time;
 

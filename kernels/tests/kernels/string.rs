@@ -431,7 +431,6 @@ fn what_cannot_be_matched_is_refused() {
         |name, second| Expr::function(name, &[s.clone(), second], &Utf8).err().unwrap().to_string();
     assert!(refusal("~", s.clone()).contains("not a literal"));
     assert!(refusal("~", string("(")).contains("invalid"));
-    assert!(refusal("~", string(r"\ba")).contains("word boundary"));
     assert!(refusal("~", string("a.{40}b")).contains("states"));
     assert!(refusal("~", string(r"(\w{100}){1000}")).contains("states"));
     assert!(refusal("lpad", number(1 << 31)).contains("padding"));

@@ -2,7 +2,7 @@
 
 mod concat;
 mod like;
-mod regex;
+pub(crate) mod regex;
 mod signature;
 mod unicode;
 
@@ -49,7 +49,10 @@ pub(super) const FUNCTIONS: &[(&str, Builder)] = &[
     ("ltrim", |args, result| trim("trim_string<true, false>", args, result)),
     ("octet_length", |args, result| plain("utf8.cuh", "count_bytes", &[Utf8], args, result)),
     ("overlay", overlay),
-    ("regexp_like", regex::function),
+    ("regexp_count", regex::count),
+    ("regexp_instr", regex::position),
+    ("regexp_like", regex::like),
+    ("regexp_replace", regex::replace),
     ("repeat", repeat),
     ("replace", |args, result| rewrite("with_replaced", &[Utf8, Utf8, Utf8], args, result)),
     ("reverse", |args, result| rewrite("reversed_string", &[Utf8], args, result)),

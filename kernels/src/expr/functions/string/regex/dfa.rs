@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray};
-use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use regex_automata::Anchored;
 use regex_automata::hybrid::LazyStateID;
@@ -14,11 +12,9 @@ use regex_automata::util::start;
 use regex_syntax::hir::literal::Extractor;
 use regex_syntax::hir::{Hir, Look};
 
-use super::signature::Kind::Utf8;
-use super::signature::fit;
+use super::{cells_as_words, too_large};
 use crate::device::abi;
-use crate::error::Unsupported;
-use crate::expr::build::{Built, refuse};
+use crate::expr::build::Built;
 use crate::expr::{Expr, Function};
 
 /// The size limit of the NFA and of the lazy DFA's cache. The device's table takes at most half of
@@ -30,31 +26,8 @@ const REJECTED: u16 = 0;
 const ACCEPTED: u16 = 1;
 const START: u16 = 2;
 
-pub(super) fn function(args: &[Expr], result: &DataType) -> Built {
-    let args = fit(args, &[Utf8, Utf8], Some(Utf8))?;
-    let flags = args.get(2).map(literal).transpose()?.flatten();
-    operator(&args[..2], flags.as_deref(), result)
-}
-
-pub(super) fn operator(args: &[Expr], flags: Option<&str>, result: &DataType) -> Built {
-    let args = fit(args, &[Utf8, Utf8], None)?;
-    let Some(pattern) = literal(&args[1])?.filter(|_| !result.is_null()) else {
-        return Ok(Expr::null(result));
-    };
-    let pattern = flags.map(|flags| format!("(?{flags})")).unwrap_or_default() + &pattern;
-    search(args[0].clone(), &pattern, result)
-}
-
-/// Returns whether `pattern` matches anywhere in `value`.
-pub(super) fn search(value: Expr, pattern: &str, result: &DataType) -> Built {
-    // Refusing leaves the expression to DataFusion, which reports the mistake in its own words.
-    let Ok(syntax) = regex_syntax::parse(pattern) else {
-        return refuse("an invalid regular expression");
-    };
-    // A DFA that steps one byte at a time cannot tell whether a Unicode character is a letter.
-    if syntax.properties().look_set().contains_word() {
-        return refuse("a word boundary in a regular expression");
-    }
+/// Returns whether `syntax`, which has no word boundary, matches anywhere in `value`.
+pub(super) fn search(value: Expr, syntax: &Hir, result: &DataType) -> Built {
     // A match at the end is looked for from there, so that most strings are rejected at once.
     let is_at_end = syntax.properties().look_set_suffix().contains(Look::End)
         && !syntax.properties().look_set_prefix().contains(Look::Start);
@@ -63,24 +36,13 @@ pub(super) fn search(value: Expr, pattern: &str, result: &DataType) -> Built {
             NFA::config().nfa_size_limit(Some(MAX_BYTES)).which_captures(WhichCaptures::None);
         let nfa = thompson::Compiler::new()
             .configure(limits.reverse(is_backwards))
-            .build_from_hir(&syntax);
-        Some((automaton(nfa.ok()?, &syntax)?, is_backwards))
+            .build_from_hir(syntax);
+        Some((automaton(nfa.ok()?, syntax)?, is_backwards))
     };
-    let Some((table, is_backwards)) =
-        is_at_end.then(|| build(true)).flatten().or_else(|| build(false))
-    else {
-        return Err(Unsupported::Size("a regular expression with so many states".into()));
-    };
+    let built = is_at_end.then(|| build(true)).flatten().or_else(|| build(false));
+    let (table, is_backwards) = built.ok_or_else(too_large)?;
     let name = if is_backwards { "matches_regex_backwards" } else { "matches_regex" };
     Ok(Function::new("regex.cuh", name).of(vec![value, Expr::table(table)], result.clone()))
-}
-
-fn literal(arg: &Expr) -> Result<Option<String>, Unsupported> {
-    let value = arg.as_constant().and_then(|value| cast(value, &DataType::Utf8View).ok());
-    let value = value.ok_or_else(|| {
-        Unsupported::Expression("a regular expression that is not a literal".into())
-    })?;
-    Ok(value.is_valid(0).then(|| value.as_string_view().value(0).to_owned()))
 }
 
 /// Returns the cells of an `Automaton` from `misfits` on, if every match starts with one of a few
@@ -151,11 +113,5 @@ fn automaton(nfa: NFA, syntax: &Hir) -> Option<Arc<[u64]>> {
             });
         }
     }
-    cells.resize(cells.len().next_multiple_of(4), REJECTED);
-    Some(
-        cells
-            .chunks(4)
-            .map(|word| bytemuck::pod_read_unaligned(bytemuck::cast_slice(word)))
-            .collect(),
-    )
+    Some(cells_as_words(&cells).into())
 }
