@@ -60,8 +60,8 @@ constexpr unsigned NARROW_REACH = 128;
 constexpr unsigned NARROW_TILE = 4096;
 // The bytes of a string that one round of ranking compares. They fill a word with their count.
 constexpr unsigned WINDOW = 7;
-// The 16-bit cells of an `Automaton` that come before its transitions.
-constexpr unsigned AUTOMATON_HEADER_CELLS = 517;
+// The 16-bit cells of a `Prefilter`.
+constexpr unsigned PREFILTER_CELLS = 260;
 // The code points whose column a `TaggedAutomaton` lists one by one: those of up to two bytes.
 constexpr unsigned LISTED_CODE_POINTS = 2048;
 // The positions that a `TaggedAutomaton` can hold at once, with its two constants.

@@ -1,6 +1,6 @@
 // The functions that count, locate, extract and replace the matches of a regular expression.
+#include "guessed_string.cuh"
 #include "tagged_dfa.cuh"
-#include "writer.cuh"
 
 // Returns the text of a group whose start and end are this tag and the next, or else an empty string.
 DEVICE String group_text(String string, const Matches& matches, u32 tag) {
@@ -109,20 +109,26 @@ NOINLINE String with_matches_replaced(Arena arena, String string, u64 table, Str
             return group_text(string, matches, first->tag);
         }
     }
-    return make_string(arena, [&](Writer& out) {
-        if (out.to && !is_only_match) matches.rewind(), next_match(string, table, matches);
+    // This is the result's size if there is no other match. Any others get a quarter as much again.
+    u64 room = (u64)string.size() - (matches.registers[1] - matches.registers[0]) + text.size();
+    NO_UNROLL for (const GroupReference* reference = first; reference->tag != NONE; reference++) {
+        room += matches.registers[reference->tag + 1] - matches.registers[reference->tag];
+    }
+    if (!is_only_match && room > INLINE_BYTES) room = least(room + room / 4, MAX_STRING_BYTES);
+    return make_guessed_string(arena, room, [&](BoundedWriter& out, bool is_again) {
+        if (is_again) matches.rewind(), next_match(string, table, matches);
         u32 copied = 0;
         NO_UNROLL do {
             // The unmatched text comes first, and then each group. A piece of `text` follows each of them.
-            String part = string.between(copied, matches.registers[0]);
+            u32 start = copied, end = matches.registers[0];
             NO_UNROLL for (u32 i = 0, at = 0;; at = first[i++].at) {
-                out.put(part);
-                out.put(text.between(at, first[i].at));
+                out.put(string, start, end);
+                out.put(text, at, first[i].at);
                 if (first[i].tag == NONE) break;
-                part = group_text(string, matches, first[i].tag);
+                start = matches.registers[first[i].tag], end = matches.registers[first[i].tag + 1];
             }
             copied = matches.registers[1];
         } while (!is_only_match && next_match(string, table, matches));
-        out.put(string.from(copied));
+        out.put(string, copied, string.size());
     });
 }

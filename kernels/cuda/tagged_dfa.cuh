@@ -1,18 +1,28 @@
 // Finds the matches of a regular expression and their groups with a tagged DFA, which `tagged.rs`
 // builds and explains. It steps by characters, and its transitions note positions in registers.
+#include "prefilter.cuh"
 #include "unicode.cuh"
 
-// The characters that end a state's loop, if they are simple enough to look for 8 bytes at a time.
-struct LoopExits {
+// How a state passes over the characters that change nothing, 8 bytes at a time.
+struct Skip {
+    enum Method : u8 { NEVER, TO_EXIT, TO_PREFIX, BEFORE_PREFIX };
+    // The characters that end the state's loop, for `TO_EXIT`, are a few ranges of ASCII. Adding these
+    // to a byte sets its top bit if it is from a range's start on, or past its end.
     static constexpr u32 RANGES = 3;
-    // Adding these to an ASCII byte sets its top bit if it is from a range's start on, or past its end.
     u8 from[RANGES], past[RANGES];
-    // The top bit, if anything other than ASCII may end the loop.
+    // The top bit, if anything other than ASCII may end the loop too.
     u8 others;
-    u8 are_known;
+    Method method;
 
-    // Returns the first position from `at` on where the loop may end.
-    DEVICE u32 find(String string, u32 at) const {
+    // Returns the position from `at` on where the automaton must go on.
+    DEVICE u32 end(String string, u32 at, const Prefilter& prefilter) const {
+        if (method == TO_EXIT) return next_exit(string, at);
+        u32 start = prefilter.candidate(string, at);
+        // Assertions need the character before a match, so the automaton reads that too.
+        return method == BEFORE_PREFIX && start > at ? greatest(at, previous_character(string, start)) : start;
+    }
+
+    DEVICE u32 next_exit(String string, u32 at) const {
         NO_UNROLL for (; at < string.size(); at += 8) {
             u64 word = string.word(at), ascii = word & ~TOP_BITS, hits = 0;
             UNROLL for (u32 i = 0; i < RANGES; i++) hits |= (ascii + EVERY_BYTE * from[i]) & ~(ascii + EVERY_BYTE * past[i]);
@@ -23,7 +33,7 @@ struct LoopExits {
     }
 };
 
-// Cells of 32 bits follow this struct. Each state has its `LoopExits` and then a row of transitions,
+// Cells of 32 bits follow this struct. Each state has its `Skip` and then a row of transitions,
 // and is known by the offset of that row. A transition has the next state in its low half. Its high
 // half is the offset of an action, or zero if there is nothing to do but take the next character.
 //
@@ -36,6 +46,7 @@ struct TaggedAutomaton {
     static constexpr u32 UNSET = TAG_REGISTERS - 2, HERE = TAG_REGISTERS - 1;
 
     u8 listed_columns[LISTED_CODE_POINTS];
+    Prefilter prefilter;
     // The column for the end of the string.
     u16 last_column;
     // The offsets of the actions, and of the table for `property_of` with the other code points' columns.
@@ -43,13 +54,13 @@ struct TaggedAutomaton {
     u32 other_columns;
 
     DEVICE const u32* cells() const { return (const u32*)(this + 1); }
-    DEVICE const LoopExits& exits(u32 state) const { return ((const LoopExits*)(cells() + state))[-1]; }
+    DEVICE const Skip& skip(u32 state) const { return ((const Skip*)(cells() + state))[-1]; }
 
     DEVICE u32 column_of(u32 code) const {
         return code < LISTED_CODE_POINTS ? listed_columns[code] : property_of(code, (u64)(cells() + other_columns));
     }
 };
-static_assert(sizeof(TaggedAutomaton) == LISTED_CODE_POINTS + 8 && sizeof(LoopExits) == 4 * TaggedAutomaton::START);
+static_assert(sizeof(TaggedAutomaton) == LISTED_CODE_POINTS + sizeof(Prefilter) + 8 && sizeof(Skip) == 4 * TaggedAutomaton::START);
 
 struct Matches {
     // Where the next search starts.
@@ -86,8 +97,8 @@ NOINLINE bool next_match(String string, u64 table, Matches& matches) {
             u32 move = *++action;
             matches.registers[(u16)move] = matches.registers[move >> 16];
         }
-        if (state >= TaggedAutomaton::START && automaton.exits(state).are_known) {
-            at = automaton.exits(state).find(string, at), word = 0;
+        if (state >= TaggedAutomaton::START && automaton.skip(state).method != Skip::NEVER) {
+            at = automaton.skip(state).end(string, at, automaton.prefilter), word = 0;
         }
     }
     return state == TaggedAutomaton::ACCEPTED;

@@ -7,6 +7,12 @@ struct Arena {
     u8* bytes;
     u64 size;
     u64* used;
+
+    // Returns null if the words do not fit.
+    DEVICE u64* allocate(u64 words) const {
+        u64 at = atomic_add(used, 8 * words);
+        return at + 8 * words > size ? nullptr : (u64*)(bytes + at);
+    }
 };
 
 constexpr u64 MAX_STRING_BYTES = (1u << 31) - 1;
@@ -64,9 +70,9 @@ template <class Write> DEVICE String make_string(Arena arena, Write write) {
         if (out.size <= INLINE_BYTES) return string;
         // Allocate whole words, so that reading one string never touches another that is being
         // written.
-        u64 padded = (least(out.size, MAX_STRING_BYTES + 1) + 7) / 8 * 8, at = atomic_add(arena.used, padded);
-        if (at + padded > arena.size || out.size > MAX_STRING_BYTES) return {};
-        out = {(u64*)(arena.bytes + at), 0, 0};
+        u64* words = arena.allocate((least(out.size, MAX_STRING_BYTES + 1) + 7) / 8);
+        if (!words || out.size > MAX_STRING_BYTES) return {};
+        out = {words, 0, 0};
         string.tail = (u64)out.to;
     }
 }

@@ -163,7 +163,7 @@ fn matches_are_counted_and_located() {
 #[test]
 fn word_boundaries_are_found() {
     for_random_patterns(4, |regex, strings| {
-        for pattern in [format!(r"\b{regex}"), format!(r"{regex}(?-u:\B)")] {
+        for pattern in [format!(r"\b{regex}(?:a|é)"), format!(r"{regex}(?-u:\B).")] {
             let regex = Regex::new(&pattern).unwrap();
             check(&pattern, &call("~", &pattern, &[], Boolean)?, strings, |s, _| regex.is_match(s));
         }
@@ -202,7 +202,7 @@ fn a_replacement_refers_to_groups_in_several_ways() {
         (r"\\1x\\\2", r"-Ax\b-"),
         (r"$1x|${1}x|$last|${last}", "-|Ax|b|b-"),
         (r"\3\12\٣$other", "--"),
-        (r"$$1 $ \n ${1 $\1", r"-$1 $ \n ${1 ${1}-"),
+        (r"$$1 $ \n $\1 ${1", r"-$1 $ \n ${1} ${1-"),
     ];
     for (replacement, expected) in cases {
         let expr = replace("(a)(?<last>b)", replacement, &["ig"]).unwrap();
@@ -243,5 +243,6 @@ fn what_cannot_equal_datafusion_is_refused() {
     for pattern in ["^(a)|b.*$", "^?(a).*$", "^(?R)(a).*$"] {
         assert!(reason(replace(pattern, r"\1", &[])).contains("`.*$`"));
     }
+    assert!(reason(call("~", r"aé|(?-u:\B)", &[], Boolean)).contains("inside a character"));
     assert!(replace(r"^https?://(?:www\.)?([^/]+)/.*$", r"\1", &[]).is_ok());
 }

@@ -9,9 +9,9 @@ use regex_automata::hybrid::LazyStateID;
 use regex_automata::hybrid::dfa::DFA;
 use regex_automata::nfa::thompson::{self, NFA, WhichCaptures};
 use regex_automata::util::start;
-use regex_syntax::hir::literal::Extractor;
 use regex_syntax::hir::{Hir, Look};
 
+use super::prefilter::prefilter;
 use super::{cells_as_words, too_large};
 use crate::device::abi;
 use crate::expr::build::Built;
@@ -45,36 +45,6 @@ pub(super) fn search(value: Expr, syntax: &Hir, result: &DataType) -> Built {
     Ok(Function::new("regex.cuh", name).of(vec![value, Expr::table(table)], result.clone()))
 }
 
-/// Returns the cells of an `Automaton` from `misfits` on, if every match starts with one of a few
-/// literals. Skipping ahead would mislead an expression that looks at what comes before it.
-fn prefilter(syntax: &Hir) -> Option<Vec<u16>> {
-    const MAX_BYTES: usize = 8;
-    const CASE_BIT: u8 = b'a' ^ b'A';
-    let looks_behind = |look| !matches!(look, Look::End | Look::EndLF);
-    let prefixes = Extractor::new().extract(syntax);
-    let length = prefixes.min_literal_len()?.min(MAX_BYTES);
-    if length == 0 || syntax.properties().look_set().iter().any(looks_behind) {
-        return None;
-    }
-    let mut misfits = vec![(1 << length) - 1; 256];
-    for literal in prefixes.literals()? {
-        for (bit, &byte) in literal.as_bytes()[..length].iter().rev().enumerate() {
-            misfits[usize::from(byte)] &= !(1 << bit);
-        }
-    }
-    let ascii = prefixes.literals()?.iter().map(|literal| &literal.as_bytes()[..length]);
-    let ascii = ascii.filter(|prefix| prefix.is_ascii());
-    let [(first, first_case), (last, last_case)] = [0, length - 1].map(|at| {
-        let bytes = ascii.clone().map(|prefix| prefix[at]);
-        let (any, all) = bytes.fold((0, u8::MAX), |(any, all), byte| (any | byte, all & byte));
-        (any, any ^ all)
-    });
-    let has_ends = (first_case | last_case) & !CASE_BIT == 0;
-    let pairs = [[first, last], [first_case, last_case]].map(u16::from_le_bytes);
-    misfits.extend([length as u16, pairs[0], pairs[1], has_ends.into()]);
-    Some(misfits)
-}
-
 /// Builds the transition table by visiting every state of a lazy DFA, up to its first match.
 /// Returns `None` if the states overflow its cache.
 fn automaton(nfa: NFA, syntax: &Hir) -> Option<Arc<[u64]>> {
@@ -85,10 +55,10 @@ fn automaton(nfa: NFA, syntax: &Hir) -> Option<Arc<[u64]>> {
     let (classes, cache) = (dfa.byte_classes(), &mut dfa.create_cache());
     let mut cells: Vec<u16> = (0..=u8::MAX).map(|byte| classes.get(byte).into()).collect();
     cells.push(classes.alphabet_len() as u16);
-    cells.extend(
-        prefilter(syntax).unwrap_or_else(|| vec![0; abi::AUTOMATON_HEADER_CELLS - cells.len()]),
-    );
-    assert_eq!(cells.len(), abi::AUTOMATON_HEADER_CELLS);
+    // Skipping ahead would mislead an expression that looks at what comes before it.
+    let looks_behind = |look| !matches!(look, Look::End | Look::EndLF);
+    let can_skip = !syntax.properties().look_set().iter().any(looks_behind);
+    cells.extend(prefilter(syntax).filter(|_| can_skip).unwrap_or(vec![0; abi::PREFILTER_CELLS]));
 
     let mut states = vec![dfa.start_state(cache, &start).ok()?];
     let mut numbers: HashMap<LazyStateID, u16> = [(states[0], START)].into();

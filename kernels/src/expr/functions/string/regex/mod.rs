@@ -2,6 +2,7 @@
 
 mod alphabet;
 mod dfa;
+mod prefilter;
 mod replace;
 mod table;
 mod tagged;
@@ -11,7 +12,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use itertools::Itertools;
 use regex::Regex;
-use regex_syntax::hir::Hir;
+use regex_syntax::hir::{Hir, Look};
 
 use super::constant_integer;
 use super::signature::Kind::{Integer, Utf8};
@@ -43,8 +44,17 @@ pub(super) fn operator(args: &[Expr], flags: Option<&str>, result: &DataType) ->
 pub(super) fn search(value: Expr, pattern: &str, result: &DataType) -> Built {
     let syntax = regex_syntax::parse(pattern).map_err(invalid)?;
     // A DFA that steps one byte at a time cannot tell whether a Unicode character is a letter.
-    if !syntax.properties().look_set().contains_word() {
+    let looks = syntax.properties().look_set();
+    if !looks.contains_word() {
         return dfa::search(value, &syntax, result);
+    }
+    // These hold between the bytes of a character. An empty match there can make the `regex` crate
+    // miss a longer one that starts before it.
+    let inner = [Look::WordAsciiNegate, Look::WordStartHalfAscii, Look::WordEndHalfAscii];
+    if syntax.properties().minimum_len() <= Some(0)
+        && inner.iter().any(|&look| looks.contains(look))
+    {
+        return refuse("a regular expression that may match inside a character");
     }
     let automaton = Pattern::new(pattern)?.automaton(&[], Goal::Any)?;
     Ok(Function::new(HEADER, "has_match").of(vec![value, automaton], result.clone()))
@@ -157,7 +167,8 @@ impl Pattern {
     /// Returns the table of a tagged DFA whose tags are these slots.
     fn automaton(&self, slots: &[usize], goal: Goal) -> Built {
         let words = Alphabet::of(&self.syntax).and_then(|alphabet| {
-            table::words(&alphabet, &tagged::determinise(&self.syntax, &alphabet, slots, goal)?)
+            let rows = tagged::determinise(&self.syntax, &alphabet, slots, goal)?;
+            table::words(&self.syntax, &alphabet, &rows)
         });
         Ok(Expr::table(words.ok_or_else(too_large)?.into()))
     }

@@ -55,15 +55,23 @@ pub(super) struct Transition {
     pub resume: Option<usize>,
 }
 
-/// Returns the transitions of each state, for each class and then for the end of the string. The
-/// search starts at state 0. Once it accepts, register `i` has the position of `slots[i]`, where
-/// group `g` starts at slot `2g` and ends at the next. Returns `None` if a limit is passed.
+/// A state of the DFA.
+pub(super) struct Row {
+    /// One for each class, and then one for the end of the string.
+    pub transitions: Vec<Transition>,
+    /// Whether it only waits for a match to start.
+    pub is_idle: bool,
+}
+
+/// Returns the DFA, whose first search starts at state 0. Once it accepts, register `i` has the
+/// position of `slots[i]`, where group `g` starts at slot `2g` and ends at the next. Returns `None`
+/// if a limit is passed.
 pub(super) fn determinise(
     syntax: &Hir,
     alphabet: &Alphabet,
     slots: &[usize],
     goal: Goal,
-) -> Option<Vec<Vec<Transition>>> {
+) -> Option<Vec<Row>> {
     if slots.len() > UNSET.into() {
         return None;
     }
@@ -89,7 +97,9 @@ pub(super) fn determinise(
         if builder.states.len() * columns > MAX_TRANSITIONS {
             return None;
         }
-        rows.push((0..columns).map(|column| builder.step(&state, column)).collect::<Option<_>>()?);
+        let transitions = (0..columns).map(|column| builder.step(&state, column));
+        let is_idle = state.threads.is_empty() && state.doomed.is_empty() && !state.follows_match;
+        rows.push(Row { transitions: transitions.collect::<Option<_>>()?, is_idle });
     }
     Some(rows)
 }

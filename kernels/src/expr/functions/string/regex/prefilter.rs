@@ -1,0 +1,32 @@
+//! Builds the `Prefilter` of `prefilter.cuh`.
+
+use regex_syntax::hir::Hir;
+use regex_syntax::hir::literal::Extractor;
+
+/// Returns its cells, if every match starts with one of a few literals.
+pub(super) fn prefilter(syntax: &Hir) -> Option<Vec<u16>> {
+    const MAX_BYTES: usize = 8;
+    const CASE_BIT: u8 = b'a' ^ b'A';
+    let prefixes = Extractor::new().extract(syntax);
+    let length = prefixes.min_literal_len()?.min(MAX_BYTES);
+    if length == 0 {
+        return None;
+    }
+    let mut misfits = vec![(1 << length) - 1; 256];
+    for literal in prefixes.literals()? {
+        for (bit, &byte) in literal.as_bytes()[..length].iter().rev().enumerate() {
+            misfits[usize::from(byte)] &= !(1 << bit);
+        }
+    }
+    let ascii = prefixes.literals()?.iter().map(|literal| &literal.as_bytes()[..length]);
+    let ascii = ascii.filter(|prefix| prefix.is_ascii());
+    let [(first, first_case), (last, last_case)] = [0, length - 1].map(|at| {
+        let bytes = ascii.clone().map(|prefix| prefix[at]);
+        let (any, all) = bytes.fold((0, u8::MAX), |(any, all), byte| (any | byte, all & byte));
+        (any, any ^ all)
+    });
+    let has_ends = (first_case | last_case) & !CASE_BIT == 0;
+    let pairs = [[first, last], [first_case, last_case]].map(u16::from_le_bytes);
+    misfits.extend([length as u16, pairs[0], pairs[1], has_ends.into()]);
+    Some(misfits)
+}
