@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
@@ -57,6 +58,8 @@ pub(crate) struct Program {
     /// For each observer, the counter of its rows, or `None` if no row is dropped before it.
     pub counters: Vec<Option<usize>>,
     pub builds_strings: bool,
+    /// The arena that its last launch needed for each source row.
+    pub arena_row_bytes: AtomicUsize,
     /// Whether blocks take their tiles by ticket, so that the tickets show how far a launch got.
     pub takes_tickets: bool,
     /// Whether the kernel uses its `Status`.
@@ -163,6 +166,7 @@ impl<'d> Generator<'d> {
             failures: self.failures,
             counters,
             builds_strings: self.builds_strings,
+            arena_row_bytes: AtomicUsize::new(0),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use foldhash::{HashMap, HashMapExt};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use itertools::Itertools;
 
@@ -98,13 +99,20 @@ impl<'a> Described<'a> {
         stream: &Stream,
         mut add_sink: impl FnMut(&mut Launch) -> Result<T>,
     ) -> Result<(Outcome, T)> {
-        let mut arena_bytes = self.pipeline.max_len() * ARENA_BYTES_PER_ROW;
+        let (rows, last) = (self.pipeline.max_len(), &self.program.arena_row_bytes);
+        // The last launch may have been of another query, whose strings were far longer.
+        let most = self.pipeline.max_string_bytes.min(stream.memory_pool().batch_bytes());
+        let likely = rows.saturating_mul(last.load(Relaxed) * 9 / 8).min(most);
+        let mut arena_bytes = likely.max(rows * ARENA_BYTES_PER_ROW);
         loop {
             let mut launch = self.bind(stream, arena_bytes)?;
             let sink = add_sink(&mut launch)?;
             let outcome = launch.enqueue(stream)?;
             let needed =
                 if self.program.builds_strings { outcome.wait(stream)?.string_bytes } else { 0 };
+            if !stream.is_rehearsal() {
+                last.store(needed.div_ceil(rows.max(1)), Relaxed);
+            }
             if needed <= arena_bytes {
                 return Ok((outcome, sink));
             } else if needed > self.pipeline.max_string_bytes {

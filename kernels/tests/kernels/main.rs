@@ -8,6 +8,7 @@ mod frames;
 mod levenshtein;
 mod math;
 mod numerals;
+mod regex;
 mod row_by_row;
 mod string;
 mod time;

@@ -79,6 +79,8 @@ const CALLS: &[&str] = &[
     "array_replace_n(numbers, 0, id, N)",
     "string_to_array(S, 'b')",
     "string_to_array(S, S, 'a')",
+    "regexp_match(S, '(a+)(c)?(b.)')",
+    "regexp_match(words[1], 'É|B', 'i')",
     "array_to_string(words, 'é', '-')",
     "array_to_string(numbers, ', ')",
     "array_sum(numbers)",

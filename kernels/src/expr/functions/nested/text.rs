@@ -8,6 +8,7 @@ use arrow::datatypes::DataType::{self, UInt32, Utf8};
 use super::{is_present, list};
 use crate::column::{PART_TYPE, is_nested};
 use crate::expr::build::{Built, refuse};
+use crate::expr::functions::string::regex::captured;
 use crate::expr::{Arithmetic, Comparison, Elements, Expr, Function};
 
 /// Returns a string argument, which may be absent or an untyped null.
@@ -57,8 +58,4 @@ pub(super) fn regexp_match(args: &[Expr], result: &DataType) -> Built {
     let (matches, groups) = captured(args)?;
     let groups = groups.iter().map(|group| Elements::one(group, Some(is_present(group))));
     Ok(Elements::chain(groups.collect()).into_list(result).only_when(matches))
-}
-
-fn captured(_: &[Expr]) -> Result<(Expr, Vec<Expr>), crate::error::Unsupported> {
-    Err(crate::error::Unsupported::Expression("regexp_match".into()))
 }
