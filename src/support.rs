@@ -12,6 +12,39 @@ use itertools::Itertools;
 use crate::lower::{OPERATORS, WINDOW_FUNCTIONS, window_aggregate};
 use crate::reason::CODES;
 
+/// The forms of supported functions that stay on the CPU.
+const CPU_FORMS: [(&str, &str); 17] = [
+    ("date_part date_trunc", "A unit that is not a constant"),
+    (
+        "to_char to_date to_time to_timestamp to_unixtime",
+        "A format that is not a constant. In parsing, `%s` with other fields, and `%Z` unless it ends the format",
+    ),
+    (
+        "~ ~* regexp_count regexp_instr regexp_like regexp_match regexp_replace",
+        "A pattern or flags that are not constants, or an automaton past [the limits](differences.md#limits)",
+    ),
+    ("regexp_instr regexp_replace", "A group number or a replacement that is not a constant"),
+    ("decode digest encode", "A method that is not a constant, and the BLAKE hashes"),
+    ("get_field", "A null key"),
+    ("array_concat", "Lists of different depths"),
+    ("array_min array_max", "Nested elements"),
+    (
+        "array_position array_positions array_remove array_replace",
+        "Elements that are structs, maps or lists of a fixed size",
+    ),
+    ("array_to_string", "Elements that are floats, binary or nested"),
+    ("flatten", "Inner lists of a fixed size"),
+    ("make_array", "Only untyped nulls"),
+    ("= <>", "Nested values that have floats in them"),
+    ("CAST", "Structs whose fields have other names, and a nested value to a string"),
+    (
+        "approx_distinct array_agg count string_agg",
+        "`DISTINCT`, or an `ORDER BY` key, of a nested type",
+    ),
+    ("approx_percentile_cont percentile_cont", "A fraction that is not a constant"),
+    ("OVER", "`DISTINCT`, and any aggregate that is not listed for windows"),
+];
+
 /// The page, as Markdown. This is for the project's own checks, and is no part of the API.
 pub fn support_page() -> String {
     let scalar = SessionStateDefaults::default_scalar_functions();
@@ -23,12 +56,16 @@ pub fn support_page() -> String {
         "Windows",
         WINDOW_FUNCTIONS.into_iter().chain(of_windows.map(|function| function.name())).collect(),
     ));
-    let all = scalar
-        .iter()
-        .map(|function| function.name())
-        .chain(aggregates.iter().map(|function| function.name()));
-    let missing =
-        all.filter(|name| !functions.iter().any(|(_, known)| known.contains(name))).collect_vec();
+    let (of_lists, others): (Vec<_>, Vec<_>) =
+        scalar.iter().map(|function| function.name()).partition(|name| name.starts_with("array"));
+    let lambdas = SessionStateDefaults::default_higher_order_functions();
+    let of_lists =
+        of_lists.into_iter().chain(lambdas.iter().map(|function| function.name())).collect();
+    let mut missing =
+        [of_lists, others, aggregates.iter().map(|function| function.name()).collect()];
+    for names in &mut missing {
+        names.retain(|name| !functions.iter().any(|(_, known)| known.contains(name)));
+    }
 
     format!(
         "# What runs on the device\n\n\
@@ -37,12 +74,13 @@ pub fn support_page() -> String {
          it can still run on the device. See also [limits and differences from stock](differences.md).\n\n\
          ## Operators\n\n| DataFusion's node | On the device |\n|---|---|\n{}\n\n\
          ## Types\n\nA column that is carried passes through filters, projections, joins, sorts and windows.\n\
-         One that is compared can be a key as well. Units, zones and precisions are examples.\n\n\
+         One that is compared can be a key as well. A nested one is carried, and has functions of its own. Units, zones and precisions are examples.\n\n\
          | Type | Use | Casts to |\n|---|---|---|\n{}\n\n\
          ## Functions\n\nBesides arithmetic, comparisons, logic, `IN`, `CASE`, `CAST`, `TRY_CAST` and scalar subqueries. Aliases count.\n\
-         `~~` is `LIKE` and `~~*` is `ILIKE`. A few forms, such as a date part or a regular expression that is not a constant, stay on the CPU.\n\n\
+         `~~` is `LIKE` and `~~*` is `ILIKE`. [Your own functions](usage.md#your-own-functions) can run there too.\n\n\
          | Family | Names |\n|---|---|\n{}\n\n\
-         These stay on the CPU, unless DataFusion rewrites them or their arguments are constants: {}.\n\n\
+         ## What stays on the CPU\n\nUnless DataFusion rewrites the call, or all its arguments are constants.\n\n\
+         | Functions | Forms |\n|---|---|\n{}\n{}\n\n\
          ## Reasons\n\n| Code | Kind | What to do |\n|---|---|---|\n{}\n",
         OPERATORS
             .iter()
@@ -53,7 +91,14 @@ pub fn support_page() -> String {
             .iter()
             .map(|(family, names)| format!("| {family} | {} |", quoted(names.iter().copied())))
             .join("\n"),
-        quoted(missing),
+        CPU_FORMS
+            .iter()
+            .map(|(names, forms)| format!("| {} | {forms} |", quoted(names.split(' '))))
+            .join("\n"),
+        missing
+            .iter()
+            .map(|names| format!("| {} | All |", quoted(names.iter().copied())))
+            .join("\n"),
         CODES
             .iter()
             .map(|(code, kind, advice)| format!("| `{code}` | {kind} | {} |", advice))

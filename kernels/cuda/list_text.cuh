@@ -2,21 +2,45 @@
 #include "list.cuh"
 #include "needle.cuh"
 
-// Returns the nulls, the sizes or the bytes of the fields of `string`, as `PART` is 0, 1 or 2. With no
-// delimiter, each character is a field. A field that equals the `marker` is null.
-template <u32 PART> NOINLINE String split_fields(Arena arena, String string, bool has_delimiter, String delimiter, bool has_marker, String marker) {
+// Calls `visit` with each field of `string` until that returns false. With no delimiter, each character
+// is a field.
+template <class Visit> DEVICE void for_each_field(String string, bool has_delimiter, String delimiter, Visit visit) {
+    NO_UNROLL for (u32 at = 0, end = 0; end < string.size(); at = end + delimiter.size()) {
+        if (!has_delimiter) end = next_character(string, at);
+        else if (delimiter.size() == 1) end = find_byte(string, at, delimiter[0]);
+        else end = delimiter.size() ? find_next(string, delimiter, at) : string.size();
+        if (!visit(at, end)) return;
+    }
+}
+
+NOINLINE String field_sizes(Arena arena, String string, bool has_delimiter, String delimiter) {
     return make_string(arena, [&](Writer& out) {
-        bool has_more = string.size() > 0;
-        NO_UNROLL for (u32 at = 0, end; has_more; at = end + delimiter.size()) {
-            if (has_delimiter) end = delimiter.size() ? find_next(string, delimiter, at) : string.size();
-            else end = next_character(string, at);
-            has_more = end < string.size();
-            String field = string.between(at, end);
-            if (PART == 0) out.put(has_marker && field == marker);
-            if (PART == 1) out.put_word(field.size(), 4);
-            if (PART == 2) out.put(field);
+        for_each_field(string, has_delimiter, delimiter, [&](u32 start, u32 end) { return out.put_word(end - start, 4), true; });
+    });
+}
+
+// Returns the bytes of the fields that have these sizes, or if `NULLS` whether each equals the `marker`.
+template <bool NULLS> NOINLINE String field_pieces(Arena arena, String string, String sizes, String delimiter, String marker) {
+    return make_string(arena, [&](Writer& out) {
+        NO_UNROLL for (u32 index = 0, at = 0; index < sizes.size() / 4; index++) {
+            u32 size = element<u32>(sizes, index);
+            if (NULLS) out.put(fixed_range<1>(string, at, size) == marker);
+            else out.put(fixed_range<1>(string, at, size));
+            at += size + delimiter.size();
         }
     });
+}
+
+DEVICE u32 count_fields(String sizes) { return sizes.size() / 4; }
+
+// Gives the field at `index`, if there are so many.
+NOINLINE bool field_at(String string, bool has_delimiter, String delimiter, u32 index, String& out) {
+    bool is_found = false;
+    for_each_field(string, has_delimiter, delimiter, [&](u32 start, u32 end) {
+        if ((is_found = index-- == 0)) out = string.between(start, end);
+        return !is_found;
+    });
+    return is_found;
 }
 
 // Removes the delimiter that was put before the first element, if there was any element.

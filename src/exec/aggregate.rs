@@ -9,6 +9,7 @@ use itertools::Itertools;
 
 use super::dynamic_filter::Extremes;
 use super::output::{deferred, generate, in_batches};
+use super::requests::unread_leaves;
 use super::row_buffer::RowBuffer;
 use super::sort::{numbered, sorted};
 use super::spill::{MAX_SPILL_PARTITIONS, SpillPartitions};
@@ -16,6 +17,8 @@ use super::window::windowed;
 use super::{Details, Execution, Join, Operator, PipelineStream};
 
 pub(crate) struct Aggregate {
+    /// Everything that it computes from its input's columns.
+    pub inputs: Vec<Expr>,
     pub plan: Arc<AggregationPlan>,
     /// A join that counts its matches, if the aggregate needs no more of it than that.
     pub counted: Option<Arc<Join>>,
@@ -41,7 +44,13 @@ impl Operator for Aggregate {
         key.map(|column| (0, column)).into_iter().collect()
     }
 
-    fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
+    fn execute(self: Arc<Self>, mut execution: Execution) -> PipelineStream {
+        if self.counted.is_none() {
+            let schema = execution.inputs[0].schema();
+            let types = schema.fields().iter().map(|field| field.data_type());
+            execution.asking[0].unread = unread_leaves(types, &self.inputs, &[], None);
+            execution.asking[0].takes_deferred = self.plan.feeders().is_empty();
+        }
         let mut input = match (self.counted.clone(), &self.extremes) {
             (Some(join), _) => join.execute(execution.clone()),
             (_, Some(extremes)) => execution.input_to_prune(extremes.best_first()),

@@ -280,7 +280,8 @@ impl Execution {
         generate(move |mut output| async move {
             while let Some(mut rows) = input.try_next().await? {
                 let must_fetch = rows.late_columns().any(|late| !self.asked.late.contains(&late));
-                while rows.max_len() > 0 && (must_fetch || rows.is_full()) {
+                while rows.max_len() > 0 && (must_fetch || rows.is_full(self.asked.takes_deferred))
+                {
                     let batch;
                     (rows, batch) =
                         self.advance(rows, |rows, stream| rows.collect_some(stream)).await?;

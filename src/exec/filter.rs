@@ -40,6 +40,7 @@ impl Operator for Filter {
             execution.asked.late_below(sources, &read, self.predicate.is_some());
         let schema = execution.inputs[0].schema();
         let types = schema.fields().iter().map(|field| field.data_type());
+        execution.asking[0].takes_deferred = true;
         execution.asking[0].unread =
             unread_leaves(types, &self.columns, &execution.asked.unread, self.predicate.as_ref());
         execution

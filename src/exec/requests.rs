@@ -17,6 +17,8 @@ pub(super) struct Requests {
     pub late: Vec<usize>,
     /// The leaves of nested columns that nothing reads, each with its column. They may be given as nulls.
     pub unread: Vec<(usize, usize)>,
+    /// Whether the lists of a scan may come unbuilt, as this node may read no more than some elements.
+    pub takes_deferred: bool,
 }
 
 /// Returns the leaves of some inputs that neither `test` nor `columns` need, given which of those

@@ -45,7 +45,7 @@ impl RuntimeFilter {
 
     pub fn apply(&self, rows: Pipeline) -> Pipeline {
         match Expr::input(self.column, &rows.types()[self.column]) {
-            Ok(key) if !rows.is_full() => {
+            Ok(key) if !rows.is_full(true) => {
                 let rows = self
                     .within_range
                     .iter()

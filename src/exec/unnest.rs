@@ -57,6 +57,7 @@ impl Operator for Unnest {
         }
         let schema = execution.inputs[0].schema();
         let types = schema.fields().iter().map(|field| field.data_type());
+        execution.asking[0].takes_deferred = true;
         execution.asking[0].unread = unread_leaves(types, columns, &unread, count);
 
         let repeat = |input, level: &Level| repeated(execution.clone(), level.clone(), input);

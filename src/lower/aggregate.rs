@@ -119,7 +119,7 @@ impl Lowering {
             Phase::State
         };
         let groups = first.group_expr().expr();
-        let keys = groups.iter().map(|(key, _)| self.key(key, &schema)).collect();
+        let keys = groups.iter().map(|(key, _)| self.key(key, &schema)).collect_vec();
         let mut counted = MatchCounts::under(first);
         let mut state_columns = self.columns(&schema, None).into_iter().skip(groups.len());
         let (mut aggregates, mut known) = (Vec::new(), Arguments::new());
@@ -147,6 +147,10 @@ impl Lowering {
         let numbers_rows = aggregates.iter().any(|aggregate| {
             matches!(aggregate.function, AggregateFunction::First | AggregateFunction::Last)
         });
+        let read = aggregates.iter().flat_map(|own: &kernels::Aggregate| {
+            own.arguments.iter().chain(own.order_by.iter().map(|key| &key.value))
+        });
+        let read = read.chain(&keys).cloned().collect();
         // A number of matches is a partial count.
         let phases = [if counted.is_some() { Phase::State } else { takes }, gives];
         let plan =
@@ -186,6 +190,7 @@ impl Lowering {
             });
         let columns = self.accept(columns.collect::<Result<_, _>>())?;
         Some(Aggregate {
+            inputs: read,
             plan: Arc::new(plan),
             counted,
             numbers_rows,

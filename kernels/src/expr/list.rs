@@ -9,7 +9,7 @@ use arrow::array::LargeBinaryArray;
 use arrow::datatypes::DataType::{self, Boolean, UInt32};
 use itertools::Itertools;
 
-use super::{Arithmetic, Comparison, Expr, Failure, Function};
+use super::{Arithmetic, Comparison, Expr, Failure, Function, Op};
 use crate::column::{Leaf, PART_TYPE, Part, Repr, item_of, leaves, parts, value_type};
 
 pub(super) fn helper(name: impl Into<String>) -> Function {
@@ -187,9 +187,10 @@ impl List {
                 (Some(values), Repr::Bool) => read("flag_at".into(), values, data_type),
                 (Some(values), repr) => read(format!("element<{repr}>"), values, data_type),
             };
-            own.nulls.iter().fold(value, |value, nulls| {
-                value.only_when(!read("flag_at".into(), nulls, &Boolean))
-            })
+            let is_null = own.nulls.iter().map(|nulls| read("flag_at".into(), nulls, &Boolean));
+            let value = is_null.fold(value, |value, is_null| value.only_when(!is_null));
+            let part = own.values.or(own.nulls).expect("every leaf has one of them");
+            Expr::new(Op::Item, vec![index.clone(), part, value], own.leaf.data_type)
         });
         Expr::nested(leaves.collect(), &self.item)
     }

@@ -118,6 +118,12 @@ pub(crate) enum Op {
     Nested,
     /// One leaf of a nested input.
     Leaf(usize),
+    /// A part of a list whose elements can be had without it. The arguments are the part, a variable, and
+    /// the leaf of the element at that index. So a list that is only read from is never built.
+    Deferred,
+    /// A leaf of an input list's element. The arguments are the index, one of that leaf's parts, and the
+    /// value as it is read from the parts. Binding replaces it.
+    Item,
     /// A `CASE`, whose arguments are pairs of condition and result, and then the default.
     Case,
     Call(Function),
@@ -295,6 +301,17 @@ impl Expr {
     pub(crate) fn replacing(&self, old: &Expr, new: &Expr) -> Expr {
         let replacement = |expr: &Expr| (expr.identity() == old.identity()).then_some(new);
         self.substituted(&replacement, &mut HashMap::new())
+    }
+
+    /// Returns an expression that depends on nothing but the row's position, for the row at `position`.
+    pub(crate) fn at_position(&self, position: &Expr) -> Expr {
+        let replacement =
+            |expr: &Expr| matches!(expr.0.op, Op::Position { .. }).then_some(position);
+        self.substituted(&replacement, &mut HashMap::new())
+    }
+
+    pub(crate) fn is_deferred(&self) -> bool {
+        matches!(self.0.op, Op::Deferred)
     }
 
     fn substituted<'a>(

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::{Comparison, Expr, List, Op};
 use crate::column::{Column, is_nested, leaf_count, leaves, shredded, value_type};
 
-/// Returns what an operation comes to if it takes a leaf or gives a nested value, which it then does
+/// Returns what an operation comes to if it takes a leaf or an element, or if it gives a nested value, which it then does
 /// leaf by leaf.
 pub(super) fn by_leaf(op: &Op, args: &[Expr], data_type: &DataType) -> Option<Expr> {
     let each = |leaf: &dyn Fn(usize, DataType) -> Expr| {
@@ -21,6 +21,13 @@ pub(super) fn by_leaf(op: &Op, args: &[Expr], data_type: &DataType) -> Option<Ex
         &Op::Leaf(index) => {
             matches!(args[0].0.op, Op::Nested).then(|| args[0].0.args[index].clone())
         }
+        Op::Item => match (&args[1].0.op, args[1].0.args.as_slice()) {
+            (Op::Leaf(_), _) => None,
+            (Op::Deferred, [_, index, leaf]) => {
+                Some(leaf.replacing(index, &args[0]).retyped(data_type))
+            }
+            _ => Some(args[2].clone()),
+        },
         _ if !is_nested(data_type) => None,
         Op::Retype => Some(Expr::nested(args[0].leaves(), data_type)),
         Op::Case | Op::Explained(_) => {

@@ -1,10 +1,11 @@
 //! Repeats each row once for each element of its lists. The repeats are numbered as a join's pairs are,
 //! so the work is even however the lengths vary.
 
-use arrow::datatypes::DataType::UInt32;
+use arrow::datatypes::DataType::{self, UInt32};
+use itertools::Itertools;
 
 use super::pairs::Pairs;
-use crate::column::{Batch, Column};
+use crate::column::{Batch, Column, leaf_count};
 use crate::device::Stream;
 use crate::error::Result;
 use crate::expr::{Expr, RowAt};
@@ -12,7 +13,11 @@ use crate::pipeline::Pipeline;
 
 /// The repeats of one batch that are still to be given.
 pub struct Repeats {
+    /// The leaves that were collected, and then each row's position.
     rows: Batch,
+    types: Vec<DataType>,
+    /// For each leaf, its expression if that needs no collecting.
+    uncollected: Vec<Option<Expr>>,
     pairs: Pairs,
     given: usize,
 }
@@ -28,15 +33,22 @@ impl Repeats {
     }
 
     /// Runs `pipeline`, each of whose rows is to be repeated as often as [`Self::count`] says.
-    pub fn new(stream: &Stream, pipeline: Pipeline, count: &Expr) -> Result<Self> {
-        let mut rows = pipeline.with_column(&count.clone().converted(UInt32)).collect(stream)?;
+    pub fn new(stream: &Stream, mut pipeline: Pipeline, count: &Expr) -> Result<Self> {
+        let (types, count) = (pipeline.types(), count.bind(&pipeline.columns).converted(UInt32));
+        let leaves = pipeline.columns.iter().flat_map(Expr::leaves).collect_vec();
+        let stays = |leaf: &Expr| leaf.is_deferred() || leaf.as_constant().is_some();
+        let uncollected = leaves.iter().map(|leaf| stays(leaf).then(|| leaf.clone())).collect();
+        pipeline.columns = leaves
+            .into_iter()
+            .filter(|leaf| !stays(leaf))
+            .chain([Expr::position(), count])
+            .collect();
+
+        let mut rows = pipeline.collect(stream)?;
         let counts = rows.columns.pop().expect("it was added").values.buffer;
         let firsts = stream.zeroed(4 * rows.len())?;
-        Ok(Self {
-            pairs: Pairs::number(stream, rows.len(), [firsts, counts.clone(), counts])?,
-            rows,
-            given: 0,
-        })
+        let pairs = Pairs::number(stream, rows.len(), [firsts, counts.clone(), counts])?;
+        Ok(Self { rows, types, uncollected, pairs, given: 0 })
     }
 
     /// Returns whether all the repeats have been given.
@@ -51,7 +63,14 @@ impl Repeats {
         let (rows, indices) = self.pairs.expand(stream, range.clone())?;
         let [row, index] =
             [rows, indices].map(|own| Expr::stored(Column::from_buffer(UInt32, &own)));
-        let columns = self.rows.at(&row).into_iter().chain([index]).collect();
+        let mut collected = self.rows.at(&row).into_iter();
+        let position = collected.next_back().expect("it was added");
+        let mut leaves = self.uncollected.iter().flat_map(|own| {
+            own.as_ref().map(|leaf| leaf.at_position(&position)).or_else(|| collected.next())
+        });
+        let whole =
+            |own: &DataType| Expr::nested(leaves.by_ref().take(leaf_count(own)).collect(), own);
+        let columns = self.types.iter().map(whole).chain([index]).collect();
         Ok(Pipeline::new(0..range.len(), columns).followed_by(self.pairs.count - range.end))
     }
 }

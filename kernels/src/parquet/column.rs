@@ -64,6 +64,8 @@ pub(super) struct ColumnDecoder {
     /// It only widens, so later batches reuse earlier kernels.
     forecast: Mutex<Forecast>,
     is_paged: bool,
+    /// Whether it keeps values at their full width, as the elements of lists are.
+    is_wide: bool,
     /// The dictionary that strings are looked up in, until it is full.
     dictionary: Option<Arc<Dictionary>>,
     /// The least bound of the codes, and the bound of the strings that they stand for.
@@ -96,6 +98,7 @@ impl ColumnDecoder {
             data_type: value_type(data_type).clone(),
             forecast: Mutex::new(forecast),
             is_paged: false,
+            is_wide: false,
             dictionary: None,
             code_bound: 0,
             entry_bound: 0,
@@ -124,6 +127,19 @@ impl ColumnDecoder {
         }
     }
 
+    pub fn for_elements(data_type: &DataType) -> Self {
+        Self { is_wide: true, ..Self::new(data_type, Forecast::of_type(data_type, false)) }
+    }
+
+    fn repr(&self, data_type: &DataType, bound: u128) -> Repr {
+        if self.is_wide { Repr::of(data_type) } else { Repr::narrowest(data_type, bound) }
+    }
+
+    /// Returns the bound up to which values need not be measured. A float has none to measure.
+    pub fn known_bound(&self) -> u128 {
+        if self.data_type.is_floating() { u128::MAX } else { self.forecast.lock().bound }
+    }
+
     pub fn may_have_nulls(&self) -> bool {
         self.forecast.lock().has_nulls
     }
@@ -133,11 +149,8 @@ impl ColumnDecoder {
     }
 
     pub fn next(&self, stream: &Stream, cursor: &mut PageCursor, rows: usize) -> Result<Step> {
-        // A float has no bound to measure.
-        let known =
-            if self.data_type.is_floating() { u128::MAX } else { self.forecast.lock().bound };
         let interning = self.interning();
-        self.unpack(stream, cursor.take(stream, rows, known, interning)?, interning)
+        self.unpack(stream, cursor.take(stream, rows, self.known_bound(), interning)?, interning)
     }
 
     fn widened(&self, bound: u128, has_nulls: bool) -> Forecast {
@@ -202,7 +215,7 @@ impl ColumnDecoder {
             });
         }
 
-        let repr = Repr::narrowest(&data_type, bound);
+        let repr = self.repr(&data_type, bound);
         let to = Vector::allocate(stream, repr, rows)?;
         let mut column =
             Column { values: to.clone(), bound, ..Column::from_buffer(data_type, &to.buffer) };
@@ -229,7 +242,7 @@ impl ColumnDecoder {
 
     pub fn rehearse_values(&self, stream: &Stream, rows: usize) -> Result<Column> {
         let mut column = self.forecast.lock().column(stream, &self.data_type, rows)?;
-        column.values.repr = Repr::narrowest(&self.data_type, column.bound);
+        column.values.repr = self.repr(&self.data_type, column.bound);
         Ok(column)
     }
 

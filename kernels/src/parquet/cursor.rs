@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{BooleanBufferBuilder, UInt32Array};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::buffer::BooleanBuffer;
 
 use super::levels::Lists;
 use super::list::Shape;
@@ -109,9 +109,13 @@ impl PageCursor {
     }
 
     /// Stages and removes the next `rows` lists and their elements.
-    pub fn take_lists(&mut self, stream: &Stream, rows: usize) -> Result<(Shape, StagedRows)> {
-        // Elements are held at their full width.
-        self.bound = u128::MAX;
+    pub fn take_lists(
+        &mut self,
+        stream: &Stream,
+        rows: usize,
+        known: u128,
+    ) -> Result<(Shape, StagedRows)> {
+        self.bound = self.bound.max(known);
         // A list is known to have ended only once the next has started.
         while self.lists.lengths.len() <= rows && !self.waiting.is_empty() {
             let entries = (rows + 1 - self.lists.lengths.len()) as f64 * self.entries_per_row;
@@ -124,18 +128,18 @@ impl PageCursor {
         if self.lists.lengths.len() < rows {
             return Err(self.damaged(MISCOUNTED));
         }
-        let (lengths, is_valid) =
-            (self.lists.lengths.drain(..rows), self.lists.is_valid.drain(..rows));
-        let lengths = UInt32Array::new(lengths.collect(), Some(is_valid.collect()));
+        let lengths = UInt32Array::new(
+            self.lists.lengths.drain(..rows).collect(),
+            self.lists.null_lists.take(rows),
+        );
         let elements = lengths.values().iter().map(|&length| length as usize).sum::<usize>();
         if elements > MAX_ROWS / 16 {
             return Err(Error::TooLarge(format!(
                 "{rows} lists have {elements} elements: lower gpu.batch_rows"
             )));
         }
-        let is_present = self.lists.is_present.drain(..elements.min(self.lists.is_present.len()));
-        let is_present = Some(NullBuffer::from_iter(is_present)).filter(|own| own.null_count() > 0);
-        Ok((Shape { lengths, is_present }, StagedRows { bound: 0, ..self.take_staged(elements) }))
+        let is_present = self.lists.null_structs.take(elements);
+        Ok((Shape { lengths, is_present }, self.take_staged(elements)))
     }
 
     /// Returns the error for damage in the chunk that was staged last.

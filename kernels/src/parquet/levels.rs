@@ -5,9 +5,11 @@
 
 use std::collections::VecDeque;
 
-use arrow::buffer::BooleanBuffer;
+use arrow::array::NullBufferBuilder;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use itertools::Itertools;
 
-use super::hybrid::listed;
+use super::hybrid::{listed, validity};
 use super::{Parsed, ensure};
 
 /// The definition levels of a column that is within one list.
@@ -25,11 +27,37 @@ pub struct ListLevels {
 #[derive(Default)]
 pub(super) struct Lists {
     pub lengths: VecDeque<u32>,
-    pub is_valid: VecDeque<bool>,
-    /// For each element, if they are structs that may be null.
-    pub is_present: VecDeque<bool>,
+    pub null_lists: Nulls,
+    /// The elements that are null structs.
+    pub null_structs: Nulls,
     /// The rows that the current chunk has had.
     pub chunk_rows: usize,
+}
+
+/// The numbers of the nulls in a queue of values. They are few in most columns.
+#[derive(Default)]
+pub(super) struct Nulls {
+    numbers: VecDeque<usize>,
+    added: usize,
+    taken: usize,
+}
+
+impl Nulls {
+    /// Adds `count` values, among which `nulls` are null.
+    fn add(&mut self, count: usize, nulls: impl Iterator<Item = usize>) {
+        self.numbers.extend(nulls.map(|number| self.added + number));
+        self.added += count;
+    }
+
+    /// Removes `count` values, and returns their nulls if they have any.
+    pub fn take(&mut self, count: usize) -> Option<NullBuffer> {
+        let mut nulls = NullBufferBuilder::new_with_len(count);
+        while let Some(number) = self.numbers.pop_front_if(|number| *number < self.taken + count) {
+            nulls.set_bit(number - self.taken, false);
+        }
+        self.taken += count;
+        nulls.finish()
+    }
 }
 
 impl Lists {
@@ -41,38 +69,41 @@ impl Lists {
         levels: ListLevels,
         max_level: u8,
     ) -> Parsed<BooleanBuffer> {
-        let repetitions = listed::<u8>(repetitions, 1, count)?;
-        let definitions = listed::<u8>(definitions, max_level.ilog2() as usize + 1, count)?;
-        let (repetitions, definitions) = (&repetitions[..count], &definitions[..count]);
+        let mut definitions = listed::<u8>(definitions, max_level.ilog2() as usize + 1, count)?;
+        definitions.truncate(count);
         let greatest = definitions.iter().copied().max().unwrap_or(0);
         ensure(greatest <= max_level, "a definition level is past the column's depth")?;
+        let starts =
+            (!&validity(repetitions, 1, count)?).set_indices().chain([count]).collect_vec();
 
-        let mut starts = memchr::memchr_iter(0, repetitions).peekable();
-        let continued = starts.peek().copied().unwrap_or(count);
+        let (continued, rows) = (starts[0], starts.len() - 1);
         if continued > 0 {
             let open = self.lengths.back_mut().filter(|open| self.chunk_rows > 0 && **open > 0);
             let open = open.ok_or("a page continues a list that has not started")?;
             *open = open.checked_add(continued as u32).ok_or("a list is too long")?;
         }
         let mut elements = continued;
-        while let Some(start) = starts.next() {
-            let (level, end) = (definitions[start], starts.peek().copied().unwrap_or(count));
-            let length = if level < levels.element { 0 } else { end - start };
-            self.lengths.push_back(length as u32);
-            self.is_valid.push_back(level >= levels.list);
-            (elements, self.chunk_rows) = (elements + length, self.chunk_rows + 1);
-        }
+        self.lengths.extend(starts.windows(2).map(|ends| {
+            let length = (ends[1] - ends[0]) * usize::from(definitions[ends[0]] >= levels.element);
+            elements += length;
+            length as u32
+        }));
+        self.null_lists
+            .add(rows, starts[..rows].iter().positions(|&start| definitions[start] < levels.list));
+        self.chunk_rows += rows;
 
-        let at_least =
-            |least: u8| definitions.iter().map(|&own| usize::from(own >= least)).sum::<usize>();
+        // Narrow sums let the compiler count many levels at once.
+        let at_least = |least: u8| {
+            let part = |levels: &[u8]| levels.iter().map(|&own| u8::from(own >= least)).sum::<u8>();
+            definitions.chunks(128).map(|levels| usize::from(part(levels))).sum::<usize>()
+        };
         ensure(at_least(levels.element) == elements, "its levels contradict each other")?;
-        let of_elements = || definitions.iter().filter(|&&own| own >= levels.element);
-        if levels.present > levels.element {
-            self.is_present.extend(of_elements().map(|&own| own >= levels.present));
+        if at_least(max_level) == elements {
+            self.null_structs.add(elements, std::iter::empty());
+            return Ok(BooleanBuffer::new_set(elements));
         }
-        Ok(match at_least(max_level) == elements {
-            true => BooleanBuffer::new_set(elements),
-            false => of_elements().map(|&own| own == max_level).collect(),
-        })
+        definitions.retain(|&own| own >= levels.element);
+        self.null_structs.add(elements, definitions.iter().positions(|&own| own < levels.present));
+        Ok(BooleanBuffer::collect_bool(elements, |element| definitions[element] == max_level))
     }
 }

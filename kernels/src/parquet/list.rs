@@ -1,7 +1,8 @@
 //! Decodes a column of lists or maps whose elements are plain values, or structs of those.
 //!
 //! Each Parquet column within it is decoded as a flat column of elements. Where those have a fixed width,
-//! a row's part is a view of that column. Strings are copied, as a part has their bytes side by side.
+//! a row's part is a view of that column. Strings must be copied, as a part has their bytes side by side.
+//! Either is [deferred](Op::Deferred), so a query that only reads elements loads them from that column.
 
 use std::sync::Arc;
 
@@ -13,10 +14,10 @@ use itertools::Itertools;
 use super::column::{ColumnDecoder, Decoded, Step};
 use super::cursor::PageCursor;
 use super::unpack::Unpacking;
-use crate::column::{Column, PART_TYPE, Part, Repr, item_of, leaves, string_bits, upload_column};
+use crate::column::{Column, PART_TYPE, Repr, item_of, string_bits, upload_column};
 use crate::device::Stream;
 use crate::error::Result;
-use crate::expr::{Elements, Expr, Function};
+use crate::expr::{Comparison, Elements, Expr, Function, Op};
 use crate::pipeline::Forecast;
 
 pub(super) struct ListDecoder {
@@ -54,12 +55,8 @@ fn with_address(stream: &Stream, values: Column) -> Result<[Column; 2]> {
 
 impl ListDecoder {
     pub fn new(data_type: &DataType) -> Option<Self> {
-        let decoder = |data_type: &DataType| {
-            let mut forecast = Forecast::default();
-            forecast.widen(Repr::of(data_type).loosest(), false);
-            ColumnDecoder::new(data_type, forecast)
-        };
-        let fields = element_types(data_type)?.into_iter().map(decoder).collect();
+        let fields =
+            element_types(data_type)?.into_iter().map(ColumnDecoder::for_elements).collect();
         Some(Self { data_type: data_type.clone(), fields })
     }
 
@@ -68,7 +65,7 @@ impl ListDecoder {
         let (mut fields, mut work, mut sent_bytes) = (Vec::new(), Vec::<Unpacking>::new(), 0);
         let mut shape = None;
         for (decoder, cursor) in self.fields.iter().zip_eq(cursors) {
-            let (own, staged) = cursor.take_lists(stream, rows)?;
+            let (own, staged) = cursor.take_lists(stream, rows, decoder.known_bound())?;
             let first = shape.get_or_insert_with(|| own.clone());
             let fits = match self.data_type {
                 DataType::FixedSizeList(_, size) => {
@@ -121,34 +118,49 @@ impl ListDecoder {
     }
 
     pub fn expression(&self, lists: DecodedLists) -> Expr {
-        let (length, start) = (Expr::stored(lists.lengths), Expr::stored(lists.starts));
-        let copied = |column: &Column| {
-            let each = |index: &Expr| {
-                Elements::one(&Expr::load(column.clone(), &start.clone().plus(index.clone())), None)
-            };
-            let list_type = DataType::new_list(column.data_type.clone(), true);
-            Elements::for_each(&length, each).into_list(&list_type).leaves().split_off(1)
+        let (length, start, index) =
+            (Expr::stored(lists.lengths), Expr::stored(lists.starts), Expr::variable(UInt32));
+        let element = |column: &Column, index: &Expr| {
+            let is_within = index.clone().is(Comparison::Less, length.clone());
+            Expr::load(column.clone(), &start.clone().plus(index.clone()).only_when(is_within))
         };
-        let nulls =
-            |column: Option<&Column>| match column.filter(|column| column.validity.is_some()) {
-                Some(column) => copied(column).swap_remove(0),
-                None => Expr::zero_bytes(0),
-            };
-        let item = item_of(&self.data_type).expect("it is a list").data_type();
+        let copied = |column: &Column| {
+            let elements =
+                Elements::for_each(&length, |index| Elements::one(&element(column, index), None));
+            elements
+                .into_list(&DataType::new_list(column.data_type.clone(), true))
+                .leaves()
+                .split_off(1)
+        };
+        let nulls = |column: &Column| match column.validity {
+            Some(_) => copied(column).swap_remove(0),
+            None => Expr::zero_bytes(0),
+        };
+        let deferred = |part: Expr, leaf: &Expr| {
+            Expr::new(Op::Deferred, vec![part, index.clone(), leaf.clone()], PART_TYPE)
+        };
+
         let mut parts = vec![length.clone()];
-        if leaves(item)[0].parts == [Part::Nulls] {
-            parts.push(nulls(lists.is_present.as_ref()));
+        if item_of(&self.data_type).is_some_and(|item| item.data_type().is_nested()) {
+            parts.push(match &lists.is_present {
+                Some(column) => deferred(nulls(column), &element(column, &index)),
+                None => deferred(
+                    Expr::zero_bytes(0),
+                    &Expr::boolean(true).only_when(!index.clone().is_null()),
+                ),
+            });
         }
         for [values, anchor] in &lists.fields {
-            parts.push(nulls(Some(values)));
-            match values.values.repr {
-                Repr::String => parts.extend(copied(values).split_off(1)),
+            let rest = match values.values.repr {
+                Repr::String => copied(values).split_off(1),
                 repr => {
                     let view = Function::new("list.cuh", format!("view_of<{}>", repr.width()));
                     let anchor = Expr::load(anchor.clone(), &Expr::index(0));
-                    parts.push(view.of(vec![anchor, start.clone(), length.clone()], PART_TYPE));
+                    vec![view.of(vec![anchor, start.clone(), length.clone()], PART_TYPE)]
                 }
-            }
+            };
+            let leaf = element(values, &index);
+            parts.extend([nulls(values)].into_iter().chain(rest).map(|part| deferred(part, &leaf)));
         }
         Expr::nested(parts, &self.data_type)
     }

@@ -86,12 +86,15 @@ impl Describer {
     pub fn node(&mut self, expr: &Expr) -> Result<Id> {
         if let Some(&id) = self.ids.get(&expr.identity()) {
             return Ok(id);
+        } else if expr.is_deferred() {
+            return self.node(&expr.0.args[0]);
         }
         let (args, data_type) = (self.nodes(&expr.0.args)?, expr.data_type().clone());
         let op = match &expr.0.op {
-            Op::Input(_) | Op::Leaf(_) => {
+            Op::Input(_) | Op::Leaf(_) | Op::Item => {
                 unreachable!("inputs are bound before a pipeline is described")
             }
+            Op::Deferred => unreachable!("it was described as its part"),
             Op::Nested => unreachable!("a sink takes the leaves of a nested value"),
             Op::Late(_) => unreachable!("late columns are collected before anything reads them"),
             Op::Constant(value) => self.literal(&data_type, value)?,
@@ -261,6 +264,7 @@ pub(super) fn string_sources(expr: &Expr) -> Vec<&Expr> {
             sources.push(expr);
             match expr.0.op {
                 Op::Explained(_) => pending.extend(expr.0.args.last()),
+                Op::Deferred => pending.extend(expr.0.args.first()),
                 _ => pending.extend(&expr.0.args),
             }
         }

@@ -180,8 +180,13 @@ impl Pipeline {
 
     /// Returns whether the pipeline must be [collected](Self::collect_some) before another operator
     /// is added. That is so if its kernel is as large as it should get, or if it builds strings,
-    /// whose size is not known.
-    pub fn is_full(&self) -> bool {
+    /// whose size is not known. The lists of a scan need not be built for an operator that `takes_deferred` ones.
+    pub fn is_full(&self, takes_deferred: bool) -> bool {
+        let builds = |column: &Expr| {
+            let is_built =
+                |leaf: &Expr| leaf.0.builds_string && !(takes_deferred && leaf.is_deferred());
+            column.0.builds_string && column.leaves().iter().any(is_built)
+        };
         self.count(|step| matches!(step, Step::Carry(_))) >= MAX_JOINS
             || self.count(|step| matches!(step, Step::Observe(_))) + OBSERVERS_PER_OPERATOR
                 > MAX_OBSERVERS
@@ -191,7 +196,7 @@ impl Pipeline {
                 .iter()
                 .any(|column| column.0.depth >= MAX_DEPTH || Expr::size_of([column]) >= MAX_SIZE)
             || Expr::size_of(self.step_exprs()) >= MAX_SIZE
-            || self.builds_string()
+            || self.step_exprs().chain(&self.columns).any(builds)
     }
 
     /// Returns whether a sink with effects can fuse this pipeline into its kernel. The kernel must

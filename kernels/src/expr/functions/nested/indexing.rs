@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType::{self, Int64, UInt32, UInt64};
 use arrow::datatypes::Int64Type;
 
+use super::text::field_of_split;
 use super::{element_of, integer, is_present, list};
 use crate::expr::build::{Built, refuse};
 use crate::expr::{Arithmetic, Comparison, Elements, Expr, Failure, Function, List};
@@ -48,7 +49,12 @@ fn checked(name: &str, list: &Expr) -> Function {
 pub(super) fn element(args: &[Expr], _: &DataType) -> Built {
     let (list, mut function) = (list(&args[0])?, checked("index_of_position", &args[0]));
     // Most positions are small constants, and an expression that cannot fail is free to be reordered.
-    if args[1].as_integer().is_some_and(|position| i32::try_from(position).is_ok()) {
+    if let Some(position) = args[1].as_integer().and_then(|position| i32::try_from(position).ok()) {
+        if let Some(field) =
+            (position > 0).then(|| field_of_split(&list, position as usize - 1)).flatten()
+        {
+            return Ok(field);
+        }
         function = function.failing(Failure::Null);
     }
     Ok(list.get(&function.of(vec![list.length.clone(), integer(&args[1])?], UInt32)))
