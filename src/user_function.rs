@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{plan_datafusion_err, plan_err};
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::sort_properties::{ExprProperties, SortProperties};
 use datafusion::logical_expr::{
-    ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    ColumnarValue, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion::prelude::SessionContext;
 use datafusion_cuda_kernels::{Device, DeviceId, UserFunction};
+use itertools::Itertools;
 
 use crate::GpuOptions;
 use crate::sealed::Sealed;
@@ -69,12 +71,18 @@ impl GpuFunctionExt for SessionContext {
                 "{name} cannot have a CUDA body, as the device may compute a value twice and it is volatile"
             );
         }
-        let types: Vec<DataType> = parameters.iter().map(|(_, own)| own.clone()).collect();
+        let fields = parameters
+            .iter()
+            .map(|(name, own)| Arc::new(Field::new(*name, own.clone(), true)))
+            .collect_vec();
+        let args =
+            ReturnFieldArgs { arg_fields: &fields, scalar_arguments: &vec![None; fields.len()] };
+        let result = udf.return_field_from_args(args)?;
         let refused = |why: &dyn std::fmt::Display| {
             plan_datafusion_err!("the CUDA body of {name} was refused: {why}")
         };
-        let on_device = UserFunction::new(parameters, &udf.return_type(&types)?, body)
-            .map_err(|why| refused(&why))?;
+        let on_device =
+            UserFunction::new(parameters, result.data_type(), body).map_err(|why| refused(&why))?;
         let device = GpuOptions::of(self.copied_config().options()).open_device();
         // With no compiler at all, no query will run on a device either.
         if let Ok(device) = device.or_else(|_| Device::open(DeviceId::Host)) {
@@ -100,6 +108,19 @@ impl ScalarUDFImpl for WithCudaBody {
 
     fn aliases(&self) -> &[String] {
         self.udf.aliases()
+    }
+
+    fn schema_name(&self, args: &[Expr]) -> Result<String> {
+        self.udf.schema_name(args)
+    }
+
+    fn short_circuits(&self) -> bool {
+        self.udf.short_circuits()
+    }
+
+    fn with_updated_config(&self, config: &ConfigOptions) -> Option<ScalarUDF> {
+        let udf = self.udf.inner().with_updated_config(config)?;
+        Some(Self { udf, on_device: self.on_device.clone() }.into())
     }
 
     fn signature(&self) -> &Signature {

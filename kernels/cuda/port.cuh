@@ -39,7 +39,7 @@ DEVICE u32 thread() { return threadIdx.x; }
 DEVICE u32 block() { return blockIdx.x; }
 DEVICE u32 blocks() { return gridDim.x; }
 DEVICE void sync_block() { __syncthreads(); }
-DEVICE void sync_warp() { __syncwarp(); }
+DEVICE void sync_warp(u32 among = ~0u) { __syncwarp(among); }
 DEVICE void backoff() { __nanosleep(32); }
 
 // A GPU does not prefetch, as other warps run while one waits for memory.
@@ -153,7 +153,7 @@ DEVICE u32 thread() { return 0; }
 DEVICE u32 block() { return grid.index; }
 DEVICE u32 blocks() { return grid.count; }
 DEVICE void sync_block() {}
-DEVICE void sync_warp() {}
+DEVICE void sync_warp(u32 = 1) {}
 DEVICE void backoff() { sched_yield(); }
 constexpr bool PREFETCHES = true;
 DEVICE void prefetch(const void* at) { __builtin_prefetch(at); }

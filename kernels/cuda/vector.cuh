@@ -54,6 +54,8 @@ DEVICE u32 nth_lane(u32 lanes, u32 n) {
 
 template <Metric METRIC, class A, class B> DEVICE VectorSums vector_sums(String a, String b) {
     u32 together = active_lanes(), rank = count_ones(together & lanes_below()), workers = 1u << highest_one(count_ones(together));
+    // A lane may just have built its vector, which the others are about to read.
+    sync_warp(together);
     bool is_whole = workers == WARP;
     VectorSums own = {};
     NO_UNROLL for (u32 waiting = together; waiting; waiting &= waiting - 1) {

@@ -154,7 +154,7 @@ impl Lowering {
         let mut args =
             expr.children().into_iter().map(|child| self.expr(child, schema)).collect_vec();
         if self.size > MAX_SIZE {
-            return Ok(Expr::boolean(false));
+            return Err(too_large());
         }
         let call = expr.downcast_ref::<ScalarFunctionExpr>();
         self.operations +=

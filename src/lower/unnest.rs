@@ -4,11 +4,12 @@
 //! repeated for the longest of the lists that take part, and the shorter ones are padded with nulls.
 
 use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion_cuda_kernels::{Expr, List, Repeats};
 use itertools::Itertools;
 
-use super::{Lowering, list};
+use super::{Lowering, list, types_of};
 use crate::exec::{Level, Unnest};
 use crate::reason::Code;
 
@@ -62,9 +63,19 @@ impl Lowering {
         let columns = in_place
             .enumerate()
             .flat_map(|(at, own)| if structs.contains(&at) { own.fields() } else { vec![own] });
+        let (columns, wanted) = (columns.collect_vec(), types_of(&node.schema()));
+        // DataFusion loses count of its structs after a list that is unnested twice, and then fails.
+        if columns.len() != wanted.len()
+            || columns
+                .iter()
+                .zip(&wanted)
+                .any(|(own, wanted)| !own.data_type().equals_datatype(wanted))
+        {
+            self.refuse(Code::Operator, "this mix of lists and structs cannot be unnested at once");
+        }
         let names =
             lists.iter().map(|own| own.index_in_input_schema).chain(structs.iter().copied());
         let names = names.filter_map(|at| schema.fields().get(at)).map(|field| field.name());
-        Some(Unnest { levels, columns: columns.collect(), details: vec![("columns", list(names))] })
+        Some(Unnest { levels, columns, details: vec![("columns", list(names))] })
     }
 }

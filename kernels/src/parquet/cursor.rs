@@ -15,6 +15,7 @@ use super::page::{Page, Shared};
 use super::runs::{PageRuns, Run, Values};
 use super::{Chunk, ChunkLayout, damaged};
 use crate::column::{Dictionary, MAX_ROWS};
+use crate::device::abi::STRING_BYTES;
 use crate::device::{Buffer, Stream};
 use crate::error::{Error, Result};
 
@@ -28,17 +29,17 @@ pub(super) struct PageCursor {
     /// The rows that are staged and not yet taken, and their values. Each page has its last run first.
     validity: BooleanBuffer,
     staged: VecDeque<PageRuns>,
-    /// The memory of each group of staged pages, with that of the dictionary that came before it.
-    page_buffers: Vec<Vec<Buffer>>,
+    /// For each group of staged pages, the rows that it has left, and its memory with that of the dictionary
+    /// that came before it.
+    page_buffers: VecDeque<(usize, Vec<Buffer>)>,
     dictionary_buffer: Option<Buffer>,
     dictionary: Option<Values>,
     bound: u128,
     sent_bytes: usize,
     /// For a column within a list, its staged lists. The rows above are then their elements.
     lists: Lists,
-    /// How many entries its pages have for each row, and the memory that they need for each.
+    /// How many entries its pages have for each row.
     entries_per_row: f64,
-    bytes_per_row: f64,
     layout: Option<Arc<ChunkLayout>>,
 }
 
@@ -58,18 +59,15 @@ impl PageCursor {
         let (layout, rows) =
             (layouts.clone().next().cloned(), layouts.map(|own| own.rows as f64).sum::<f64>());
         let waiting: VecDeque<Page> = chunks.into_iter().flat_map(|chunk| chunk.pages).collect();
-        let per_row =
-            |measure: fn(&Page) -> usize| waiting.iter().map(measure).sum::<usize>() as f64 / rows;
         Self {
-            entries_per_row: per_row(Page::rows),
-            bytes_per_row: per_row(Page::memory),
+            entries_per_row: waiting.iter().map(Page::rows).sum::<usize>() as f64 / rows,
             waiting,
             layout,
             lists: Lists::default(),
             sent_bytes: 0,
             validity: BooleanBuffer::new_set(0),
             staged: VecDeque::new(),
-            page_buffers: Vec::new(),
+            page_buffers: VecDeque::new(),
             dictionary_buffer: None,
             dictionary: None,
             bound: 0,
@@ -85,10 +83,11 @@ impl PageCursor {
         })
     }
 
-    /// Returns about how much memory `rows` rows need beyond what any row would.
+    /// Returns about how much memory `rows` rows need beyond what any row would. Lists are bounded
+    /// [as they are staged](Self::stage_lists).
     pub fn bytes_for(&self, rows: usize) -> usize {
         if self.layout.as_ref().is_some_and(|layout| layout.list.is_some()) {
-            return (rows as f64 * self.bytes_per_row) as usize;
+            return 0;
         }
         self.needed(rows).skip(self.needed(1).count()).map(Page::memory).sum()
     }
@@ -108,26 +107,36 @@ impl PageCursor {
         Ok(self.take_staged(rows))
     }
 
-    /// Stages and removes the next `rows` lists and their elements.
-    pub fn take_lists(
+    /// Stages `rows` lists, or as many as fit in about `bytes`, and returns how many that is. It is at
+    /// least one. The bound of their elements is at least `known`.
+    pub fn stage_lists(
         &mut self,
         stream: &Stream,
         rows: usize,
+        bytes: usize,
         known: u128,
-    ) -> Result<(Shape, StagedRows)> {
+    ) -> Result<usize> {
         self.bound = self.bound.max(known);
-        // A list is known to have ended only once the next has started.
-        while self.lists.lengths.len() <= rows && !self.waiting.is_empty() {
-            let entries = (rows + 1 - self.lists.lengths.len()) as f64 * self.entries_per_row;
-            self.stage(
-                stream,
-                self.needed(self.validity.len() + entries as usize).count().max(1),
-                None,
-            )?;
+        let mut room = bytes.saturating_sub(self.validity.len() * STRING_BYTES);
+        while let Some(next) = self.waiting.front() {
+            // A list is known to have ended only once the next has started.
+            let complete = self.lists.lengths.len().saturating_sub(1);
+            if complete >= rows || (complete > 0 && next.memory() > room) {
+                return Ok(complete.min(rows));
+            }
+            let entries = (rows + 1 - complete) as f64 * self.entries_per_row;
+            let fitting = self.needed(self.validity.len() + entries as usize).take_while(|page| {
+                let fits = page.memory() <= room;
+                room = room.saturating_sub(page.memory());
+                fits
+            });
+            self.stage(stream, fitting.count().max(1), None)?;
         }
-        if self.lists.lengths.len() < rows {
-            return Err(self.damaged(MISCOUNTED));
-        }
+        if self.lists.lengths.len() < rows { Err(self.damaged(MISCOUNTED)) } else { Ok(rows) }
+    }
+
+    /// Removes the next `rows` lists, which have been staged, and their elements.
+    pub fn take_lists(&mut self, rows: usize) -> Result<(Shape, StagedRows)> {
         let lengths = UInt32Array::new(
             self.lists.lengths.drain(..rows).collect(),
             self.lists.null_lists.take(rows),
@@ -135,7 +144,7 @@ impl PageCursor {
         let elements = lengths.values().iter().map(|&length| length as usize).sum::<usize>();
         if elements > MAX_ROWS / 16 {
             return Err(Error::TooLarge(format!(
-                "{rows} lists have {elements} elements: lower gpu.batch_rows"
+                "{rows} lists have {elements} elements, which is too many for the device: SET gpu.enabled = false for this query"
             )));
         }
         let is_present = self.lists.null_structs.take(elements);
@@ -151,10 +160,14 @@ impl PageCursor {
     fn take_staged(&mut self, rows: usize) -> StagedRows {
         let validity = self.validity.slice(0, rows);
         self.validity = self.validity.slice(rows, self.validity.len() - rows);
-        // The rows that are left are all in the last group.
-        let last = self.page_buffers.last().filter(|_| !self.validity.is_empty()).cloned();
-        let buffers =
-            std::mem::replace(&mut self.page_buffers, last.into_iter().collect()).concat();
+        let (mut buffers, mut wanted) = (Vec::new(), rows);
+        while let Some((left, memory)) =
+            self.page_buffers.front_mut().filter(|(left, _)| wanted > 0 || *left == 0)
+        {
+            buffers.extend_from_slice(memory);
+            (*left, wanted) = (left.saturating_sub(wanted), wanted.saturating_sub(*left));
+            self.page_buffers.pop_front_if(|(left, _)| *left == 0);
+        }
         let pages = self.take_values(validity.count_set_bits());
         StagedRows {
             validity,
@@ -208,10 +221,12 @@ impl PageCursor {
                 self.staged.push_back(values);
             }
         }
+        let rows = validity.len() - self.validity.len();
         self.validity = validity.finish();
         let buffer = staging.send()?;
         self.sent_bytes += buffer.len();
-        self.page_buffers.push(self.dictionary_buffer.iter().chain([&buffer]).cloned().collect());
+        self.page_buffers
+            .push_back((rows, self.dictionary_buffer.iter().chain([&buffer]).cloned().collect()));
         if has_dictionary {
             self.dictionary_buffer = Some(buffer);
         }

@@ -107,7 +107,13 @@ impl ParquetDecoder {
         max_bytes: usize,
     ) -> Result<DecodedBatch> {
         let row_bytes = self.leaves().map(|leaf| Repr::of(&leaf.data_type).width()).sum();
-        let rows = reader.batch_rows(max_rows, max_bytes, row_bytes)?;
+        let mut rows = reader.batch_rows(max_rows, max_bytes, row_bytes)?;
+        let share = max_bytes / self.0.iter().filter(|field| field.lists.is_some()).count().max(1);
+        for (field, cursor) in self.0.iter().zip(&mut reader.columns) {
+            if let (Some(lists), Cursor::Pages(cursors)) = (&field.lists, cursor) {
+                rows = lists.stage(stream, cursors, rows, share)?;
+            }
+        }
         reader.rows -= rows;
         let next =
             |(decoder, cursor): (&FieldDecoder, &mut Cursor)| decoder.next(stream, cursor, rows);

@@ -60,12 +60,25 @@ impl ListDecoder {
         Some(Self { data_type: data_type.clone(), fields })
     }
 
-    /// Decodes the next `rows` lists, given a cursor for each field.
+    /// Stages up to `rows` lists in about `bytes`, given a cursor for each field. Returns how many.
+    pub fn stage(
+        &self,
+        stream: &Stream,
+        cursors: &mut [PageCursor],
+        rows: usize,
+        bytes: usize,
+    ) -> Result<usize> {
+        self.fields.iter().zip_eq(cursors).try_fold(rows, |rows, (decoder, cursor)| {
+            cursor.stage_lists(stream, rows, bytes / self.fields.len(), decoder.known_bound())
+        })
+    }
+
+    /// Decodes the next `rows` lists, which have been staged.
     pub fn next(&self, stream: &Stream, cursors: &mut [PageCursor], rows: usize) -> Result<Step> {
         let (mut fields, mut work, mut sent_bytes) = (Vec::new(), Vec::<Unpacking>::new(), 0);
         let mut shape = None;
         for (decoder, cursor) in self.fields.iter().zip_eq(cursors) {
-            let (own, staged) = cursor.take_lists(stream, rows, decoder.known_bound())?;
+            let (own, staged) = cursor.take_lists(rows)?;
             let first = shape.get_or_insert_with(|| own.clone());
             let fits = match self.data_type {
                 DataType::FixedSizeList(_, size) => {

@@ -117,6 +117,14 @@ async fn a_guarded_call_is_not_computed_for_more_rows() {
 }
 
 #[tokio::test]
+async fn an_expression_that_is_too_large_goes_to_the_cpu_whole() {
+    let terms = (2..702).map(|factor| format!("i * {factor}")).collect::<Vec<_>>().join(", ");
+    let sql =
+        format!("SELECT greatest({terms}) > 700, max(upper(s)) FROM t WHERE i < 9 GROUP BY 1");
+    same_as_stock(&with_rust_only().await, &sql).await;
+}
+
+#[tokio::test]
 async fn a_reason_is_given_once_for_both_halves_of_an_aggregate() {
     let ctx = with_rust_only().await;
     set(&ctx, "gpu.strict", true).unwrap();

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray, make_array};
+use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::arrow::error::ArrowError;
 use datafusion::parquet::schema::types::ColumnDescPtr;
 use datafusion_cuda_kernels::{ListLevels, element_types, item_of};
 
@@ -85,4 +88,31 @@ pub(super) fn list_formats(
         })
     });
     formats.collect()
+}
+
+/// Returns `array` with each field null wherever its struct is. For a required field, the `parquet` crate leaves
+/// an arbitrary value there.
+pub(super) fn without_fillers(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let data = array.to_data();
+    let Some(fields) = array.as_struct_opt() else {
+        let [elements] = data.child_data() else { return Ok(array.clone()) };
+        let elements = without_fillers(&make_array(elements.clone()))?.to_data();
+        return match elements.ptr_eq(&data.child_data()[0]) {
+            true => Ok(array.clone()),
+            false => data.into_builder().child_data(vec![elements]).build().map(make_array),
+        };
+    };
+    let columns = fields.fields().iter().zip(fields.columns()).map(|(field, own)| {
+        match field.is_nullable() || fields.null_count() == 0 {
+            true => without_fillers(own),
+            false => without_fillers(&nullif(own, &is_null(fields)?)?),
+        }
+    });
+    let (columns, nulls) = (columns.collect::<Result<_, _>>()?, fields.nulls().cloned());
+    Ok(Arc::new(StructArray::try_new_with_length(
+        fields.fields().clone(),
+        columns,
+        nulls,
+        fields.len(),
+    )?))
 }

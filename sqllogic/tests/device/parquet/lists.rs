@@ -1,6 +1,8 @@
 use std::fs::{self, File};
 use std::sync::Arc;
 
+use datafusion::arrow::array::{ListArray, RecordBatch, StructArray};
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::parquet::data_type::Int32Type;
 use datafusion::parquet::file::writer::SerializedFileWriter;
 use datafusion::parquet::schema::parser::parse_message_type;
@@ -115,4 +117,45 @@ async fn damaged_lists_give_an_error_that_names_the_file_or_else_all_the_rows() 
         }
     }
     assert!((10..100).contains(&errors), "{errors} errors");
+}
+
+#[tokio::test]
+async fn a_run_of_long_lists_is_cut_into_batches_that_fit() {
+    let folder = tempfile::tempdir().unwrap();
+    let lists = (0..40_000)
+        .map(|row| Some((0..if row < 39_500 { 0 } else { 2000 }).map(|i| Some(i % 3 + 1))));
+    let lists = ListArray::from_iter_primitive::<Int64Type, _, _>(lists);
+    write(
+        &folder.path().join("p.parquet"),
+        &RecordBatch::try_from_iter([("l", Arc::new(lists) as _)]).unwrap(),
+        sized(8, 40_000),
+    );
+    let ctx = reading(folder.path()).await;
+    set(&ctx, "gpu.memory_limit", "8M").unwrap();
+    let outcome = scanned(&ctx, "SELECT sum(l[1]), sum(l[-1]) FROM p").await;
+    assert_eq!((cpu_columns(&outcome).len(), metric(&outcome, SCAN, "overflow_bytes")), (0, 0));
+}
+
+#[tokio::test]
+async fn a_required_field_of_a_null_struct_is_null_however_it_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_, columns, _) = StructArray::from(counting(0..300)).into_parts();
+    let nulls = Some((0..300).map(|row| row % 3 > 0).collect());
+    let whole = StructArray::new(
+        vec![Field::new("a", DataType::Int64, false)].into(),
+        columns[..1].to_vec(),
+        nulls,
+    );
+    write(
+        &folder.path().join("p.parquet"),
+        &RecordBatch::try_from_iter([("s", Arc::new(whole) as _)]).unwrap(),
+        sized(100, 1000),
+    );
+    let ctx = reading(folder.path()).await;
+    for _ in 0..2 {
+        let outcome =
+            run(&ctx, "SELECT count(s.a), sum(s.a) FROM p").await.unwrap().on_device().unwrap();
+        assert_eq!(outcome.rows().unwrap(), [["200", "30000"]]);
+        ctx.cache_table("p").await.unwrap();
+    }
 }
