@@ -112,7 +112,7 @@ async fn what_is_quicker_on_the_cpu_stays_there_with_its_reason() {
         ("SELECT value + 1 FROM range(20000) WHERE value > 5", "[not worth it: cheap-island]"),
         ("SELECT value FROM range(20000) ORDER BY value % 7 LIMIT 3", "cheap-island"),
         (
-            "SELECT array_length(l) + array_length(m) FROM (SELECT make_array(value) l FROM range(20000)), \
+            "SELECT array_ndims(l) + array_ndims(m) FROM (SELECT make_array(value) l FROM range(20000)), \
              (SELECT make_array(value) m FROM range(2))",
             "cheap-island",
         ),
@@ -141,7 +141,7 @@ async fn a_users_function_is_not_taken_for_the_built_in_of_its_name() {
     set(&ctx, "gpu.strict", false).unwrap();
     let outcome = same_as_stock(&ctx, "SELECT sum(nullif(i, k)) + 1 FROM t WHERE i % 2 = 0").await;
     let report = PlacementReport::of(&outcome.plan, ctx.copied_config().options());
-    assert_eq!(report.device_node_count(), 2, "{report}");
+    assert_eq!(report.device_node_count(), 3, "{report}");
     let reason = &report.cpu_nodes()[0].reasons()[0];
     assert_eq!((reason.code(), reason.kind()), ("user-function", ReasonKind::Unsupported));
     assert!(reason.expression().unwrap().starts_with("nullif(i@") && reason.advice().is_some());
