@@ -13,7 +13,7 @@ use crate::lower::{OPERATORS, WINDOW_FUNCTIONS, window_aggregate};
 use crate::reason::CODES;
 
 /// The forms of supported functions that stay on the CPU.
-const CPU_FORMS: [(&str, &str); 17] = [
+const CPU_FORMS: [(&str, &str); 18] = [
     ("date_part date_trunc", "A unit that is not a constant"),
     (
         "to_char to_date to_time to_timestamp to_unixtime",
@@ -26,6 +26,7 @@ const CPU_FORMS: [(&str, &str); 17] = [
     ("regexp_instr regexp_replace", "A group number or a replacement that is not a constant"),
     ("decode digest encode", "A method that is not a constant, and the BLAKE hashes"),
     ("get_field", "A null key"),
+    ("array_append array_prepend", "A list of a fixed size"),
     ("array_concat", "Lists of different depths"),
     ("array_min array_max", "Nested elements"),
     (

@@ -23,6 +23,8 @@ typedef double f64;
 #define SHARED __shared__
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+// For the few loops that the host should unroll too.
+#define UNROLL_SPAN UNROLL
 // The function of this name in C's maths library.
 #define LIBM(name) ::name
 // `P::RESIDENT` tells the assembler how many blocks must fit on a multiprocessor, so that it does
@@ -131,6 +133,7 @@ DEVICE void store_release(u64* at, u64 x) {
 #define SHARED
 #define UNROLL
 #define NO_UNROLL
+#define UNROLL_SPAN _Pragma("GCC unroll 16")
 #define LIBM(name) __builtin_##name
 // The private copy tells the compiler that no store changes the arguments.
 // Flattening inlines lambdas too, as NVRTC does.

@@ -37,10 +37,19 @@ template <class T, bool IS_MIN, class Job> DEVICE void start(WideExtreme<0, T, I
     state = {{(u64)x, (u64)(x >> 64)}, true};
 }
 
-template <class T, class Job> DEVICE T state_of(const Job& job, u32 row) {
-    T state = {};
-    if (job.column.is_valid(row)) start(state, job, job.column.values[row]);
+// Floats are never narrowed, so the states of those need not ask for their column's form.
+template <class T> constexpr bool IS_OF_FLOATS = false;
+template <> constexpr bool IS_OF_FLOATS<FloatSum<0>> = true;
+template <> constexpr bool IS_OF_FLOATS<Moments<0>> = true;
+
+template <class T, class Job> DEVICE T state_of_value(const Job& job, u32 row) {
+    T state;
+    start(state, job, IS_OF_FLOATS<T> ? (i128)((const u64*)job.column.values.address)[row] : job.column.values[row]);
     return state;
+}
+
+template <class T, class Job> DEVICE T state_of(const Job& job, u32 row) {
+    return job.column.is_valid(row) ? state_of_value<T>(job, row) : T{};
 }
 
 template <class T> DEVICE void store_result(void* to, u32 row, T state) { ((u64*)to)[row] = bit_cast<u64>(state); }
@@ -84,12 +93,17 @@ template <class T, class Job> DEVICE void scan_rows(const Job& job, u32 rows, u3
     constexpr u32 LANES = WARP < SPAN ? 1 : SPAN, OWN = SPAN / LANES;
     for (u32 i = thread(); i < (spans * LANES + WARP - 1) / WARP * WARP; i += BLOCK) {
         u32 own = i * OWN, last = own + OWN - 1, place = i % LANES;
-        T states[OWN];
-        for (u32 k = 0; k < OWN; k++) states[k] = first + own + k < rows ? state_of<T>(job, first + own + k) : T{};
-        T head = states[0], tail = states[OWN - 1];
-        for (u32 k = 1; k < OWN; k++) {
-            heads[own + k - 1] = head, tails[last - k + 1] = tail;
-            head.merge(states[k]), tail.merge(states[OWN - 1 - k]);
+        auto any_row = [&](u32 k) { return first + own + k < rows ? state_of<T>(job, first + own + k) : T{}; };
+        T head, tail;
+        auto step = [&](u32 k, auto state_at) {
+            if (k > 0) heads[own + k - 1] = head, tails[last - k + 1] = tail, head.merge(state_at(k)), tail.merge(state_at(OWN - 1 - k));
+            else head = state_at(0), tail = state_at(OWN - 1);
+        };
+        if (OWN > 1 && IS_OF_FLOATS<T> && !job.column.validity.address && first + last < rows) {
+            // With no nulls, each step's counts are constants, and so are their quotients.
+            UNROLL_SPAN for (u32 k = 0; k < OWN; k++) step(k, [&](u32 k) { return state_of_value<T>(job, first + own + k); });
+        } else {
+            for (u32 k = 0; k < OWN; k++) step(k, any_row);
         }
         UNROLL for (u32 distance = 1; distance < LANES; distance *= 2) {
             T before = shuffle(head, lane() - distance), after = shuffle(tail, lane() + distance);
@@ -117,8 +131,10 @@ DEVICE void aggregate_rows(const P& p, const Job& job, u32 first, u32 end, u32 b
                 add_spans(total, from, to);
             }
         }
-        if (job.earlier && row < p.continued) total.merge(*(const T*)job.earlier);
-        if (job.next && row == p.last) *(T*)job.next = total;
+        if (job.next) {
+            if (job.earlier && row < p.continued) total.merge(*(const T*)job.earlier);
+            if (row == p.last) *(T*)job.next = total;
+        }
         store_result(job.results, row, total);
     }
 }

@@ -59,6 +59,12 @@ fn function(call: &ScalarFunctionExpr, args: &[Expr], result: &DataType) -> Buil
             let seconds = DataType::Timestamp(TimeUnit::Second, zone);
             Expr::function("to_timestamp_seconds", args, &seconds)?.cast(result)
         }
+        // DataFusion shows the elements that a null takes up in a list of a fixed size.
+        name @ ("array_append" | "array_prepend")
+            if args[usize::from(name == "array_prepend")].was_of_fixed_size() =>
+        {
+            unsupported(format_args!("{name} to a list of a fixed size"))
+        }
         name => Expr::function(name, args, result),
     }
 }

@@ -93,6 +93,13 @@ impl Expr {
         Self::nested(all.collect(), data_type)
     }
 
+    /// Returns whether it is a list that has the length of an input of a fixed size, as a cast of that does.
+    pub fn was_of_fixed_size(&self) -> bool {
+        let head = self.head();
+        matches!(head.0.op, Op::Leaf(0))
+            && matches!(head.0.args[0].data_type(), DataType::FixedSizeList(..))
+    }
+
     /// Returns its first leaf, which is null where it is. For a list, that is its length.
     pub fn head(&self) -> Self {
         self.leaves().swap_remove(0)

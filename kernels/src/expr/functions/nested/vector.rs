@@ -1,11 +1,13 @@
 //! Sums over lists of floats. `vector.cuh` has the distances.
 
+use std::mem::discriminant;
+
 use arrow::datatypes::DataType::{self, Boolean, Float64, UInt32};
 use arrow::datatypes::Float64Type;
 
 use super::{is_present, list};
 use crate::error::Unsupported;
-use crate::expr::build::Built;
+use crate::expr::build::{Built, refuse};
 use crate::expr::nested_cast::before_widening;
 use crate::expr::{Arithmetic, Comparison, Expr, Failure, Function, List};
 
@@ -67,6 +69,9 @@ pub(super) fn cosine_distance(args: &[Expr], _: &DataType) -> Built {
 
 /// Unlike the others, this looks for nulls before it compares the lengths.
 pub(super) fn euclidean_distance(args: &[Expr], _: &DataType) -> Built {
+    if discriminant(args[0].data_type()) != discriminant(args[1].data_type()) {
+        return refuse("the distance between two kinds of list");
+    }
     let pair = pair(args, "euclidean_distance", None)?;
     Ok(pair.result.requiring(pair.has_one_length).only_when(pair.has_no_null))
 }
