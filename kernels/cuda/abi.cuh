@@ -28,6 +28,9 @@ constexpr unsigned KIND_F64 = 4;
 constexpr unsigned KIND_STRING = 5;
 // The rows that a block takes at a time in `gather`.
 constexpr unsigned GATHER_TILE = 4096;
+// The most columns in a tile of `interleave`, and the rows of one that a warp takes at a time.
+constexpr unsigned INTERLEAVE_COLUMNS = 32;
+constexpr unsigned INTERLEAVE_SPAN = 64;
 // The words of a `Zone`.
 constexpr unsigned ZONE_WORDS = 5;
 

@@ -16,6 +16,7 @@
 //! | `expr` | Expression trees and the function registry |
 //! | `codegen` | Descriptions of fused kernels, and their translation to C++ |
 //! | `pipeline` | Sources and fused steps, and how they are described, bound and launched |
+//! | `export` | Results that other libraries read on the device, through DLPack or Arrow |
 //! | `parquet` | The source that decodes Parquet pages |
 //! | `operators` | Sort, partition, unnest, join, window and aggregate |
 //! | `library` | The list of the kernels that every query shares |
@@ -24,6 +25,7 @@ mod codegen;
 mod column;
 mod device;
 mod error;
+mod export;
 mod expr;
 mod library;
 mod operators;
@@ -35,11 +37,15 @@ pub use column::{
     max_values, narrowed, value_type, values_of, with_layout,
 };
 pub use device::{
-    Bandwidth, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Finding, HostAccount,
-    KernelProfile, KernelSet, Operation, Profile, Stream, Urgency, Usage, Victims,
+    Bandwidth, ConsumerStream, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Finding,
+    HostAccount, KernelProfile, KernelSet, Operation, Profile, Stream, Urgency, Usage, Victims,
     cpu_time_outside_kernels, examine, exit_at_once, override_headers, write_headers,
 };
 pub use error::{Error, Result, Unsupported, bytes};
+pub use export::{
+    ArrowArray, ArrowDeviceArray, ArrowSchema, DLDataType, DLDevice, DLManagedTensor,
+    DLManagedTensorVersioned, DLPackVersion, DLTensor, ResultTable, Tensor,
+};
 pub use expr::{Arithmetic, Comparison, Expr, List, Zeros, function_names};
 pub use library::library;
 pub use operators::aggregate::{

@@ -1,6 +1,7 @@
 //! The library: the kernels that depend on no query, and so are built once for a machine.
 //!
 //! The window aggregates have many variants. They are left out, and built when a query first needs one.
+//! So are the kernels of exports, which most programs never need.
 
 use crate::column::{CopyHugeStrings, Gather, MapZones, MeasureStrings, MoveStrings, Scan};
 use crate::device::{Device, KernelSet, LibraryKernel};

@@ -5,13 +5,14 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom up. Each module may use those before it.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "error",
     "device",
     "column",
     "expr",
     "codegen",
     "pipeline",
+    "export",
     "parquet",
     "operators::sort",
     "operators::partition",

@@ -68,6 +68,11 @@ pub(crate) trait Backend: Send + Sync {
     fn load(&self, image: &[u8], name: &str) -> Result<Function>;
 
     fn queue(&self) -> Result<Box<dyn Queue>>;
+
+    /// Waits for every queue, other libraries' included, so only the reaper should call it.
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A backend's stream. Its work runs in order, at the latest during `synchronize`.
@@ -104,4 +109,17 @@ pub(crate) trait Timestamp: Any + Send + Sync {
 
     /// Returns the time since another timestamp of the same device. Both must have been reached.
     fn since(&self, earlier: &dyn Any) -> Result<Duration>;
+
+    /// Returns the driver's handle for it, if the device has a driver.
+    fn handle(&self) -> Option<&usize> {
+        None
+    }
+
+    /// Makes the later work of another library's stream wait for this point.
+    ///
+    /// # Safety
+    /// The handle is one that the driver takes for a live stream.
+    unsafe fn order_before(&self, _stream: usize) -> Result<()> {
+        Ok(())
+    }
 }

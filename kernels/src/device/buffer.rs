@@ -63,7 +63,12 @@ impl Buffer {
         self.allocation_size()
     }
 
-    fn allocation_size(&self) -> usize {
+    /// Returns where the whole allocation starts, which tells it from any other that is alive.
+    pub fn allocation_address(&self) -> u64 {
+        self.address() - self.offset as u64
+    }
+
+    pub fn allocation_size(&self) -> usize {
         self.allocation.as_ref().map_or(self.len, |allocation| allocation.size)
     }
 

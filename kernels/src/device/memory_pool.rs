@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::{Buffer, Device, KernelSet, Operation, Victims, slab};
+use super::{Buffer, Device, KernelSet, Operation, Victims, reaper, slab};
 use crate::error::{Error, Result, bytes};
 
 /// The cap on working memory, which is enough for the largest batches of one island.
@@ -298,6 +298,32 @@ impl DeviceReservation {
     /// `victims`. Returns false if that is not enough.
     pub(crate) fn try_resize_for_cache(&mut self, bytes: usize, victims: Victims) -> bool {
         self.take(bytes, bytes, victims)
+    }
+
+    /// Resizes the reservation of a result that stays on the device, which may take all the room there
+    /// is. It cannot spill, so it waits for the loans that have ended before it gives up.
+    pub(crate) fn resize_for_result(&mut self, size: usize) -> Result<()> {
+        // No sum of reservations overflows if the size is capped just past what could fit.
+        let capped = size.min(self.capacity() + 1);
+        if self.take(capped, capped, Victims::Any) {
+            return Ok(());
+        }
+        reaper::drain();
+        if self.take(capped, capped, Victims::Any) {
+            return Ok(());
+        }
+        let others = *self.device.reserved.lock() - self.bytes;
+        Err(Error::TooLarge(format!(
+            "the result needs at least {} on the device, where {} of the {} that may be reserved is taken: \
+             raise gpu.memory_limit, drop earlier results, or select fewer rows or columns",
+            bytes(size),
+            bytes(others),
+            bytes(self.capacity())
+        )))
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.bytes
     }
 
     /// Resizes the reservation even past the limit, for a state that cannot spill.

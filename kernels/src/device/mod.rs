@@ -22,6 +22,7 @@ mod host;
 mod kernel_cache;
 mod kernel_set;
 mod library;
+mod loan;
 mod memory_pool;
 mod pageable;
 mod pending;
@@ -61,6 +62,8 @@ pub use host::cpu_time_outside_kernels;
 use kernel_cache::KernelCache;
 pub use kernel_set::{KernelSet, Urgency};
 pub(crate) use library::{LibraryKernel, library_kernel, library_sources};
+pub use loan::ConsumerStream;
+pub(crate) use loan::{Loan, LoanBuilder};
 pub use memory_pool::{DeviceMemoryPool, DeviceReservation, HostAccount};
 pub(crate) use pending::Failure;
 use pinned::HostMemory;
@@ -193,6 +196,8 @@ impl Device {
     /// Returns to the driver all memory that no running query and no cached table is using. This
     /// waits for every stream's work, because the driver does so to free memory.
     pub fn release_idle_memory(&'static self) {
+        // Loans that have ended return their buffers through the reaper.
+        reaper::drain();
         self.memory.trim(0);
         self.host_memory.trim();
         reaper::drain();

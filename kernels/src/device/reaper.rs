@@ -1,4 +1,4 @@
-//! A thread that frees memory and unloads modules.
+//! A thread that frees memory, unloads modules and ends [loans](super::loan).
 //!
 //! The driver makes those calls wait for every stream of the context. Buffers and kernels are
 //! dropped anywhere, async threads included, and those must not wait for another query's kernels.
@@ -30,6 +30,9 @@ pub fn drain() {
     let jobs = std::mem::take(&mut *JOBS.lock());
     if !*is_exiting {
         jobs.into_iter().for_each(|job| job());
+    } else {
+        // A job may own a stream, and dropping that would call the driver too.
+        std::mem::forget(jobs);
     }
 }
 

@@ -65,12 +65,17 @@ impl Stream {
         self.memory_pool.is_rehearsal()
     }
 
-    pub(super) fn device(&self) -> &'static Device {
+    pub(crate) fn device(&self) -> &'static Device {
         self.memory_pool.device
     }
 
     fn queue(&self) -> &dyn Queue {
         self.queue.as_deref().expect("the stream is alive")
+    }
+
+    /// Returns an event that is reached once the work queued so far is done.
+    pub(super) fn timestamp(&self) -> Result<Box<dyn Timestamp>> {
+        self.queue().timestamp()
     }
 
     /// Returns how long its launches have waited for kernels to be compiled or loaded.

@@ -4,6 +4,7 @@
 
 mod atomics;
 mod contexts;
+mod exports;
 mod headers;
 mod loading;
 mod memory;

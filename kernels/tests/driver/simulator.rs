@@ -67,3 +67,42 @@ pub fn free_bytes() -> usize {
     unsafe { call!(cuMemGetInfo_v2(&mut free => *mut usize, &mut total => *mut usize)) };
     free
 }
+
+/// Creates a stream in device 0's context, which this thread is then left in.
+pub fn new_stream() -> usize {
+    const NON_BLOCKING: c_uint = 1;
+    let mut stream = 0;
+    enter_context(0);
+    // SAFETY: this is the function's signature, and the pointer is to a local.
+    unsafe { call!(cuStreamCreate(&mut stream => *mut usize, NON_BLOCKING => c_uint)) };
+    stream
+}
+
+pub fn wait_event(stream: usize, event: usize) {
+    // SAFETY: this is the function's signature, and the simulator checks handles.
+    unsafe { call!(cuStreamWaitEvent(stream => usize, event => usize, 0 => c_uint)) };
+}
+
+pub fn allocate(bytes: usize) -> u64 {
+    let mut address = 0;
+    // SAFETY: this is the function's signature, and the pointer is to a local.
+    unsafe { call!(cuMemAlloc_v2(&mut address => *mut u64, bytes => usize)) };
+    address
+}
+
+/// Queues a copy within the device, which runs only when something waits for it.
+pub fn copy(stream: usize, to: u64, from: u64, bytes: usize) {
+    // SAFETY: this is the function's signature, and the simulator checks device addresses.
+    unsafe { call!(cuMemcpyDtoDAsync_v2(to => u64, from => u64, bytes => usize, stream => usize)) };
+}
+
+/// Runs `stream`, and no other that it does not wait for, and then reads `count` numbers.
+pub fn read(stream: usize, from: u64, count: usize) -> Vec<i64> {
+    let mut values = vec![0; count];
+    let (to, bytes) = (values.as_mut_ptr(), count * 8);
+    // SAFETY: this is the function's signature, and a copy to pageable memory is done on return.
+    unsafe {
+        call!(cuMemcpyDtoHAsync_v2(to => *mut i64, from => u64, bytes => usize, stream => usize))
+    };
+    values
+}

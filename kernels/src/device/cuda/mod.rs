@@ -166,6 +166,11 @@ impl Backend for Cuda {
     fn queue(&self) -> Result<Box<dyn Queue>> {
         Ok(Box::new(CudaStream::new(self.context)?))
     }
+
+    fn synchronize(&self) -> Result<()> {
+        // SAFETY: it takes no argument.
+        unsafe { call!(self.context, cuCtxSynchronize()) }
+    }
 }
 
 struct Module {

@@ -137,6 +137,15 @@ impl Timestamp for Event {
         };
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1000.0).unwrap_or_default())
     }
+
+    fn handle(&self) -> Option<&Handle> {
+        Some(&self.handle)
+    }
+
+    unsafe fn order_before(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the event is ours, and the caller vouches for the stream.
+        unsafe { call!(self.context, cuStreamWaitEvent(stream, self.handle, 0)) }
+    }
 }
 
 impl Drop for Event {

@@ -1,0 +1,122 @@
+//! Device memory that is lent to another library in the process, the *consumer*.
+//!
+//! The consumer queues work on streams of its own, which raises two hazards:
+//!
+//! | Hazard | Remedy |
+//! |---|---|
+//! | It reads before our kernels have written | A [`Loan`] has an event for its stream to wait for |
+//! | It gives the memory back while its kernels are still queued | The reaper waits for the whole context before the memory returns to the pool |
+
+use std::sync::Arc;
+
+use super::backend::Timestamp;
+use super::{Buffer, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Stream, reaper};
+use crate::error::{Error, Result};
+
+/// The CUDA stream on which a consumer will read a tensor. The host device ignores it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ConsumerStream(Option<usize>);
+
+impl ConsumerStream {
+    /// The legacy default stream, which the driver also knows as the null stream.
+    pub const LEGACY_DEFAULT: Self = Self(Some(0));
+    /// The default stream of the thread that asks for the tensor.
+    pub const PER_THREAD_DEFAULT: Self = Self(Some(2));
+    /// No stream is made to wait, and the consumer must synchronise in some other way.
+    pub const NONE: Self = Self(None);
+
+    /// Reads the `stream` argument of Python's `__dlpack__`. Returns `None` for a number that the
+    /// protocol does not allow, which is 0 or any below -1.
+    ///
+    /// # Safety
+    /// A number above 2 must be a `CUstream` that is alive whenever the result is used.
+    pub unsafe fn from_dlpack(stream: Option<isize>) -> Option<Self> {
+        match stream {
+            None | Some(1) => Some(Self::LEGACY_DEFAULT),
+            Some(-1) => Some(Self::NONE),
+            Some(handle @ 2..) => Some(Self(Some(handle as usize))),
+            Some(_) => None,
+        }
+    }
+}
+
+/// Allocates the buffers of a [`Loan`], and has the stream that fills them.
+pub(crate) struct LoanBuilder {
+    pub stream: Stream,
+    buffers: Vec<Buffer>,
+    reservation: DeviceReservation,
+}
+
+impl LoanBuilder {
+    pub fn new(device: &'static Device, limit: Option<usize>) -> Result<Self> {
+        // The consumer is told that the memory is the device's, so none of it may overflow.
+        let refuse = |_| Err(Error::TooLarge("an export stays on the device".into()));
+        let stream = Stream::new(&DeviceMemoryPool::new(device, limit, Box::new(refuse))?)?;
+        let reservation = stream.memory_pool().new_reservation();
+        Ok(Self { stream, buffers: Vec::new(), reservation })
+    }
+
+    /// Returns uninitialised memory, which is reserved until the consumer is done with it.
+    pub fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
+        let held = self.reservation.size();
+        self.reservation.resize_for_result(held.saturating_add(bytes))?;
+        let buffer = self.stream.allocate(bytes)?;
+        self.reservation.resize(held + buffer.footprint());
+        self.buffers.push(buffer.clone());
+        Ok(buffer)
+    }
+
+    /// Does not wait for the stream, so a caller whose kernels can fail must do that first.
+    pub fn finish(self) -> Result<Arc<Loan>> {
+        let Self { stream, buffers, reservation } = self;
+        let (device, written) = (stream.device(), stream.timestamp()?);
+        if !stream.is_idle() && device.id() != DeviceId::Host {
+            // Dropping a stream waits for its work.
+            reaper::defer(move || drop(stream));
+        }
+        Ok(Arc::new(Loan { device, written, memory: Some((buffers, reservation)) }))
+    }
+}
+
+/// Buffers that a consumer may read for as long as this lives. It depends on no query or session,
+/// and may be dropped on any thread with no wait.
+pub(crate) struct Loan {
+    pub device: &'static Device,
+    written: Box<dyn Timestamp>,
+    /// Absent only while the loan is dropped.
+    memory: Option<(Vec<Buffer>, DeviceReservation)>,
+}
+
+impl Loan {
+    /// Returns the `CUevent` that is reached once the buffers are written. The host device has none.
+    pub fn event(&self) -> Option<&usize> {
+        self.written.handle()
+    }
+
+    /// Makes the later work of `consumer` wait until the buffers are written.
+    pub fn order_before(&self, consumer: ConsumerStream) -> Result<()> {
+        // SAFETY: whoever made the `ConsumerStream` has vouched for its handle.
+        consumer.0.map_or(Ok(()), |stream| unsafe { self.written.order_before(stream) })
+    }
+
+    /// Blocks until the buffers are written.
+    pub fn wait(&self) -> Result<()> {
+        self.written.wait()
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // On the host, a consumer that has let go has no work left that could read the memory.
+        if self.device.id() == DeviceId::Host {
+            return;
+        }
+        let (device, memory) = (self.device, self.memory.take());
+        reaper::defer(move || {
+            if let Err(why @ Error::Device(_)) = device.backend.synchronize() {
+                log::warn!("exported memory may still be in use, and will not be reused: {why}");
+                std::mem::forget(memory);
+            }
+        });
+    }
+}
