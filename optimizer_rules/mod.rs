@@ -27,7 +27,7 @@ mod original_tables;
 mod sampled_table;
 pub(crate) mod strict;
 pub(crate) mod tag;
-mod transfers;
+pub(crate) mod transfers;
 mod whole_scans;
 mod window_filters;
 

@@ -25,7 +25,8 @@ use crate::exec::{
 };
 use crate::lower::{is_file_scan, types_of};
 
-pub(super) fn upload(input: Arc<dyn ExecutionPlan>, settings: Settings) -> GpuExec {
+/// Returns the node that gives the rows of `input` on the device.
+pub(crate) fn upload(input: Arc<dyn ExecutionPlan>, settings: Settings) -> GpuExec {
     if let Some(cached) = input.downcast_ref::<CachedTableExec>() {
         return cached.island.clone();
     }

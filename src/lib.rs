@@ -25,6 +25,7 @@
 mod cache;
 mod error;
 mod exec;
+pub mod export;
 mod lower;
 #[path = "../optimizer_rules/mod.rs"]
 mod optimizer_rules;
@@ -40,6 +41,7 @@ mod support;
 mod user_function;
 
 pub use cache::{GpuCacheExt, GpuDataFrameExt, release_device_memory};
+pub use export::{DeviceTable, DeviceTensor};
 pub use options::GpuOptions;
 pub use reason::{Reason, ReasonKind};
 pub use report::{CpuNode, PlacementReport};

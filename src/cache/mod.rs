@@ -28,6 +28,7 @@ pub(crate) use table::CachedTable;
 pub(crate) use writes::Writes;
 
 use crate::exec::blocking;
+use crate::export::DeviceTable;
 use crate::sealed::Sealed;
 
 /// Keeps a session's tables on the device.
@@ -122,6 +123,36 @@ pub trait GpuDataFrameExt: Sealed + Sized {
     /// # }
     /// ```
     fn cache_on_device(self) -> BoxFuture<'static, Result<Self>>;
+
+    /// Runs the query, and leaves its rows on the device for other libraries to read there.
+    ///
+    /// If the plan ends on the device they are never downloaded, and otherwise they are uploaded. It
+    /// fails if there is no device, or no room for them under `gpu.memory_limit`.
+    ///
+    /// ```
+    /// # use datafusion::arrow::datatypes::DataType;
+    /// # use datafusion::prelude::SessionContext;
+    /// # use datafusion_cuda::{GpuDataFrameExt, GpuSessionExt, export::ConsumerStream};
+    /// # #[tokio::main]
+    /// # async fn main() -> datafusion::error::Result<()> {
+    /// let ctx = SessionContext::new().with_gpu()?;
+    /// ctx.sql("SET gpu.device = 'host'").await?;
+    /// let sql = "SELECT value AS a, nullif(value, 1) AS b FROM range(3) ORDER BY a";
+    /// let table = ctx.sql(sql).await?.to_device().await?;
+    /// let matrix = table.with_fill(-1.0f32).matrix(&["a", "b"], DataType::Float32)?;
+    /// let tensor = matrix.to_dlpack(ConsumerStream::NONE)?.as_ptr();
+    /// drop((ctx, table, matrix));
+    ///
+    /// // SAFETY: the host device's tensor is in the CPU's memory, until its deleter is called.
+    /// unsafe {
+    ///     let cells = std::slice::from_raw_parts((*tensor).dl_tensor.data.cast::<f32>(), 6);
+    ///     assert_eq!(cells, [0.0, 0.0, 1.0, -1.0, 2.0, 2.0]);
+    ///     (*tensor).deleter.unwrap()(tensor);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    fn to_device(self) -> BoxFuture<'static, Result<DeviceTable>>;
 }
 
 impl GpuDataFrameExt for DataFrame {
@@ -133,6 +164,10 @@ impl GpuDataFrameExt for DataFrame {
             let scan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(cached), None)?;
             Ok(Self::new(state, scan.build()?))
         })
+    }
+
+    fn to_device(self) -> BoxFuture<'static, Result<DeviceTable>> {
+        Box::pin(DeviceTable::of(self))
     }
 }
 

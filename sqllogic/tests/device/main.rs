@@ -2,6 +2,7 @@
 
 mod cached;
 mod encodings;
+mod export;
 mod files;
 mod gpu_check;
 mod grouping;
