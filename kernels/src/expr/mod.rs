@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use itertools::Itertools;
 
 use crate::column::{Column, PagedColumn, value_type};
 use crate::device::Stream;
@@ -303,11 +304,27 @@ impl Expr {
         self.substituted(&replacement, &mut HashMap::new())
     }
 
-    /// Returns an expression that depends on nothing but the row's position, for the row at `position`.
-    pub(crate) fn at_position(&self, position: &Expr) -> Expr {
-        let replacement =
-            |expr: &Expr| matches!(expr.0.op, Op::Position { .. }).then_some(position);
-        self.substituted(&replacement, &mut HashMap::new())
+    fn as_position(&self) -> Option<(usize, bool)> {
+        match self.0.op {
+            Op::Position { index, nullable } => Some((index, nullable)),
+            _ => None,
+        }
+    }
+
+    /// Returns each row number from the cursor that `exprs` read.
+    pub(crate) fn positions_in(exprs: &[Expr]) -> Vec<Expr> {
+        let all = Self::nodes_of(exprs).filter(|node| node.as_position().is_some());
+        all.unique_by(|node| node.as_position()).cloned().collect()
+    }
+
+    /// Returns `exprs` with `new` row numbers in place of the `old`, which must be all that they read.
+    pub(crate) fn at_positions(exprs: &[Expr], old: &[Expr], new: &[Expr]) -> Vec<Expr> {
+        let replacement = |expr: &Expr| {
+            let own = Some(expr.as_position()?);
+            new.get(old.iter().position(|old| old.as_position() == own)?)
+        };
+        let mut done = HashMap::new();
+        exprs.iter().map(|expr| expr.substituted(&replacement, &mut done)).collect()
     }
 
     pub(crate) fn is_deferred(&self) -> bool {

@@ -1,6 +1,8 @@
 //! Repeats each row once for each element of its lists. The repeats are numbered as a join's pairs are,
 //! so the work is even however the lengths vary.
 
+use std::slice;
+
 use arrow::datatypes::DataType::{self, UInt32};
 use itertools::Itertools;
 
@@ -64,9 +66,11 @@ impl Repeats {
         let [row, index] =
             [rows, indices].map(|own| Expr::stored(Column::from_buffer(UInt32, &own)));
         let mut collected = self.rows.at(&row).into_iter();
-        let position = collected.next_back().expect("it was added");
+        let (old, new) = ([Expr::position()], [collected.next_back().expect("it was added")]);
         let mut leaves = self.uncollected.iter().flat_map(|own| {
-            own.as_ref().map(|leaf| leaf.at_position(&position)).or_else(|| collected.next())
+            own.as_ref()
+                .map(|leaf| Expr::at_positions(slice::from_ref(leaf), &old, &new).remove(0))
+                .or_else(|| collected.next())
         });
         let whole =
             |own: &DataType| Expr::nested(leaves.by_ref().take(leaf_count(own)).collect(), own);

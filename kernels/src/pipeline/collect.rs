@@ -19,7 +19,7 @@ use crate::codegen::{CollectFields, Form, Sink};
 use crate::column::{Batch, Column, Repr, Vector, flat_types, gathered};
 use crate::device::{Atomic, Stream};
 use crate::error::{Error, Result};
-use crate::expr::Expr;
+use crate::expr::{Expr, RowAt};
 
 /// More columns are written in groups. Groups whose columns have the same forms share a kernel.
 const COLUMNS_PER_KERNEL: usize = 16;
@@ -135,6 +135,9 @@ impl Pipeline {
     }
 
     fn write_all(&self, stream: &Stream, exprs: &[Expr]) -> Result<Batch> {
+        if self.drops_rows() && kernel_groups(exprs).nth(1).is_some() {
+            return self.write_by_row_numbers(stream, exprs);
+        }
         let mut groups = kernel_groups(exprs);
         let (first, capacity) =
             (groups.next().unwrap_or_default(), self.known_len.unwrap_or(self.max_len()));
@@ -143,7 +146,7 @@ impl Pipeline {
         if batch.is_empty() {
             return Ok(batch);
         }
-        let rest = Self { known_len: Some(batch.rows), ..self.without_effects() };
+        let rest = self.without_effects();
         let targets =
             &mut |exprs: &[Expr], forms: &[Form]| allocate(stream, exprs, forms, batch.rows);
         let groups = groups.map(|group| {
@@ -152,7 +155,7 @@ impl Pipeline {
         });
         let groups: Vec<(&[Expr], Described)> = groups.try_collect()?;
         for alike in groups.chunk_by(|a, b| Arc::ptr_eq(&a.1.program, &b.1.program)) {
-            if alike.len() < MIN_PARTS || self.drops_rows() || alike[0].1.program.reports {
+            if alike.len() < MIN_PARTS || alike[0].1.program.reports {
                 for (group, _) in alike {
                     batch.columns.extend(rest.write(stream, group, targets)?.columns);
                 }
@@ -167,6 +170,16 @@ impl Pipeline {
             Launch::enqueue_parts(stream, parts)?;
         }
         Ok(batch)
+    }
+
+    /// Runs the steps once, and then computes `exprs` for the rows that passed. Otherwise each of their
+    /// kernels would run the steps again.
+    fn write_by_row_numbers(&self, stream: &Stream, exprs: &[Expr]) -> Result<Batch> {
+        let numbers = Expr::positions_in(exprs);
+        let kept = self.write_all(stream, &numbers)?;
+        let columns = Expr::at_positions(exprs, &numbers, &kept.at(&Expr::position()));
+        Self { max_string_bytes: self.max_string_bytes, ..Self::new(0..kept.rows, columns) }
+            .write_out(stream)
     }
 
     /// Writes `exprs` with one kernel.

@@ -24,8 +24,11 @@ fn check_profile(id: DeviceId) {
         assert!(Duration::ZERO < profile.copying && profile.copying < started.elapsed());
         assert!(profile.busy <= profile.kernels.iter().map(|kernel| kernel.time).sum());
         assert!(profile.kernels.is_sorted_by(|a, b| a.time >= b.time));
-        let filter =
-            profile.kernels.iter().find(|kernel| kernel.name.starts_with("collect_kernel-"));
+        let filter = profile
+            .kernels
+            .iter()
+            .filter(|kernel| kernel.name.starts_with("collect_kernel-"))
+            .max_by_key(|kernel| kernel.launches);
         // It has 5,000 rows of 2 bytes in and out, status words, and a link for each of 3 tiles.
         let bytes = 2 * 10_000 + 224 + 3 * 8;
         assert_eq!(filter.map(|filter| (filter.launches, filter.bytes)), Some((2, 2 * bytes)));
