@@ -50,6 +50,7 @@ EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
     },
     "Kernels compiled for new literals": {
         "q11": (2, "at this scale the first literal gives no rows, so nothing was sorted"),
+        "q16": (1, "the other literals give few enough groups for the library's small sort"),
     },
     "Registers as a rule, sm_70, NVRTC 12.0": WIDE_KERNELS,
     "Registers as a rule, sm_90, NVRTC 13.0": WIDE_KERNELS,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion_cuda_kernels::Error;
 use itertools::Itertools;
 
@@ -85,7 +86,7 @@ impl PlacementReport {
     }
 
     /// `consumer` is the nearest CPU operator above, if only exchanges and unions lie between.
-    fn visit(&mut self, tagged: &Tagged, consumer: Option<&str>, options: &GpuOptions) {
+    fn visit(&mut self, tagged: &Tagged, consumer: Option<&CpuNode>, options: &GpuOptions) {
         let node = &tagged.node;
         let is_curable = |reasons: &[Reason]| {
             !reasons.is_empty() && reasons.iter().all(|reason| reason.code == Code::HiddenWork)
@@ -93,7 +94,7 @@ impl PlacementReport {
         let would_move = || {
             Reason::new(Code::ReportOnly, "it would run on the device, but gpu.report_only is on")
         };
-        let reasons = match &tagged.place {
+        let mut reasons = match &tagged.place {
             // The rules that keep work in sight are off too.
             Place::Cpu(reasons) if options.report_only && is_curable(reasons) => vec![would_move()],
             Place::Cpu(reasons) => reasons.clone(),
@@ -105,22 +106,33 @@ impl PlacementReport {
                 Err(why) => Reason::new(Code::NoDevice, why.to_string()),
             }],
         };
+        // The halves of an aggregate move as one. So if the final half has stayed, that is the cause, and
+        // not that the device lacks this partial half on its own.
+        if let Some(last) = consumer.filter(|last| last.name == node.name() && is_partial(node))
+            && reasons.iter().any(|reason| reason.kind() == ReasonKind::Unsupported)
+        {
+            reasons.clone_from(&last.reasons);
+        }
         let mut passed_down = None;
         if let Some(node) = node.downcast_ref::<GpuExec>() {
             self.device_nodes += usize::from(!node.is_source());
         } else if !reasons.is_empty() {
-            let mut serves = Vec::new();
-            passed_down = Some(node.name());
+            let mut own = CpuNode { name: node.name().into(), reasons, serves: Vec::new() };
             if only_moves_rows(node) {
-                serves.extend(consumer.into_iter().chain(producers(node)).map(String::from));
-                passed_down = consumer;
+                let served = consumer.map(CpuNode::name).into_iter().chain(producers(node));
+                own.serves.extend(served.map(String::from));
             }
-            self.cpu_nodes.push(CpuNode { name: node.name().into(), reasons, serves });
+            passed_down = if only_moves_rows(node) { consumer.cloned() } else { Some(own.clone()) };
+            self.cpu_nodes.push(own);
         }
         for input in &tagged.inputs {
-            self.visit(input, passed_down, options);
+            self.visit(input, passed_down.as_ref(), options);
         }
     }
+}
+
+fn is_partial(node: &Arc<dyn ExecutionPlan>) -> bool {
+    node.downcast_ref::<AggregateExec>().is_some_and(|half| *half.mode() == AggregateMode::Partial)
 }
 
 fn only_moves_rows(node: &Arc<dyn ExecutionPlan>) -> bool {

@@ -35,7 +35,7 @@ pub struct Rolling {
 
 #[derive(Debug, Clone, Copy)]
 enum Size {
-    Pipeline(u64),
+    Rows(u64),
     Time(Duration),
 }
 
@@ -65,7 +65,7 @@ pub enum Statistic {
 impl Rolling {
     /// The last `rows` rows in the order of a column. A result is null until it has that many values.
     pub fn rows(order_by: impl Into<String>, rows: u64) -> Self {
-        Self::new(order_by.into(), Size::Pipeline(rows), rows)
+        Self::new(order_by.into(), Size::Rows(rows), rows)
     }
 
     /// The rows in the last `duration` of a date or timestamp column. A result needs one value.
@@ -94,7 +94,7 @@ impl Rolling {
 
     fn frame(&self, order: &DataType) -> Result<WindowFrame> {
         let (units, step, length) = match self.size {
-            Size::Pipeline(rows) => (WindowFrameUnits::Rows, 1, rows.into()),
+            Size::Rows(rows) => (WindowFrameUnits::Rows, 1, rows.into()),
             Size::Time(duration) => (
                 WindowFrameUnits::Range,
                 nanoseconds_per_tick(order, &self.order_by)?,

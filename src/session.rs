@@ -52,7 +52,10 @@ impl GpuSessionExt for SessionContext {
                 (f.name(), f.aliases())
             }))
             .with_window_functions(in_order(state.window_functions(), |f| (f.name(), f.aliases())));
+        let catalog = state.config_options().catalog.clone();
         *state = builder.with_session_id(self.session_id()).with_gpu()?.build();
+        // The builder turns off the making of a default catalog, which a copy of the config would inherit.
+        state.config_mut().options_mut().catalog = catalog;
         drop(state);
         Ok(self)
     }

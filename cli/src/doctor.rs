@@ -1,10 +1,8 @@
 //! The `doctor` command.
 
-use std::time::Instant;
-
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
-use datafusion_cuda_kernels::{self as kernels, Device, DeviceId, examine, library};
+use datafusion_cuda_kernels::{DeviceId, Diagnosis};
 
 /// `auto` is the first GPU, and the host device is looked at only if that is unfit.
 pub fn run(device: &str) -> Result<()> {
@@ -22,25 +20,9 @@ pub fn run(device: &str) -> Result<()> {
     exec_err!("{id} cannot run queries")
 }
 
-/// Whether all is well.
+/// Prints a device's diagnosis, and returns whether all is well.
 fn report(id: DeviceId) -> bool {
-    println!("{id}");
-    let mut findings = examine(id);
-    if findings.iter().all(|(_, outcome)| outcome.is_ok()) {
-        findings.push(("library", build_library(id)));
-    }
-    for (subject, outcome) in &findings {
-        match outcome {
-            Ok(found) => println!("  ok      {subject:<9} {found}"),
-            Err(why) => println!("  FAILED  {subject:<9} {why}"),
-        }
-    }
-    findings.iter().all(|(_, outcome)| outcome.is_ok())
-}
-
-/// Builds the kernels that all queries share, so that none has to wait for them.
-fn build_library(id: DeviceId) -> kernels::Result<String> {
-    let (kernels, started) = (library(Device::open(id)?), Instant::now());
-    kernels.build()?;
-    Ok(format!("its {} kernels were ready in {:.1?}", kernels.len(), started.elapsed()))
+    let diagnosis = Diagnosis::of(id);
+    println!("{diagnosis}");
+    diagnosis.is_healthy()
 }

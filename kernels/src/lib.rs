@@ -19,11 +19,13 @@
 //! | `export` | Results that other libraries read on the device, through DLPack or Arrow |
 //! | `parquet` | The source that decodes Parquet pages |
 //! | `operators` | Sort, partition, unnest, join, window and aggregate |
+//! | `diagnosis` | The report of the `doctor` command |
 //! | `library` | The list of the kernels that every query shares |
 
 mod codegen;
 mod column;
 mod device;
+mod diagnosis;
 mod error;
 mod export;
 mod expr;
@@ -39,8 +41,10 @@ pub use column::{
 pub use device::{
     Bandwidth, ConsumerStream, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Finding,
     HostAccount, KernelProfile, KernelSet, Operation, Profile, Stream, Urgency, Usage, Victims,
-    cpu_time_outside_kernels, examine, exit_at_once, override_headers, write_headers,
+    cpu_time_outside_kernels, examine, exit_at_once, override_headers, set_python_path,
+    write_headers,
 };
+pub use diagnosis::Diagnosis;
 pub use error::{Error, Result, Unsupported, bytes};
 pub use export::{
     ArrowArray, ArrowDeviceArray, ArrowSchema, DLDataType, DLDevice, DLManagedTensor,

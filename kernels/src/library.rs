@@ -10,7 +10,7 @@ use crate::operators::join::{InsertDirect, InsertHashed, ListMembers, RankMember
 use crate::operators::pairs::ExpandPairs;
 use crate::operators::sort::{
     CountDigits, DifferingBits, InvertOrder, PackWords, ReadWindows, ScatterDigits, SmallSort,
-    SplitTies,
+    SplitTies, ranking_kernels,
 };
 use crate::operators::window::{ListMarked, MeasureFrames};
 use crate::parquet::{PlaceValues, Unpack};
@@ -45,5 +45,8 @@ pub fn library(device: &'static Device) -> KernelSet {
         ListMarked::sources(),
         MeasureFrames::sources(),
     ];
-    KernelSet::of(device, sources.into_iter().flatten())
+    let mut kernels = KernelSet::of(device, sources.into_iter().flatten());
+    // If the device fails here, the query that needs these will meet the same error and report it.
+    kernels.extend(ranking_kernels(device).unwrap_or_default());
+    kernels
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom up. Each module may use those before it.
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 18] = [
     "error",
     "device",
     "column",
@@ -23,6 +23,7 @@ const LAYERS: [&str; 17] = [
     "operators::aggregate",
     "operators",
     "library",
+    "diagnosis",
 ];
 
 /// Returns the position in [`LAYERS`] of a path from the crate's root.

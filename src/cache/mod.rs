@@ -27,8 +27,10 @@ pub(crate) use sources::is_file_function;
 pub(crate) use table::CachedTable;
 pub(crate) use writes::Writes;
 
+use crate::PlacementReport;
 use crate::exec::blocking;
 use crate::export::DeviceTable;
+use crate::optimizer_rules::strict::{EXPLAINING, Explaining};
 use crate::sealed::Sealed;
 
 /// Keeps a session's tables on the device.
@@ -101,7 +103,7 @@ fn uncache(ctx: &SessionContext, name: TableReference) -> BoxFuture<'_, Result<(
     })
 }
 
-/// Keeps a query's result on the device.
+/// Keeps a query's result on the device, and says where the query runs.
 pub trait GpuDataFrameExt: Sealed + Sized {
     /// Runs the query, and gives a frame that reads its result from the device for as long as the
     /// frame or one made from it lives.
@@ -153,6 +155,24 @@ pub trait GpuDataFrameExt: Sealed + Sized {
     /// # }
     /// ```
     fn to_device(self) -> BoxFuture<'static, Result<DeviceTable>>;
+
+    /// Plans the query without running it, and says where each operator would run. Like `EXPLAIN`,
+    /// it neither warns nor fails in strict mode.
+    ///
+    /// ```
+    /// # use datafusion::prelude::SessionContext;
+    /// # use datafusion_cuda::{GpuDataFrameExt, GpuSessionExt};
+    /// # #[tokio::main]
+    /// # async fn main() -> datafusion::error::Result<()> {
+    /// let ctx = SessionContext::new().with_gpu()?;
+    /// ctx.sql("SET gpu.device = 'host'").await?;
+    /// ctx.sql("SET gpu.strict = true").await?;
+    /// let report = ctx.sql("SELECT uuid() FROM range(10)").await?.placement().await?;
+    /// assert_eq!(report.cpu_nodes().last().unwrap().name(), "ProjectionExec");
+    /// # Ok(())
+    /// # }
+    /// ```
+    fn placement(self) -> BoxFuture<'static, Result<PlacementReport>>;
 }
 
 impl GpuDataFrameExt for DataFrame {
@@ -168,6 +188,15 @@ impl GpuDataFrameExt for DataFrame {
 
     fn to_device(self) -> BoxFuture<'static, Result<DeviceTable>> {
         Box::pin(DeviceTable::of(self))
+    }
+
+    fn placement(self) -> BoxFuture<'static, Result<PlacementReport>> {
+        Box::pin(async move {
+            let (state, plan) = self.into_parts();
+            let explaining = Explaining { analyzes: false, report: Arc::default() };
+            let plan = EXPLAINING.scope(explaining, state.create_physical_plan(&plan)).await?;
+            Ok(PlacementReport::of(&plan, state.config_options()))
+        })
     }
 }
 

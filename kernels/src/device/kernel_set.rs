@@ -36,6 +36,10 @@ impl KernelSet {
         }
     }
 
+    pub(crate) fn extend(&mut self, other: Self) {
+        other.0.into_iter().for_each(|kernel| self.insert(kernel));
+    }
+
     /// Returns how many kernels it has.
     pub fn len(&self) -> usize {
         self.0.len()

@@ -52,6 +52,7 @@ use backend::{Backend, Queue, Space};
 pub use bandwidth::Bandwidth;
 pub(crate) use buffer::Buffer;
 pub use compiler_pool::exit_at_once;
+pub use cuda::set_python_path;
 pub use doctor::{Finding, examine};
 pub(crate) use eviction::Evictable;
 pub use eviction::Victims;

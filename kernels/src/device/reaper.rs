@@ -3,7 +3,7 @@
 //! The driver makes those calls wait for every stream of the context. Buffers and kernels are
 //! dropped anywhere, async threads included, and those must not wait for another query's kernels.
 
-use std::sync::Once;
+use std::sync::{LazyLock, Once};
 use std::thread;
 
 use parking_lot::{Condvar, Mutex};
@@ -37,9 +37,14 @@ pub fn drain() {
 }
 
 fn start() {
+    static PROCESS: LazyLock<u32> = LazyLock::new(std::process::id);
     extern "C" fn stop() {
-        *IS_EXITING.lock() = true;
+        // In a forked child, the lock may be held by a thread that the child does not have.
+        if std::process::id() == *PROCESS {
+            *IS_EXITING.lock() = true;
+        }
     }
+    LazyLock::force(&PROCESS);
     // Exit handlers run newest first, so no job is inside the driver when that shuts down.
     // SAFETY: the handler does not unwind, and uses only statics.
     unsafe { libc::atexit(stop) };

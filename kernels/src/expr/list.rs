@@ -195,7 +195,7 @@ impl List {
         Expr::nested(leaves.collect(), &self.item)
     }
 
-    /// Like [`Self::at`], but it gives null past the end.
+    /// Returns the element at `index`, from 0, or null past the end.
     pub fn get(&self, index: &Expr) -> Expr {
         self.at(&index.clone().only_when(index.clone().is(Comparison::Less, self.length.clone())))
     }

@@ -26,6 +26,11 @@ async fn functions() {
 }
 
 #[tokio::test]
+async fn recipes() {
+    run_folder("files/recipes.slt", &test_device()).await;
+}
+
+#[tokio::test]
 async fn the_files_hold_the_answers_of_stock() {
     run_folder("files", STOCK).await;
 }

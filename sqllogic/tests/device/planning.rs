@@ -8,7 +8,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::{ExecutionPlan, collect};
-use datafusion_cuda::{GpuSessionExt, PlacementReport, ReasonKind};
+use datafusion_cuda::{GpuDataFrameExt, GpuSessionExt, PlacementReport, ReasonKind};
 use itertools::Itertools;
 
 use super::*;
@@ -184,6 +184,18 @@ async fn a_small_unsupported_node_has_both_reasons() {
     let codes =
         report.cpu_nodes()[0].reasons().iter().map(|reason| reason.code()).unique().collect_vec();
     assert_eq!(codes, ["expression", "type", "small-input"], "{report}");
+}
+
+#[tokio::test]
+async fn half_of_an_aggregate_that_is_only_small_is_not_called_unsupported() {
+    let ctx = with_table().await;
+    set(&ctx, "gpu.strict", false).unwrap();
+    set(&ctx, "gpu.min_rows", 1_000_000).unwrap();
+    let frame = ctx.sql("SELECT k, median(i) FROM t GROUP BY k").await.unwrap();
+    let report = frame.placement().await.unwrap();
+    let halves = report.cpu_nodes().iter().filter(|node| node.name() == "AggregateExec");
+    let codes = halves.flat_map(|half| half.reasons()).map(|reason| reason.code()).collect_vec();
+    assert_eq!(codes, ["small-input"; 2], "{report}");
 }
 
 #[tokio::test]

@@ -21,6 +21,7 @@ use discovery::Gpu;
 pub(super) use discovery::examine;
 use driver::{Driver, Handle, call};
 use nvrtc::Nvrtc;
+pub use nvrtc::set_python_path;
 use stream::CudaStream;
 
 const BLOCK: u32 = abi::GPU_BLOCK as u32;

@@ -7,6 +7,7 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
 
 use itertools::Itertools;
 use libloading::Library;
@@ -90,12 +91,25 @@ fn folders() -> Box<dyn Iterator<Item = PathBuf>> {
     Box::new(named.chain([PathBuf::new()]).chain(toolkits).chain(wheels))
 }
 
+static PYTHON_PATH: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Gives the `sys.path` of the Python that this process is, where pip's NVRTC is then looked for.
+/// Otherwise `python3` is asked for its own, and that may belong to another environment.
+pub fn set_python_path(folders: Vec<PathBuf>) {
+    PYTHON_PATH.get_or_init(|| folders);
+}
+
 fn python_package_folders() -> Vec<PathBuf> {
+    // A relative entry is the working folder, from which no library should be loaded.
+    let folders = PYTHON_PATH.get().cloned().unwrap_or_else(path_of_python3);
+    folders.into_iter().filter(|folder| folder.is_absolute()).collect()
+}
+
+fn path_of_python3() -> Vec<PathBuf> {
     let script = "import sys; print(*sys.path, sep='\\n')";
     let output = Command::new("python3").args(["-c", script]).output();
     let listing = output.map(|output| output.stdout).unwrap_or_default();
-    let listing = String::from_utf8_lossy(&listing);
-    listing.lines().map(PathBuf::from).filter(|folder| folder.is_absolute()).collect()
+    String::from_utf8_lossy(&listing).lines().map(PathBuf::from).collect()
 }
 
 impl Nvrtc {

@@ -33,7 +33,7 @@ use crate::pipeline::{BufferedBatches, Pipeline};
 pub use haystack::Haystack;
 pub(crate) use order::{InvertOrder, PackWords, sorted_order};
 pub(crate) use radix::{CountDigits, DifferingBits, ScatterDigits};
-pub(crate) use rank::{ReadWindows, SplitTies};
+pub(crate) use rank::{ReadWindows, SplitTies, ranking_kernels};
 pub(crate) use small::SmallSort;
 
 /// Fewer rows than this are quicker to sort than to prune.
