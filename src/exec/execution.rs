@@ -21,6 +21,7 @@ use super::metrics::{Metrics, row_bytes};
 use super::output::generate;
 use super::requests::{BestFirst, Requests};
 use super::runtime_filter::RuntimeFilter;
+use super::turns::Turns;
 use super::{GpuExec, PipelineStream};
 use crate::error::{from_device, to_device};
 
@@ -73,6 +74,7 @@ pub(crate) struct Execution {
     pub(super) is_ordered: bool,
     pub(super) metrics: Metrics,
     pub(super) device_pool: Arc<DeviceMemoryPool>,
+    pub(super) turns: Turns,
     /// The island's place in DataFusion's memory pool.
     host: Arc<MemoryReservation>,
     row_bytes: usize,
@@ -117,8 +119,8 @@ impl Execution {
             reservation.try_grow(bytes).map(|()| Box::new(reservation) as _).map_err(to_device)
         });
         let limit = settings.memory_limit_beside(task.memory_pool().as_ref());
-        let device_pool =
-            blocking(move || DeviceMemoryPool::new(settings.device, limit, account)).await?;
+        let new_pool = move || DeviceMemoryPool::new(settings.device, limit, account);
+        let device_pool = Turns::of(&task).run(new_pool).await?;
         let execution = Self::new(settings, task, input, metrics, device_pool.clone(), host)?;
         Ok((execution, CancelOnDrop(device_pool)))
     }
@@ -147,6 +149,7 @@ impl Execution {
     ) -> Result<Self> {
         Ok(Self {
             settings,
+            turns: Turns::of(&task),
             task,
             row_bytes: row_bytes(&input.schema()),
             inputs: vec![input],
@@ -303,7 +306,7 @@ impl Execution {
             return work(&self.stream).map_err(from_device);
         }
         let (stream, metrics) = (self.stream.clone(), self.metrics.clone());
-        blocking(move || {
+        let timed = move || {
             let (compiled, compute) = (stream.compile_time(), metrics.compute.clone());
             let outcome =
                 stream.timed(|| work(&stream), move |elapsed| compute.add_duration(elapsed));
@@ -313,14 +316,14 @@ impl Execution {
                 stream.memory_pool().take_overflow(),
             );
             outcome.and_then(|outcome| stream.pace().map(|()| outcome))
-        })
-        .await
+        };
+        self.turns.run(timed).await
     }
 
     /// Waits for its stream, and fails if any kernel there has.
     pub(super) async fn synchronize(&self) -> Result<()> {
         let stream = self.stream.clone();
-        if stream.is_idle() { Ok(()) } else { blocking(move || stream.synchronize()).await }
+        if stream.is_idle() { Ok(()) } else { self.turns.run(move || stream.synchronize()).await }
     }
 
     /// As [`Self::on_device`], for work that changes `state`.

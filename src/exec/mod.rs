@@ -32,6 +32,7 @@ mod sort;
 mod spill;
 mod spill_buffer;
 mod staging;
+mod turns;
 mod union;
 mod unnest;
 mod upload;

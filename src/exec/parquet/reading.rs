@@ -17,7 +17,9 @@ use datafusion::common::{DataFusionError, exec_err};
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion_cuda_kernels::{self as kernels, DecodedBatch, ParquetDecoder, Place, Stream};
+use futures::future::OptionFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use itertools::Itertools;
@@ -99,19 +101,6 @@ fn read_ahead<T: Send + 'static>(
         .boxed()
 }
 
-/// Runs `work` in a task of its own, and names the file in any error. The `parquet` crate panics on some damaged footers.
-fn for_file<T: Send + 'static>(
-    path: String,
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> impl Future<Output = Result<T>> {
-    SpawnedTask::spawn(AssertUnwindSafe(work).catch_unwind()).join_unwind().map(move |outcome| {
-        let outcome = outcome.map_err(|why| DataFusionError::ExecutionJoin(why.into()))?;
-        let outcome =
-            outcome.unwrap_or_else(|_| exec_err!("its footer or its indexes are damaged"));
-        outcome.map_err(|why| why.context(format!("cannot read the Parquet file {path}")))
-    })
-}
-
 struct Reading<T> {
     scan: Arc<Scan>,
     execution: Execution,
@@ -128,8 +117,30 @@ impl<T: Send + 'static> Reading<T> {
         upload_bytes(&self.execution, self.at_once + 2)
     }
 
+    /// Runs `work` in a task of its own, and names the file in any error. The `parquet` crate panics on some damaged footers.
+    fn for_file<U: Send + 'static, Work: Future<Output = Result<U>> + Send + 'static>(
+        &self,
+        path: String,
+        work: Work,
+    ) -> impl Future<Output = Result<U>> + use<T, U, Work> {
+        // A local read takes a blocking thread. Remote ones take none, and many must overlap.
+        let is_local =
+            self.scan.files.config().object_store_url == ObjectStoreUrl::local_filesystem();
+        let turn = OptionFuture::from(is_local.then(|| self.execution.turns.clone().wait()));
+        let in_turn = async move {
+            let _turn = turn.await;
+            AssertUnwindSafe(work).catch_unwind().await
+        };
+        SpawnedTask::spawn(in_turn).join_unwind().map(move |outcome| {
+            let outcome = outcome.map_err(|why| DataFusionError::ExecutionJoin(why.into()))?;
+            let outcome =
+                outcome.unwrap_or_else(|_| exec_err!("its footer or its indexes are damaged"));
+            outcome.map_err(|why| why.context(format!("cannot read the Parquet file {path}")))
+        })
+    }
+
     /// Returns the row groups of each partition in turn, within the limit that each has.
-    fn row_groups(&self) -> BoxStream<'static, Result<RowGroup>> {
+    fn row_groups(self: &Arc<Self>) -> BoxStream<'static, Result<RowGroup>> {
         let (scan, config) = (self.scan.clone(), self.scan.files.config());
         let groups = config.file_groups.iter().enumerate();
         let mut files = groups
@@ -142,8 +153,10 @@ impl<T: Send + 'static> Reading<T> {
         let is_needed = left.clone();
         let files =
             files.into_iter().filter(move |(partition, _)| is_needed[*partition].load(Relaxed) > 0);
+        let this = self.clone();
         let opened = stream::iter(files).map(move |(partition, file)| {
-            let opening = for_file(file.path().to_string(), open(scan.clone(), partition, file));
+            let opening =
+                this.for_file(file.path().to_string(), open(scan.clone(), partition, file));
             opening.map(move |groups| groups.map(|groups| (partition, groups)))
         });
         let limited = move |(partition, mut groups): (usize, Vec<RowGroup>)| {
@@ -188,7 +201,7 @@ impl<T: Send + 'static> Reading<T> {
     ) -> BoxStream<'static, Result<Decoding<T>>> {
         let batches = async_try_stream(move |mut output| async move {
             let fetch = |group: RowGroup| {
-                for_file(group.file.readers.file.path().to_string(), group.fetch())
+                self.for_file(group.file.readers.file.path().to_string(), group.fetch())
             };
             let fetched: Vec<_> =
                 stream::iter(bundle).map(fetch).buffered(self.at_once).try_collect().await?;

@@ -61,6 +61,21 @@ async fn no_more_is_read_than_stock_reads() {
 }
 
 #[tokio::test]
+async fn more_scans_than_turns_all_finish() {
+    let (ctx, _folder) = with_groups().await;
+    set(&ctx, "datafusion.execution.target_partitions", 1).unwrap();
+    set(&ctx, "gpu.batch_rows", 1024).unwrap();
+    let (mut totals, mut parts) = (Vec::new(), Vec::new());
+    for n in 0..12 {
+        totals.push(format!("(SELECT sum(i) FROM p WHERE i > {n})"));
+        parts.push(format!("SELECT i FROM p WHERE i > {n}"));
+    }
+    let (totals, parts) = (totals.join(" + "), parts.join(" UNION ALL "));
+    scanned(&ctx, &format!("SELECT count(*), sum(i) FROM p WHERE i < {totals}")).await;
+    scanned(&ctx, &format!("SELECT count(*), sum(u.i) FROM ({parts}) u JOIN p USING (i)")).await;
+}
+
+#[tokio::test]
 async fn split_files_give_each_row_once() {
     let (ctx, _folder) = with_groups().await;
     set(&ctx, "datafusion.optimizer.repartition_file_min_size", 1).unwrap();
