@@ -168,7 +168,7 @@ pub trait GpuDataFrameExt: Sealed + Sized {
     /// ctx.sql("SET gpu.device = 'host'").await?;
     /// ctx.sql("SET gpu.strict = true").await?;
     /// let report = ctx.sql("SELECT uuid() FROM range(10)").await?.placement().await?;
-    /// assert_eq!(report.cpu_nodes().last().unwrap().name(), "ProjectionExec");
+    /// assert_eq!(report.cpu_nodes()[0].name(), "ProjectionExec");
     /// # Ok(())
     /// # }
     /// ```
