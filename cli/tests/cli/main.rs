@@ -342,10 +342,11 @@ fn a_query_on_a_cached_table_runs_again_on_its_original() {
     let report = fs::read_to_string(&report).unwrap();
     let launches = report.lines().find_map(|line| line.strip_prefix("launches\t")).unwrap();
     let first_of_query = format!("context:{}", launches.parse::<usize>().unwrap() + 1);
-    for (query, answer) in [
-        ("SELECT s, count(*) AS n FROM t GROUP BY s ORDER BY s", "s,n\na,1\nb,2\n"),
-        ("SELECT count(*) AS n FROM t JOIN v USING (s)", "n\n5\n"),
-        ("SELECT count(encode(digest(s, 'blake3'), 'hex')) AS n FROM v WHERE s > 'a'", "n\n2\n"),
+    for (query, answer, islands) in [
+        ("SELECT s, count(*) AS n FROM t GROUP BY s ORDER BY s", "s,n\na,1\nb,2\n", 1),
+        ("SELECT count(*) AS n FROM t JOIN v USING (s)", "n\n5\n", 1),
+        // The CPU computes the digest, between a filter and an aggregate on the device.
+        ("SELECT count(encode(digest(s, 'blake3'), 'hex')) AS n FROM v WHERE s > 'a'", "n\n2\n", 2),
     ] {
         let sql = format!("{setup}; {query}; {query}");
         let run = run_with(
@@ -354,7 +355,7 @@ fn a_query_on_a_cached_table_runs_again_on_its_original() {
             "",
         );
         assert!(run.out.ends_with(&answer.repeat(2)), "{}{}", run.out, run.err);
-        assert_eq!(run.err.matches("again on the CPU").count(), 1, "{}", run.err);
+        assert_eq!(run.err.matches("again on the CPU").count(), islands, "{}", run.err);
     }
 }
 
