@@ -71,6 +71,21 @@ fn a_script_exits_cleanly_while_nvrtc_is_running() {
 }
 
 #[test]
+#[ignore = "needs the simulator"]
+fn a_script_exits_cleanly_at_any_point_of_nvrtcs_first_compilation() {
+    for rows in (1..=12).map(|step| step * 150_000) {
+        let sql = GROUPS.replace("200000", &rows.to_string());
+        std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| {
+                    assert!(Machine::new().run("cuda", &[], &sql).err.contains("cold-start"));
+                });
+            }
+        });
+    }
+}
+
+#[test]
 fn a_cold_start_is_explained_unless_an_option_or_the_size_of_the_work_says_to_wait() {
     let plan = |sql: &str| Machine::new().run("host", &[], sql).out;
     let cold = plan(&format!("EXPLAIN ANALYZE {GROUPS}"));

@@ -85,24 +85,45 @@ fn dispatch() {
     }
 }
 
-/// Makes the process wait for the compilations in progress when it exits, and start no more. Exit
-/// destroys NVRTC's own statics, in reverse order of their registration, and it makes some only as
-/// it runs. So the handler is registered again for each compilation.
-fn finish_before_exit() {
-    static PROCESS: LazyLock<u32> = LazyLock::new(std::process::id);
-    extern "C" fn finish() {
-        // A child that was forked meanwhile has none of the threads.
-        if std::process::id() == *PROCESS {
-            let mut pool = POOL.lock();
-            if !std::mem::replace(&mut pool.is_exiting, true) {
-                CHANGED.wait_while_for(
-                    &mut pool,
-                    |pool| pool.urgent + pool.background > 0,
-                    MAX_EXIT_WAIT,
-                );
-            }
+/// The process that has the pool's threads. A child that is forked from it has none of them.
+static PROCESS: LazyLock<u32> = LazyLock::new(std::process::id);
+
+/// Waits for the compilations in progress, and starts no more. This must come before exit destroys
+/// NVRTC's own statics, or a compilation that uses them crashes the process.
+extern "C" fn finish() {
+    if std::process::id() == *PROCESS {
+        let mut pool = POOL.lock();
+        if !std::mem::replace(&mut pool.is_exiting, true) {
+            let is_compiling = |pool: &mut Pool| pool.urgent + pool.background > 0;
+            CHANGED.wait_while_for(&mut pool, is_compiling, MAX_EXIT_WAIT);
         }
     }
+}
+
+/// Exit handlers run newest first, and NVRTC registers more of them in the middle of a compilation.
+/// Only the thread-local values of the exiting thread are sure to be dropped before them all. That is
+/// nearly always the main thread, which may never call us, so it gets its value as the program loads.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static FINISH_WITH_MAIN_THREAD: extern "C" fn() = {
+    struct Finish;
+    impl Drop for Finish {
+        fn drop(&mut self) {
+            finish();
+        }
+    }
+    extern "C" fn on_load() {
+        thread_local!(static FINISH: Finish = const { Finish });
+        // SAFETY: it only returns this thread's id.
+        if unsafe { libc::gettid() } as u32 == std::process::id() {
+            FINISH.with(|_| {});
+        }
+    }
+    on_load
+};
+
+/// For an exit from another thread, puts [`finish`] ahead of the handlers that NVRTC has so far.
+fn finish_before_exit() {
     LazyLock::force(&PROCESS);
     // SAFETY: the handler takes no arguments and does not unwind.
     unsafe { libc::atexit(finish) };
