@@ -16,6 +16,8 @@ typedef unsigned __int128 u128;
 typedef float f32;
 typedef double f64;
 
+#define UNLIKELY(condition) __builtin_expect(condition, false)
+
 #ifdef __CUDACC_RTC__
 
 #define DEVICE __device__ __forceinline__
@@ -24,7 +26,7 @@ typedef double f64;
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 // For the few loops that the host should unroll too.
-#define UNROLL_SPAN UNROLL
+#define UNROLL_ON_BOTH UNROLL
 // The function of this name in C's maths library.
 #define LIBM(name) ::name
 // `P::RESIDENT` tells the assembler how many blocks must fit on a multiprocessor, so that it does
@@ -133,7 +135,7 @@ DEVICE void store_release(u64* at, u64 x) {
 #define SHARED
 #define UNROLL
 #define NO_UNROLL
-#define UNROLL_SPAN _Pragma("GCC unroll 16")
+#define UNROLL_ON_BOTH _Pragma("GCC unroll 32")
 #define LIBM(name) __builtin_##name
 // The private copy tells the compiler that no store changes the arguments.
 // Flattening inlines lambdas too, as NVRTC does.

@@ -35,23 +35,46 @@ DEVICE i128 value_of(const Page& page, u32 code) {
     return page.stored == STORED_DAYS ? (i64)(i32)load_unaligned(at) * 86400000 : big_endian_at(at, size);
 }
 
-// This and the next return the greatest code that they met.
-template <class T> DEVICE u32 unpack_words(Run run, Page page, u32 count, u8* column) {
-    T* to = (T*)column + run.first;
-    u32 highest = 0;
-    auto packed = [&](u32 i) {
-        u32 code = run.packed_code(i, page.bits);
-        highest = greatest(highest, code);
-        return (T)page.word(least(code, page.entries - 1));
-    };
-    auto counted = [&](u32 i) { return (T)page.word(run.counted_code(i)); };
-    auto write = [&](u32 i, T value) { to[i] = value; };
-    if (run.kind() == RUN_PACKED) in_batches<lane_rows(4), WARP>(lane(), 0, count, packed, write);
-    else in_batches<lane_rows(4), WARP>(lane(), 0, count, counted, write);
-    return highest;
+// Stores `read(i)` for this lane's share of `count` values, several at a time so that their loads overlap.
+template <class T, class Read> DEVICE void store_each(T* to, u32 count, Read read) {
+    constexpr u32 AT_ONCE = 4;
+    u32 i = lane();
+    NO_UNROLL for (; i + (AT_ONCE - 1) * WARP < count; i += AT_ONCE * WARP) {
+        T values[AT_ONCE];
+        UNROLL_ON_BOTH for (u32 r = 0; r < AT_ONCE; r++) values[r] = read(i + r * WARP);
+        UNROLL_ON_BOTH for (u32 r = 0; r < AT_ONCE; r++) (to + i)[r * WARP] = values[r];
+    }
+    NO_UNROLL for (; i < count; i += WARP) to[i] = read(i);
 }
 
-DEVICE u32 unpack_run(Run run, Page page, u32 count, AnyVector to) {
+// This and the next two return false if a code is past its dictionary. `word` gives a code's value.
+template <class T, class Word> DEVICE bool unpack_with(Run run, Page page, u32 count, T* to, Word word) {
+    bool is_sound = true;
+    auto packed = [&](u32 i) {
+        u32 code = run.packed_code(i, page.bits);
+        if (UNLIKELY(code >= page.entries)) is_sound = false, code = 0;
+        return word(code);
+    };
+    if (run.kind() == RUN_PACKED) store_each(to, count, packed);
+    else store_each(to, count, [&](u32 i) { return word(run.codes + i); });
+    return is_sound;
+}
+
+template <class T> DEVICE bool unpack_words(Run run, Page page, u32 count, u8* column) {
+    T* to = (T*)column + run.first;
+    if (run.kind() == RUN_REPEATED) {
+        T value = page.word(run.codes);
+        NO_UNROLL for (u64 i = lane(); i < count; i += WARP) to[i] = value;
+        return true;
+    }
+    // A little-endian value that does not widen needs no sign, and this is by far the commonest case.
+    if (page.stored == STORED_WORD && sizeof(T) <= page.width) {
+        return unpack_with(run, page, count, to, [&](u64 code) { return (T)load_unaligned(page.values + code * page.width); });
+    }
+    return unpack_with(run, page, count, to, [&](u32 code) { return (T)page.word(code); });
+}
+
+DEVICE bool unpack_run(Run run, Page page, u32 count, AnyVector to) {
     if (page.stored <= STORED_BIG_ENDIAN_WORD && to.width() <= 8) {
         if (to.width() == 8) return unpack_words<u64>(run, page, count, to.address);
         if (to.width() == 4) return unpack_words<u32>(run, page, count, to.address);
@@ -64,7 +87,7 @@ DEVICE u32 unpack_run(Run run, Page page, u32 count, AnyVector to) {
         highest = greatest(highest, code);
         to.set(run.first + i, value_of(page, least(code, page.entries - 1)));
     }
-    return highest;
+    return highest < page.entries;
 }
 
 // Calls `visit` for this warp's share of a column's items. Columns start at different blocks, so that
@@ -81,7 +104,7 @@ template <class P> DEVICE void unpack(const P& p) {
         const auto column = p.columns[index];
         for_warp_items(index, column.count, [&](u32 item) {
             const Run* run = column.runs + item;
-            if (unpack_run(*run, run->page(), run[1].first - run->first, column.to) >= run->page().entries) {
+            if (!unpack_run(*run, run->page(), run[1].first - run->first, column.to)) {
                 store_relaxed(p.damage, (index + 1ull) << 32 | run->first);
             }
         });
@@ -91,16 +114,20 @@ template <class P> DEVICE void unpack(const P& p) {
 template <class T, class Column> DEVICE void place_rows(const Column& column, u32 item) {
     const T* from = (const T*)column.from.address;
     T* to = (T*)column.to.address;
-    u32 rank = column.ranks[item], end = least((item + 1) * RUN_VALUES, column.rows);
+    u32 end = least((item + 1) * RUN_VALUES, column.rows);
+    u64 rank = column.ranks[item];
     NO_UNROLL for (u32 step = item * RUN_VALUES; step < end; step += 32) {
         u32 bits = 0;
         UNROLL for (u32 i = 0; i < 32; i += 8) bits |= (u32)column.validity[least(step + i, end - 1) / 8].bits << i;
-        NO_UNROLL for (u32 i = lane(); i < least(32u, end - step); i += WARP) {
+        auto place = [&](u32 i) {
+            u32 valid = bits >> (i - lane()) & (~0u >> (32 - WARP));
             // A null takes a neighbour's number, which needs no branch. It takes no string, as that would be kept alive.
-            T value = from[least(rank + count_bits_set(bits & ((1u << i) - 1)), column.last)];
-            to[step + i] = sizeof(T) < sizeof(String) || bits >> i & 1 ? value : T{};
-        }
-        rank += count_bits_set(bits);
+            T value = from[least(rank + count_ones(valid & lanes_below()), (u64)column.last)];
+            to[(u64)step + i] = sizeof(T) < sizeof(String) || valid >> lane() & 1 ? value : T{};
+            rank += count_ones(valid);
+        };
+        if (end - step >= 32) { UNROLL_ON_BOTH for (u32 i = 0; i < 32; i += WARP) place(i + lane()); }
+        else NO_UNROLL for (u32 i = lane(); i < end - step; i += WARP) place(i);
     }
 }
 

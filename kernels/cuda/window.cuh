@@ -101,7 +101,7 @@ template <class T, class Job> DEVICE void scan_rows(const Job& job, u32 rows, u3
         };
         if (OWN > 1 && IS_OF_FLOATS<T> && !job.column.validity.address && first + last < rows) {
             // With no nulls, each step's counts are constants, and so are their quotients.
-            UNROLL_SPAN for (u32 k = 0; k < OWN; k++) step(k, [&](u32 k) { return state_of_value<T>(job, first + own + k); });
+            UNROLL_ON_BOTH for (u32 k = 0; k < OWN; k++) step(k, [&](u32 k) { return state_of_value<T>(job, first + own + k); });
         } else {
             for (u32 k = 0; k < OWN; k++) step(k, any_row);
         }

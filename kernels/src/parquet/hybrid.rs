@@ -51,7 +51,21 @@ fn first_word(bytes: &[u8]) -> u64 {
 #[inline]
 fn value_at(packed: &[u8], index: usize, bits: usize) -> u32 {
     let start = index * bits;
-    (first_word(&packed[start / 8..]) >> (start % 8) & ((1 << bits) - 1)) as u32
+    let word = first_word(packed.get(start / 8..).unwrap_or_default());
+    (word >> (start % 8) & ((1 << bits) - 1)) as u32
+}
+
+/// Returns the first eight values, which take `bits` bytes. Any past the end are zeros.
+#[inline]
+fn eight_values<Code: ArrowNativeType>(packed: &[u8], bits: usize) -> [Code; 8] {
+    let Some(&bytes) = packed.first_chunk().filter(|_| bits <= 16) else {
+        return std::array::from_fn(|index| Code::usize_as(value_at(packed, index, bits) as usize));
+    };
+    let (all, mask) = (u128::from_le_bytes(bytes), (1 << bits) - 1);
+    let halves = [all as u64, (all >> (4 * bits)) as u64];
+    std::array::from_fn(|index| {
+        Code::usize_as((halves[index / 4] >> (index % 4 * bits) & mask) as usize)
+    })
 }
 
 /// Returns whether each of `count` definition levels is `max_level`, and so has a value.
@@ -101,6 +115,8 @@ pub(super) fn listed_if_short(
     // A run takes at least a byte, so the second test bounds the list by the size of the page.
     Ok(if runs * SHORT_RUN < SAMPLE || count > SHORT_RUN * bytes.len() {
         None
+    } else if bits <= 8 {
+        Some((listed::<u8>(bytes, bits, count)?.into(), 8))
     } else if bits <= 16 {
         Some((listed::<u16>(bytes, bits, count)?.into(), 16))
     } else {
@@ -125,8 +141,9 @@ pub(super) fn listed<Code: ArrowNativeType>(
                 }
             }
             HybridRun::Packed(packed) => {
-                for (index, code) in codes[filled..][..length].iter_mut().enumerate() {
-                    *code = Code::usize_as(value_at(packed, index, bits) as usize);
+                let groups = codes[filled..][..length.next_multiple_of(8)].as_chunks_mut().0;
+                for (index, group) in groups.iter_mut().enumerate() {
+                    *group = eight_values(&packed[index * bits..], bits);
                 }
             }
         }
