@@ -28,9 +28,17 @@ template <bool MAY_BE_LONG = true> DEVICE u32 find_next(String string, String ne
     if (needle.size() == 0) return at;
     u32 last = needle.size() - 1, paid_for = at;
     u64 firsts = EVERY_BYTE * (u8)needle.word(0), lasts = EVERY_BYTE * (u8)needle.word(last);
+    auto hits_in = [&](u64 starts, u64 ends) {
+        u64 others = (starts ^ firsts) | (ends ^ lasts);
+        return (others - EVERY_BYTE) & ~others & TOP_BITS;
+    };
     NO_UNROLL for (; at + last < string.size(); at += 8) {
-        u64 others = (string.word(at) ^ firsts) | (string.word(at + last) ^ lasts);
-        NO_UNROLL for (u64 hits = (others - EVERY_BYTE) & ~others & TOP_BITS; hits; hits &= hits - 1) {
+        // Far from the end, the string is not inline and a word needs no mask.
+        NO_UNROLL for (; at + last + 16 < string.size(); at += 16) {
+            const u8 *starts = string.address() + at, *ends = starts + last;
+            if (hits_in(load_unaligned(starts), load_unaligned(ends)) | hits_in(load_unaligned(starts + 8), load_unaligned(ends + 8))) break;
+        }
+        NO_UNROLL for (u64 hits = hits_in(string.word(at), string.word(at + last)); hits; hits &= hits - 1) {
             u32 start = at + lowest_one(hits) / 8;
             if (start < string.size() && occurs_at(string, needle, start)) return start;
             // Each false alarm is paid for by some progress, and the first few are on credit.
