@@ -16,6 +16,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
+use super::common_aggregates::{self, Copies};
 use super::tag::{Place, Tagged, has_partition_constants};
 use super::{cold_start, transfers};
 use crate::GpuOptions;
@@ -29,7 +30,8 @@ pub(super) fn convert(
     settings: Settings,
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let converted = Converter { settings, config }.on_host(root, is_single(&root.node));
+    let copies = common_aggregates::find(root);
+    let converted = Converter { settings, config, copies }.on_host(root, is_single(&root.node));
     // The plan's own kernels are queued by now, and so go first.
     if root.uses_device() {
         start_library(settings.device);
@@ -60,6 +62,7 @@ pub(super) fn stream_properties(
 struct Converter<'a> {
     settings: Settings,
     config: &'a ConfigOptions,
+    copies: Copies,
 }
 
 impl Converter<'_> {
@@ -137,6 +140,10 @@ impl Converter<'_> {
                 }
             }
         };
+        if let Some(reuse) = self.copies.get(&std::ptr::from_ref(tagged)) {
+            let eq_properties = converted.eq_properties().clone();
+            converted = GpuExec::new(reuse.clone(), vec![Arc::new(converted)], eq_properties);
+        }
         if ordered && is_single(node) {
             converted = in_order_of(node, converted)?;
         }

@@ -20,7 +20,7 @@ type Checked<T = ()> = Result<T, Box<dyn Error>>;
 
 const TABLE: &str = "CREATE TABLE t AS SELECT value AS i, value % 7 AS k, 'row number ' || (value % 900) AS s FROM range(3000)";
 
-const QUERIES: [&str; 9] = [
+const QUERIES: [&str; 10] = [
     "SELECT i * 2, upper(s) FROM t WHERE k IN (1, 2, 3, 5) AND s LIKE '%number 1%'",
     "SELECT s, count(*), avg(i), max(s) FROM t GROUP BY s",
     "SELECT a.i, b.s FROM t a FULL JOIN t b ON a.i = b.i + 5 AND a.k < 3",
@@ -30,6 +30,7 @@ const QUERIES: [&str; 9] = [
     "SELECT k, median(i) FROM t WHERE i < 500 GROUP BY ROLLUP (k)",
     "SELECT count(*), max(s) FROM cached WHERE i > (SELECT avg(i) FROM t)",
     "SELECT s, i FROM cached",
+    "WITH v AS (SELECT s, sum(i) AS n FROM t GROUP BY s) SELECT s FROM v WHERE n > (SELECT avg(n + length(s)) FROM v)",
 ];
 
 /// Each of its operators spills under the least limit.

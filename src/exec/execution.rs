@@ -20,6 +20,7 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use super::metrics::{Metrics, row_bytes};
 use super::output::generate;
 use super::requests::{BestFirst, Requests};
+use super::reuse::OpenInboxes;
 use super::runtime_filter::RuntimeFilter;
 use super::turns::Turns;
 use super::{GpuExec, PipelineStream};
@@ -87,12 +88,15 @@ pub(crate) struct Execution {
     stream: Arc<Stream>,
 }
 
-/// Stops an island's kernels when it is dropped.
-pub(super) struct CancelOnDrop(Arc<DeviceMemoryPool>);
+/// Stops an island's kernels when it is dropped, and lets go of the results that were kept for it.
+pub(super) struct CancelOnDrop {
+    device_pool: Arc<DeviceMemoryPool>,
+    _inboxes: OpenInboxes,
+}
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        self.0.cancel();
+        self.device_pool.cancel();
     }
 }
 
@@ -112,6 +116,7 @@ impl Execution {
         input: Arc<dyn ExecutionPlan>,
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<(Self, CancelOnDrop)> {
+        let inboxes = OpenInboxes::below(&input)?;
         let host = Arc::new(MemoryConsumer::new("GpuIsland").register(task.memory_pool()));
         let overflow = host.clone();
         let account = Box::new(move |bytes: usize| {
@@ -122,7 +127,7 @@ impl Execution {
         let new_pool = move || DeviceMemoryPool::new(settings.device, limit, account);
         let device_pool = Turns::of(&task).run(new_pool).await?;
         let execution = Self::new(settings, task, input, metrics, device_pool.clone(), host)?;
-        Ok((execution, CancelOnDrop(device_pool)))
+        Ok((execution, CancelOnDrop { device_pool, _inboxes: inboxes }))
     }
 
     /// Like [`Self::start`], for a [rehearsal](super::rehearsal).

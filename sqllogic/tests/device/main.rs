@@ -12,6 +12,7 @@ mod payloads;
 mod planning;
 mod random;
 mod replanning;
+mod reuse;
 mod scans;
 mod search;
 mod spilling;
