@@ -16,7 +16,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
-use super::common_aggregates::{self, Copies};
+use super::common_subplans::{self, Copies};
 use super::tag::{Place, Tagged, has_partition_constants};
 use super::{cold_start, transfers};
 use crate::GpuOptions;
@@ -30,7 +30,7 @@ pub(super) fn convert(
     settings: Settings,
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let copies = common_aggregates::find(root);
+    let copies = common_subplans::find(root);
     let converted = Converter { settings, config, copies }.on_host(root, is_single(&root.node));
     // The plan's own kernels are queued by now, and so go first.
     if root.uses_device() {
@@ -58,7 +58,7 @@ pub(super) fn stream_properties(
     eq_properties
 }
 
-/// In both methods, `ordered` says that something relies on the order of the node's rows.
+/// In each method, `ordered` says that something relies on the order of the node's rows.
 struct Converter<'a> {
     settings: Settings,
     config: &'a ConfigOptions,
@@ -103,6 +103,17 @@ impl Converter<'_> {
     }
 
     fn on_device(&self, tagged: &Tagged, ordered: bool) -> Result<GpuExec> {
+        let converted = self.unshared(tagged, ordered)?;
+        // Another copy's rows may be in any order.
+        let needs_order = ordered && !converted.eq_properties().oeq_class().is_empty();
+        let reuse = self.copies.get(&std::ptr::from_ref(tagged)).filter(|_| !needs_order);
+        let Some(reuse) = reuse else { return Ok(converted) };
+        let mut eq_properties = converted.eq_properties().clone();
+        eq_properties.clear_orderings();
+        Ok(GpuExec::new(reuse.clone(), vec![Arc::new(converted)], eq_properties))
+    }
+
+    fn unshared(&self, tagged: &Tagged, ordered: bool) -> Result<GpuExec> {
         let node = &tagged.node;
         // A limit on each of several partitions only saves work for a limit further up.
         let skip = node.downcast_ref::<GlobalLimitExec>().map_or(0, GlobalLimitExec::skip);
@@ -140,10 +151,6 @@ impl Converter<'_> {
                 }
             }
         };
-        if let Some(reuse) = self.copies.get(&std::ptr::from_ref(tagged)) {
-            let eq_properties = converted.eq_properties().clone();
-            converted = GpuExec::new(reuse.clone(), vec![Arc::new(converted)], eq_properties);
-        }
         if ordered && is_single(node) {
             converted = in_order_of(node, converted)?;
         }

@@ -2,7 +2,7 @@
 //!
 //! 1. [`tag`] decides where each node runs, and asks [`costs`], [`balance`] and [`early_filter`] whether a move is worth it.
 //! 2. [`convert`] replaces the chosen nodes with islands of device nodes, unless [`cold_start`]
-//!    finds that their kernels are not worth waiting for. [`common_aggregates`] lets those with one
+//!    finds that their kernels are not worth waiting for. [`common_subplans`] lets parts with one
 //!    [`signature`] share their rows.
 //! 3. [`transfers`] joins each island to the CPU nodes around it.
 //! 4. [`strict`] reports what is left on the CPU.
@@ -17,7 +17,7 @@ mod balance;
 mod barrier;
 mod cast_statistics;
 pub(crate) mod cold_start;
-mod common_aggregates;
+mod common_subplans;
 mod convert;
 mod costs;
 mod early_filter;

@@ -1,7 +1,7 @@
-//! `GpuReuseExec`, which lets equal aggregates in one query share a result.
+//! `GpuReuseExec`, which lets equal parts of one query share a result.
 //!
 //! DataFusion expands a view or a `WITH` query wherever it is named, so a plan may hold several
-//! *copies* of one aggregate. Each copy keeps its own input, under a node with an *inbox*. The first
+//! *copies* of one part. Each copy keeps its own input, under a node with an *inbox*. The first
 //! copy that computes the whole result puts it in the inboxes of those that have not started, and
 //! they leave their inputs unread.
 //!
@@ -28,7 +28,7 @@ const MAX_SHARE: usize = 8;
 pub(crate) struct Reuse {
     /// What `EXPLAIN` shows for all the copies.
     id: usize,
-    /// Whether a scan below prunes by a dynamic filter from above, so that groups may be missing or wrong.
+    /// Whether a scan below prunes by a dynamic filter from above, so that rows may be missing or wrong.
     is_pruned: bool,
     inbox: Arc<Mutex<Inbox>>,
     /// The inboxes of all the copies. One is gone if its island stayed on the CPU.
@@ -75,8 +75,9 @@ impl Reuse {
                 execution.advance(rows, move |rows, stream| rows.append(stream, &more)).await?;
             let bytes = rows.bytes();
             if bytes > reservation.capacity() / MAX_SHARE || !reservation.try_resize(bytes) {
-                output.all(rows.into_pipelines()).await;
-                drop(reservation);
+                let first = rows.replayed();
+                drop((rows, reservation));
+                output.all(first).await;
                 return output.stream(input).await;
             }
         }
@@ -92,7 +93,7 @@ impl Reuse {
                 }
             }
         }
-        output.all(kept.rows.share().into_pipelines()).await;
+        output.all(kept.rows.replayed()).await;
         Ok(())
     }
 }
@@ -122,7 +123,7 @@ impl Operator for Reuse {
                 execution.note_source_rows(kept.source_rows);
                 execution.metrics.counter("reused_rows").add(kept.rows.rows());
                 let filtered = |rows| filters.iter().fold(rows, |rows, filter| filter.apply(rows));
-                let all = kept.rows.share().into_pipelines();
+                let all = kept.rows.replayed();
                 output.all(all.into_iter().map(filtered).collect_vec()).await;
                 Ok(())
             } else if self.is_pruned || !filters.is_empty() || self.empty_inboxes().count() == 0 {

@@ -36,7 +36,7 @@ impl BufferedBatches {
     pub fn append(&mut self, stream: &Stream, pipeline: &Pipeline) -> Result<()> {
         let (source_rows, is_one_of_many) =
             (pipeline.max_len(), pipeline.rows_to_come > 0 || self.spare.is_some());
-        self.source_rows += source_rows;
+        self.source_rows += source_rows + pipeline.dropped_rows;
         if !(is_one_of_many && source_rows > 0 && pipeline.drops_rows() && pipeline.is_one_write())
         {
             self.spare = None;
@@ -137,6 +137,16 @@ impl BufferedBatches {
     /// Returns a pipeline over each batch.
     pub fn into_pipelines(self) -> Vec<Pipeline> {
         self.batches.iter().map(Pipeline::from).collect()
+    }
+
+    /// Like [`Self::into_pipelines`], but keeps the batches. Whatever buffers the pipelines again
+    /// learns the size of their source, by which a join chooses its table.
+    pub fn replayed(&self) -> Vec<Pipeline> {
+        let mut all: Vec<Pipeline> = self.batches.iter().map(Pipeline::from).collect();
+        if let Some(first) = all.first_mut() {
+            first.dropped_rows = self.source_rows.saturating_sub(self.rows);
+        }
+        all
     }
 
     /// Returns the types of its columns, if it has any rows.

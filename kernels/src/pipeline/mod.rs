@@ -100,6 +100,8 @@ pub struct Pipeline {
     known_len: Option<usize>,
     /// About how many more rows its source has after these.
     rows_to_come: usize,
+    /// How many rows of its source were filtered out before these were stored.
+    dropped_rows: usize,
 }
 
 impl Pipeline {
@@ -113,6 +115,7 @@ impl Pipeline {
             zones: None,
             known_len: None,
             rows_to_come: 0,
+            dropped_rows: 0,
         }
     }
 
@@ -226,7 +229,8 @@ impl Pipeline {
         self.known_len = self.known_len.filter(|_| count == self.max_len());
         let range = self.range.start..self.range.start + count;
         self.range.start = range.end;
-        Self { range, rows_to_come: self.rows_ahead(), ..self.clone() }
+        let dropped_rows = std::mem::take(&mut self.dropped_rows);
+        Self { range, rows_to_come: self.rows_ahead(), dropped_rows, ..self.clone() }
     }
 
     /// Splits the source into ranges of at most `batch_rows`. They must be consumed in order.

@@ -66,6 +66,8 @@ pub struct Variation {
     cpu_operator: Option<CpuOperator>,
     is_strict: bool,
     repetition: Repetition,
+    /// Whether the query is named twice, so that its parts may share their rows.
+    is_doubled: bool,
 }
 
 impl Variation {
@@ -87,6 +89,7 @@ impl Variation {
             cpu_operator: (rng.u8(..4) == 0).then(|| pick(rng, &operators)),
             is_strict: rng.u8(..3) > 0,
             repetition,
+            is_doubled: rng.u8(..5) == 0,
         }
     }
 
@@ -138,25 +141,27 @@ impl Variation {
         !self.cached.is_empty()
     }
 
-    /// `query` under the CPU operator, if there is one.
+    /// `query` under the CPU operator if there is one, or else perhaps in a union with itself.
     pub async fn wrap(&self, query: Query, stock: &SessionContext) -> Query {
-        let (Some(operator), Ok(frame)) = (self.cpu_operator, stock.sql(&query.sql).await) else {
-            return query;
-        };
+        let Ok(frame) = stock.sql(&query.sql).await else { return query };
         let columns =
             (0..frame.schema().fields().len()).map(|index| format!("q{index}")).join(", ");
         // Stock pushes a window's sort below a bare OFFSET, and is then no oracle.
         let is_bare_offset = query.sql.contains("OFFSET") && !query.sql.contains("LIMIT");
         let limit = if is_bare_offset { " LIMIT 1000000" } else { "" };
         let from = format!("FROM ({}{limit}) AS q({columns})", query.sql);
-        let sql = match operator {
-            CpuOperator::Projection => format!(
+        let sql = match self.cpu_operator {
+            None if self.is_doubled && !query.is_ordered => {
+                format!("SELECT * {from} UNION ALL SELECT * {from}")
+            }
+            None => return query,
+            Some(CpuOperator::Projection) => format!(
                 "SELECT *, encode(digest(CAST(q0 IS NULL AS VARCHAR), 'blake3'), 'hex') {from}"
             ),
-            CpuOperator::Window => {
+            Some(CpuOperator::Window) => {
                 format!("SELECT *, bit_xor(CAST(q0 IS NULL AS INT)) OVER (PARTITION BY q0) {from}")
             }
-            CpuOperator::Aggregate => format!(
+            Some(CpuOperator::Aggregate) => format!(
                 "SELECT *, count(*), approx_percentile_cont_with_weight(CAST(q0 IS NULL AS INT), 1, 0.5) {from} GROUP BY {columns}"
             ),
         };

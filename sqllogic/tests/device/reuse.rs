@@ -1,4 +1,4 @@
-//! Equal aggregates in one query, which share their rows, and others that only look equal.
+//! Equal aggregates and build sides in one query, which share their rows, and others that only look equal.
 
 use std::sync::Arc;
 
@@ -53,6 +53,21 @@ async fn an_aggregate_that_is_named_again_is_computed_once() {
 }
 
 #[tokio::test]
+async fn a_build_side_that_is_named_again_is_read_once() {
+    let (ctx, _folder) = with_tables().await;
+    set(&ctx, "datafusion.optimizer.join_reordering", false).unwrap();
+    for table in ["t", "t_file", "t_cached"] {
+        let sql = format!(
+            "WITH v AS (SELECT i, s FROM {table} WHERE i < 70 AND k = 3) \
+            SELECT v.s, u.s FROM v LEFT JOIN u ON v.i = u.k UNION ALL \
+            SELECT v.s, u.s FROM v JOIN u ON v.i = u.i"
+        );
+        let outcome = same_as_stock(&ctx, &sql).await;
+        assert_eq!(reused(&outcome), 10, "{}", outcome.plan_text());
+    }
+}
+
+#[tokio::test]
 async fn a_sum_of_floats_equals_itself() {
     let ctx = with_table().await;
     set(&ctx, "gpu.batch_rows", 500).unwrap();
@@ -84,7 +99,9 @@ async fn aggregates_that_differ_share_nothing() {
     }
     for [first, second] in pairs {
         let outcome = same_as_stock(&ctx, &format!("{first} UNION ALL {second}")).await;
-        assert!(!node_names(&outcome).contains(&"GpuReuseExec".into()), "{second}");
+        let shares =
+            |[above, below]: &[String; 2]| above == "GpuReuseExec" && below == "GpuAggregateExec";
+        assert!(!node_names(&outcome).array_windows().any(shares), "{second}");
     }
 }
 
