@@ -16,7 +16,7 @@ use datafusion_cuda_kernels::{leaf_count, value_type};
 use super::costs::{rows_read, tries_all_pairs};
 use super::tag::{Place, Tagged};
 use crate::Reason;
-use crate::exec::CachedTableExec;
+use crate::exec::{CachedTableExec, late_sources};
 use crate::lower::{Role, parquet_scan};
 use crate::reason::Code;
 
@@ -82,7 +82,8 @@ fn balance(tagged: &Tagged) -> Option<Balance> {
             keys => (read, calls.sum::<f64>() + HASHING * keys as f64, read / ROWS_PER_GROUP),
         }
     } else if node.is::<SortExec>() {
-        (read, if node.fetch().is_some() { 1.0 } else { SORTING + copying }, read)
+        let top_k = || 1.0 + spared_by_late_fetch(tagged).unwrap_or(0.0);
+        (read, if node.fetch().is_some() { top_k() } else { SORTING + copying }, read)
     } else if tries_all_pairs(node) {
         let pairs = inputs.iter().map(|input| input.rows).product();
         (pairs, copying, if *operations > 0 { read } else { pairs })
@@ -102,6 +103,21 @@ fn balance(tagged: &Tagged) -> Option<Balance> {
         work: total(|input| input.work) + handled * (each + *operations as f64),
         transfers: total(|input| input.transfers),
     })
+}
+
+/// Returns what the CPU would spend on a row to decode the columns that a top-k reads late.
+fn spared_by_late_fetch(top_k: &Tagged) -> Option<f64> {
+    let (mut below, mut filters) = (&top_k.inputs[0], Vec::new());
+    while let Place::Device(role) = &below.place {
+        if !matches!(role, Role::Exchange) {
+            filters.push(below.operator()?);
+        }
+        below = &below.inputs[0];
+    }
+    parquet_scan(&below.node)?;
+    let schema = below.node.schema();
+    let late = late_sources(top_k.operator()?, &filters, &schema, rows_read(&below.node))?;
+    Some(moving(&schema.project(&late.into_iter().flatten().collect::<Vec<_>>()).ok()?))
 }
 
 fn source(node: &Arc<dyn ExecutionPlan>) -> Option<Balance> {

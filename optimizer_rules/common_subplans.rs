@@ -2,7 +2,6 @@
 //!
 //! Only aggregates and the build sides of joins are compared, as their rows are held whole in any case.
 
-use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -10,9 +9,9 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use itertools::Itertools;
 
 use super::signature::Signature;
-use super::tag::{Place, Tagged};
+use super::tag::Tagged;
 use crate::exec::{CachedTableExec, Join, Reuse};
-use crate::lower::{Role, past_exchanges};
+use crate::lower::past_exchanges;
 
 /// The operator to put above each copy, by the address of its node.
 pub(super) type Copies = HashMap<*const Tagged, Arc<Reuse>>;
@@ -67,8 +66,7 @@ fn collect<'a>(
         all.push(Candidate { tagged, outer });
         outer = Some(all.len() - 1);
     }
-    let is_join = matches!(&tagged.place, Place::Device(Role::Operator(operator))
-        if (operator.as_ref() as &dyn Any).is::<Join>());
+    let is_join = tagged.operator::<Join>().is_some();
     for (index, input) in tagged.inputs.iter().enumerate() {
         collect(input, (is_join && index == 0) || (is_built && only_moves_rows), outer, all);
     }

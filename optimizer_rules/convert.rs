@@ -134,22 +134,20 @@ impl Converter<'_> {
             Place::Device(Role::Union) => {
                 self.operator(Arc::new(Union { inputs: tagged.inputs.len() }), tagged, ordered)?
             }
-            Place::Device(Role::Operator(operator)) => {
-                match (operator.as_ref() as &dyn std::any::Any).downcast_ref::<Sort>() {
-                    Some(sort) => {
-                        let fetch = sort.fetch.filter(|_| !has_partition_constants(node));
-                        let input = self.on_device(&tagged.inputs[0], false)?;
-                        let is_missing = ordered
-                            && !input.eq_properties().ordering_satisfy(sort.ordering.clone())?;
-                        if is_missing || fetch.is_some() {
-                            sorted(input, Sort { fetch, ..sort.clone() })
-                        } else {
-                            input
-                        }
+            Place::Device(Role::Operator(operator)) => match tagged.operator::<Sort>() {
+                Some(sort) => {
+                    let fetch = sort.fetch.filter(|_| !has_partition_constants(node));
+                    let input = self.on_device(&tagged.inputs[0], false)?;
+                    let is_missing = ordered
+                        && !input.eq_properties().ordering_satisfy(sort.ordering.clone())?;
+                    if is_missing || fetch.is_some() {
+                        sorted(input, Sort { fetch, ..sort.clone() })
+                    } else {
+                        input
                     }
-                    None => self.operator(operator.clone(), tagged, ordered)?,
                 }
-            }
+                None => self.operator(operator.clone(), tagged, ordered)?,
+            },
         };
         if ordered && is_single(node) {
             converted = in_order_of(node, converted)?;

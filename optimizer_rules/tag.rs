@@ -1,5 +1,6 @@
 //! Decides where each node runs, and keeps the reasons for those that stay on the CPU.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
@@ -10,7 +11,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitio
 use super::balance::too_little_work;
 use super::costs::{quicker_on_cpu, too_few_rows};
 use super::early_filter::quicker_before_upload;
-use crate::exec::{ColdStartExec, has_narrow_keys};
+use crate::exec::{ColdStartExec, Operator, has_narrow_keys};
 use crate::lower::{
     Lowered, Role, is_neutral, lower, lower_over_cpu_columns, supported_part_first,
     work_inside_scan,
@@ -46,6 +47,12 @@ pub(crate) enum Consumer {
 impl Tagged {
     pub fn is_on_device(&self) -> bool {
         matches!(self.place, Place::Device(_))
+    }
+
+    /// Returns the operator that will stand for it, if that is a `T`.
+    pub fn operator<T: Operator>(&self) -> Option<&T> {
+        let Place::Device(Role::Operator(operator)) = &self.place else { return None };
+        (operator.as_ref() as &dyn Any).downcast_ref()
     }
 
     pub fn uses_device(&self) -> bool {

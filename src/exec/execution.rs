@@ -19,6 +19,7 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::metrics::{Metrics, row_bytes};
 use super::output::generate;
+use super::parquet::RowLog;
 use super::requests::{BestFirst, Requests};
 use super::reuse::OpenInboxes;
 use super::runtime_filter::RuntimeFilter;
@@ -82,6 +83,9 @@ pub(crate) struct Execution {
     /// What is asked of this node's rows, and what it asks of each input's.
     pub(super) asked: Requests,
     pub(super) asking: Vec<Requests>,
+    /// Present between a top-k and its scan if it [fetches columns late](super::late_fetch). The rows then
+    /// have one more column, with their numbers.
+    pub(super) row_log: Option<Arc<RowLog>>,
     /// For each join whose build side this node is on, the rows of the largest source there so far.
     largest_sources: Vec<Arc<AtomicUsize>>,
     /// All the island's kernels run here, in order. Only uploads have streams of their own.
@@ -104,8 +108,12 @@ impl Drop for CancelOnDrop {
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> kernels::Result<T> + Send + 'static,
 ) -> Result<T> {
-    let outcome = SpawnedTask::spawn_blocking(work).join_unwind().await;
-    outcome.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?.map_err(from_device)
+    joined(SpawnedTask::spawn_blocking(work)).await?.map_err(from_device)
+}
+
+/// Waits for a task, and passes its panic on. It fails if the runtime has cancelled the task.
+pub(super) async fn joined<T: 'static>(task: SpawnedTask<T>) -> Result<T> {
+    task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))
 }
 
 impl Execution {
@@ -160,6 +168,7 @@ impl Execution {
             inputs: vec![input],
             asked: Requests::default(),
             asking: vec![Requests::default()],
+            row_log: None,
             largest_sources: Vec::new(),
             may_stop_early: false,
             is_ordered: false,

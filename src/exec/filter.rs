@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion_cuda_kernels::{Expr, Pipeline};
 use futures::{StreamExt, TryStreamExt};
 
@@ -43,11 +44,11 @@ impl Operator for Filter {
         execution.asking[0].takes_deferred = true;
         execution.asking[0].unread =
             unread_leaves(types, &self.columns, &execution.asked.unread, self.predicate.as_ref());
-        execution
-            .input(0)
-            .map_ok(move |rows| {
-                self.predicate.iter().fold(rows, Pipeline::filter).project(&self.columns)
-            })
-            .boxed()
+        let number = execution.row_log.as_ref().map(|_| {
+            Expr::input(schema.fields().len(), &DataType::UInt64).expect("integers are supported")
+        });
+        let columns: Vec<Expr> = self.columns.iter().cloned().chain(number).collect();
+        let filtered = move |rows| self.predicate.iter().fold(rows, Pipeline::filter);
+        execution.input(0).map_ok(move |rows| filtered(rows).project(&columns)).boxed()
     }
 }

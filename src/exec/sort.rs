@@ -6,6 +6,7 @@ use datafusion::physical_expr::LexOrdering;
 use datafusion_cuda_kernels::{Expr, Pipeline, SortKey, Sorter, Stream};
 use futures::{StreamExt, TryStreamExt};
 
+use super::late_fetch::LateFetch;
 use super::limit::limited;
 use super::output::{generate, preceded};
 use super::requests::BestFirst;
@@ -43,7 +44,9 @@ impl Operator for Sort {
     }
 
     fn execute(self: Arc<Self>, mut execution: Execution) -> PipelineStream {
-        let mut sorter = Sorter::new(self.keys.clone(), self.fetch);
+        let late = LateFetch::of(&self, &execution.inputs[0]);
+        let keys = late.as_ref().map_or_else(|| self.keys.clone(), |late| late.keys(&self.keys));
+        let mut sorter = Sorter::new(keys, self.fetch);
         if self.fetch.is_none() {
             return sorted_by(execution.clone(), sorter, None, execution.full_input(0));
         }
@@ -57,8 +60,11 @@ impl Operator for Sort {
         let columns = (0..execution.inputs[0].schema().fields().len()).map(Some);
         let read = Expr::inputs_of(self.keys.iter().map(|key| &key.value));
         execution.asking[0].late = execution.asked.late_below(columns, &read, true);
+        execution.row_log = late.as_ref().map(|late| late.log.clone());
         let input = growing(execution.input_to_prune(best_first));
-        sorted_by(execution, sorter, filter, input)
+        let Some(late) = late else { return sorted_by(execution, sorter, filter, input) };
+        let sorted = sorted_by(execution.clone(), sorter, filter, late.narrowed(input));
+        late.completed(execution, sorted)
     }
 }
 

@@ -8,13 +8,13 @@
 use std::sync::{Arc, Weak};
 
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion_cuda_kernels as kernels;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::blocking;
+use super::{blocking, joined};
 
 /// The turns of one query. Work that has a turn must not wait for work that needs one.
 #[derive(Clone)]
@@ -61,7 +61,6 @@ impl Turns {
             return start(turn).await;
         }
         let turn = self.clone().wait();
-        let outcome = SpawnedTask::spawn(async move { start(turn.await).await }).join_unwind();
-        outcome.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+        joined(SpawnedTask::spawn(async move { start(turn.await).await })).await?
     }
 }

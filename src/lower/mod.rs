@@ -47,7 +47,7 @@ use crate::exec::{
 use crate::reason::Code;
 pub(crate) use scan::{
     field_path, file_scan, is_file_scan, is_read, parquet_scan, reading_fields_first,
-    work_inside_scan,
+    scan_of_columns, scan_of_file, work_inside_scan,
 };
 pub(crate) use split::{lower_over_cpu_columns, supported_part_first};
 pub(crate) use window_functions::{WINDOW_FUNCTIONS, window_aggregate};

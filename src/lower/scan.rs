@@ -6,7 +6,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
     FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
 };
@@ -135,7 +137,9 @@ impl Lowering {
         let predicate =
             conjunction_opt(tests.cloned()).map(|all| reads.above(all)).transpose().ok()?;
         let columns = source.projection()?.clone().try_map_exprs(|expr| reads.above(expr)).ok()?;
-        let scan = only_reading(config, source, reads.columns, filter.is_some()).ok()??;
+        let scan = only_reading(config, source, reads.columns, source.filter()).ok()?;
+        // A limit counts the rows that pass the filter.
+        let scan = built(scan.with_limit(config.limit.filter(|_| filter.is_none())));
 
         let schema = scan.schema();
         let details = vec![
@@ -188,13 +192,43 @@ impl Reads<'_> {
     }
 }
 
-/// Returns a scan of the same files that gives `columns`, and uses its predicate only to prune.
+/// Returns a Parquet scan that only reads, with only some of its columns.
+pub(crate) fn scan_of_columns(
+    scan: &Arc<dyn ExecutionPlan>,
+    columns: &[usize],
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let (config, source) = parquet_scan(scan).expect("it was checked");
+    only_reading(config, source, chosen(source, columns), source.filter()).map(built)
+}
+
+/// Like [`scan_of_columns`], for the rows that one file's access plan names.
+pub(crate) fn scan_of_file(
+    scan: &Arc<dyn ExecutionPlan>,
+    columns: &[usize],
+    file: PartitionedFile,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let (config, source) = parquet_scan(scan).expect("it was checked");
+    let whole = only_reading(config, source, chosen(source, columns), None)?;
+    let one = whole.with_file_groups(vec![vec![file].into()]).with_output_partitioning(None);
+    Ok(built(one.with_limit(None)))
+}
+
+fn chosen(source: &ParquetSource, columns: &[usize]) -> Vec<ProjectionExpr> {
+    let all = source.projection().expect("a Parquet source has one").as_ref();
+    columns.iter().map(|&index| all[index].clone()).collect()
+}
+
+fn built(scan: FileScanConfigBuilder) -> Arc<dyn ExecutionPlan> {
+    DataSourceExec::from_data_source(scan.build())
+}
+
+/// Returns a scan of the same files that gives `columns`, and uses `predicate` only to prune.
 fn only_reading(
     config: &FileScanConfig,
     source: &ParquetSource,
     columns: Vec<ProjectionExpr>,
-    was_filtering: bool,
-) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    predicate: Option<PhysicalExprRef>,
+) -> Result<FileScanConfigBuilder> {
     let options = source.table_parquet_options();
     let mut plain = ParquetSource::new(source.table_schema().clone())
         .with_table_parquet_options(options.clone())
@@ -202,13 +236,10 @@ fn only_reading(
     if let Some(factory) = source.parquet_file_reader_factory() {
         plain = plain.with_parquet_file_reader_factory(factory.clone());
     }
-    if let Some(predicate) = source.filter() {
+    if let Some(predicate) = predicate {
         plain = plain.with_predicate(predicate);
     }
-    let scan = plain.try_pushdown_projection(&ProjectionExprs::new(columns))?.map(|source| {
-        // A limit counts the rows that pass the filter.
-        let limit = config.limit.filter(|_| !was_filtering);
-        FileScanConfigBuilder::from(config.clone()).with_source(source).with_limit(limit).build()
-    });
-    Ok(scan.map(|scan| DataSourceExec::from_data_source(scan) as _))
+    let source = plain.try_pushdown_projection(&ProjectionExprs::new(columns))?;
+    let source = source.ok_or_else(|| internal_datafusion_err!("Parquet refused a projection"))?;
+    Ok(FileScanConfigBuilder::from(config.clone()).with_source(source))
 }

@@ -52,7 +52,8 @@ impl Expr {
         Self::constant(Arc::new(BooleanArray::from(vec![value])))
     }
 
-    pub(crate) fn null(data_type: &DataType) -> Self {
+    /// Returns a null of a type that has passed [`check_type`](crate::column::check_type).
+    pub fn null(data_type: &DataType) -> Self {
         let leaves = leaves(data_type).into_iter();
         Self::nested(
             leaves.map(|leaf| Self::constant(new_null_array(&leaf.data_type, 1))).collect(),

@@ -10,6 +10,7 @@
 //! | `column`, `nested` | Decides whether the device or the `parquet` crate decodes a column of a file |
 //! | `row_group` | Fetches the wanted pages |
 //! | `reading` | Does all that for several files at once, and cuts the rows into batches |
+//! | `row_log` | Numbers the rows, for a top-k that reads some columns late |
 //!
 //! The decoder itself is in the `parquet` module of `kernels/`.
 
@@ -20,6 +21,7 @@ mod order;
 mod pruning;
 mod reading;
 mod row_group;
+mod row_log;
 mod selectivity;
 
 use std::sync::Arc;
@@ -27,7 +29,7 @@ use std::sync::Arc;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_cuda_kernels::{
-    Expr, ParquetColumn, ParquetDecoder, Pipeline, leaf_count, narrowed,
+    Expr, ParquetColumn, ParquetDecoder, Pipeline, leaf_count, narrowed, value_type,
 };
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -36,14 +38,15 @@ use super::forecast::InputForecast;
 use super::output::generate;
 use super::upload::rehearsed;
 use super::{Details, Execution, Operator, PipelineStream, Settings};
-use crate::lower::{is_read, parquet_scan};
+use crate::lower::{is_read, parquet_scan, scan_of_columns};
 pub(super) use reading::decoded;
+pub(super) use row_log::RowLog;
 
 /// A scan that only reads columns. It keeps the order of one that has one partition.
 pub(crate) struct ParquetScan {
     files: Files,
     columns: Vec<ParquetColumn>,
-    rows: Option<usize>,
+    pub(super) rows: Option<usize>,
     batch_rows: usize,
 }
 
@@ -110,6 +113,11 @@ impl ParquetScan {
             batch_rows: settings.batch_rows,
         })
     }
+
+    /// Returns a log for one run that does not read the `late` columns.
+    pub(super) fn log(&self, late: Vec<usize>) -> RowLog {
+        RowLog::new(self.files.clone(), late)
+    }
 }
 
 impl Operator for ParquetScan {
@@ -148,41 +156,68 @@ impl Operator for ParquetScan {
         self.columns[column].forecast.span()
     }
 
-    fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
+    fn execute(self: Arc<Self>, mut execution: Execution) -> PipelineStream {
         let mut columns =
             selectivity::after_runtime_filters(&self.columns, &execution.asked.runtime_filters);
-        let output = narrow(&mut columns, &execution.asked.unread);
-        let widen =
-            move |rows: Pipeline| output.iter().fold(rows, |rows, columns| rows.project(columns));
+        let restored = narrow(&mut columns, &execution.asked.unread);
+        let log = execution.row_log.clone();
+        let early = log.as_ref().map(|log| leave_out(&mut columns, &log.late));
+        let (early, padded) = early.unzip();
+        if let Some((early, best_first)) = early.as_ref().zip(execution.asked.best_first.as_mut()) {
+            best_first.column = early.partition_point(|&own| own < best_first.column);
+        }
+        let finish = move |rows: Pipeline, bundle: usize| {
+            let rows = padded.iter().chain(&restored).fold(rows, |rows, all| rows.project(all));
+            match log.as_ref().map(|log| log.number(bundle, rows.max_len())) {
+                Some(first) => rows.with_row_numbers(first),
+                None => rows,
+            }
+        };
         let decoder = Arc::new(ParquetDecoder::new(&columns));
         if execution.is_rehearsal() {
             return rehearsed(&execution, self.rows, self.batch_rows, |stream, rows| {
-                decoder.rehearse(stream, rows).map(widen)
+                decoder.rehearse(stream, rows).map(|rows| finish(rows, 0))
             });
         }
         generate(move |mut output| async move {
             let (expected, uploaded) =
                 (self.rows.unwrap_or(0), execution.metrics.counter("uploaded_bytes"));
-            let mut batches = decoded(
-                &execution,
-                self.files.clone(),
-                decoder.clone(),
-                expected,
-                |_, _, batch| Ok(batch),
-            )?;
+            let files = match early {
+                Some(early) => Files(scan_of_columns(&self.files.0, &early)?),
+                None => self.files.clone(),
+            };
+            let with_bundle = |_: &_, (bundle, _), batch| Ok((bundle, batch));
+            let mut batches = decoded(&execution, files, decoder.clone(), expected, with_bundle)?;
             let mut total = 0;
-            while let Some(batch) = batches.try_next().await? {
+            while let Some((bundle, batch)) = batches.try_next().await? {
                 total += batch.rows;
                 execution.note_source_rows(total);
                 uploaded.add(batch.sent_bytes);
                 let decoder = decoder.clone();
                 let rows =
                     execution.on_device(move |stream| decoder.pipeline(stream, batch)).await?;
-                output.one(widen(rows).followed_by(expected.saturating_sub(total))).await;
+                output.one(finish(rows, bundle).followed_by(expected.saturating_sub(total))).await;
             }
             Ok(())
         })
     }
+}
+
+/// Removes the `late` ones from `columns`. Returns the numbers of the others, and the projection that puts
+/// nulls in the gaps.
+fn leave_out(columns: &mut Vec<ParquetColumn>, late: &[usize]) -> (Vec<usize>, Vec<Expr>) {
+    let (mut early, mut padded) = (Vec::new(), Vec::new());
+    for (index, column) in std::mem::take(columns).into_iter().enumerate() {
+        let data_type = value_type(&column.data_type);
+        if late.contains(&index) {
+            padded.push(Expr::null(data_type));
+        } else {
+            padded.push(Expr::input(early.len(), data_type).expect("the type was checked"));
+            early.push(index);
+            columns.push(column);
+        }
+    }
+    (early, padded)
 }
 
 /// Drops from the types of `columns` the fields that have only `unread` leaves. Returns the projection that

@@ -12,8 +12,8 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use datafusion::common::exec_err;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, exec_err};
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -29,8 +29,8 @@ use super::Files;
 use super::file::{RowGroup, Scan, open};
 use super::row_group::readers;
 use crate::error::from_device;
-use crate::exec::Execution;
 use crate::exec::staging::{MAX_BATCH_BYTES, REMNANT_SHARE, upload_bytes};
+use crate::exec::{Execution, joined};
 
 /// Under a limit, the first batch has this many rows, and each later one twice as many.
 const FIRST_ROWS: usize = 1 << 13;
@@ -93,9 +93,7 @@ fn read_ahead<T: Send + 'static>(
             && sender.send(item).await.is_ok()
         {}
     });
-    let ended = task
-        .join_unwind()
-        .map(|outcome| outcome.err().map(|why| Err(DataFusionError::ExecutionJoin(why.into()))));
+    let ended = joined(task).map(|outcome| outcome.err().map(Err));
     stream::poll_fn(move |context| receiver.poll_recv(context))
         .chain(ended.into_stream().filter_map(future::ready))
         .boxed()
@@ -131,17 +129,16 @@ impl<T: Send + 'static> Reading<T> {
             let _turn = turn.await;
             AssertUnwindSafe(work).catch_unwind().await
         };
-        SpawnedTask::spawn(in_turn).join_unwind().map(move |outcome| {
-            let outcome = outcome.map_err(|why| DataFusionError::ExecutionJoin(why.into()))?;
+        joined(SpawnedTask::spawn(in_turn)).map(move |outcome| {
             let outcome =
-                outcome.unwrap_or_else(|_| exec_err!("its footer or its indexes are damaged"));
+                outcome?.unwrap_or_else(|_| exec_err!("its footer or its indexes are damaged"));
             outcome.map_err(|why| why.context(format!("cannot read the Parquet file {path}")))
         })
     }
 
     /// Returns the row groups of each partition in turn, within the limit that each has.
     fn row_groups(self: &Arc<Self>) -> BoxStream<'static, Result<RowGroup>> {
-        let (scan, config) = (self.scan.clone(), self.scan.files.config());
+        let (scan, config) = (&self.scan, self.scan.files.config());
         let groups = config.file_groups.iter().enumerate();
         let mut files = groups
             .flat_map(|(partition, files)| files.iter().map(move |file| (partition, file.clone())))
@@ -156,7 +153,7 @@ impl<T: Send + 'static> Reading<T> {
         let this = self.clone();
         let opened = stream::iter(files).map(move |(partition, file)| {
             let opening =
-                this.for_file(file.path().to_string(), open(scan.clone(), partition, file));
+                this.for_file(file.path().to_string(), open(this.scan.clone(), partition, file));
             opening.map(move |groups| groups.map(|groups| (partition, groups)))
         });
         let limited = move |(partition, mut groups): (usize, Vec<RowGroup>)| {
@@ -205,6 +202,9 @@ impl<T: Send + 'static> Reading<T> {
             };
             let fetched: Vec<_> =
                 stream::iter(bundle).map(fetch).buffered(self.at_once).try_collect().await?;
+            if let Some(log) = &self.execution.row_log {
+                fetched.iter().flatten().for_each(|fetched| log.add(number, &fetched.group));
+            }
             let execution = self.execution.on_new_stream()?;
             let page_bytes = self.batch_bytes() / self.scan.files.0.schema().fields().len().max(1);
             let parse =

@@ -39,7 +39,7 @@ struct Segment {
 }
 
 pub(super) struct Fetched {
-    group: RowGroup,
+    pub group: RowGroup,
     /// The segments of each leaf.
     leaves: BTreeMap<usize, Vec<Segment>>,
 }

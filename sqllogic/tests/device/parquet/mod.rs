@@ -2,6 +2,7 @@
 
 mod damage;
 mod decoding;
+mod late_fetch;
 mod lists;
 mod pruning;
 mod reading;
