@@ -66,8 +66,10 @@ impl Expr {
         Self::new(Op::Position { index: 0, nullable: false }, vec![], DataType::UInt32)
     }
 
-    pub(crate) fn load(column: Column, index: &Expr) -> Self {
-        let data_type = head_type(&column.data_type).clone();
+    pub(crate) fn load(mut column: Column, index: &Expr) -> Self {
+        // In a batch, a nested type marks a first leaf. A collect may pass this one on without the others.
+        column.data_type = head_type(&column.data_type).clone();
+        let data_type = column.data_type.clone();
         Self::new(Op::Load(column), vec![index.clone()], data_type)
     }
 
