@@ -10,7 +10,7 @@ template <class Word, bool IS_BIG_ENDIAN, class Compress> DEVICE void for_each_m
     u64 bits = 8ull * message.size();
     NO_UNROLL for (u32 start = 0; start <= last; start += BLOCK_BYTES) {
         Word words[16];
-        UNROLL for (u32 at = 0; at < BLOCK_BYTES; at += 8) {
+        UNROLL_ON_BOTH for (u32 at = 0; at < BLOCK_BYTES; at += 8) {
             u32 left = message.size() - (start + at), index = at / sizeof(Word);
             u64 bytes = message.word(start + at) | (left < 8 ? 0x80ull << 8 * left : 0);
             if (at == BLOCK_BYTES - 8 && start == last) bytes = IS_BIG_ENDIAN ? swap_bytes(bits) : bits;

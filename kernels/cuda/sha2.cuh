@@ -21,7 +21,7 @@ template <class Word> DEVICE void sha2_compress(Word (&digest)[8], Word (&words)
     constexpr u32 ROUNDS = sizeof(Word) == 4 ? 64 : 80;
     Word a = digest[0], b = digest[1], c = digest[2], d = digest[3], e = digest[4], f = digest[5], g = digest[6], h = digest[7];
     NO_UNROLL for (u32 round = 0; round < ROUNDS; round += 16) {
-        UNROLL for (u32 i = 0; i < 16; i++) {
+        UNROLL_ON_BOTH for (u32 i = 0; i < 16; i++) {
             if (round > 0) words[i] += small_sigma0(words[(i + 1) % 16]) + words[(i + 9) % 16] + small_sigma1(words[(i + 14) % 16]);
             Word first = h + big_sigma1(e) + ((e & f) ^ (~e & g)) + (Word)round_constants[round + i] + words[i];
             Word second = big_sigma0(a) + ((a & b) ^ (a & c) ^ (b & c));
@@ -36,9 +36,9 @@ template <class Word> DEVICE void sha2_compress(Word (&digest)[8], Word (&words)
 template <class Word, u32 BYTES> NOINLINE String sha2_digest(Arena arena, String message, u64 constants) {
     const u64* first = (const u64*)constants;
     Word digest[8];
-    UNROLL for (u32 i = 0; i < 8; i++) digest[i] = first[i];
+    UNROLL_ON_BOTH for (u32 i = 0; i < 8; i++) digest[i] = first[i];
     for_each_message_block<Word, true>(message, [&](Word (&words)[16]) { sha2_compress(digest, words, first + 8); });
     return make_string(arena, [&](Writer& out) {
-        UNROLL for (u32 i = 0; i < BYTES / sizeof(Word); i++) out.put_word(swap_bytes(digest[i]), sizeof(Word));
+        UNROLL_ON_BOTH for (u32 i = 0; i < BYTES / sizeof(Word); i++) out.put_word(swap_bytes(digest[i]), sizeof(Word));
     });
 }
