@@ -31,6 +31,22 @@ async fn with_table() -> SessionContext {
     ctx
 }
 
+/// Runs the current test again in a process of its own, unless it is alone already. A memory limit counts
+/// all that a process holds, so a test that expects some work to fit cannot have neighbours.
+fn has_run_alone() -> bool {
+    const IS_ALONE: &str = "DATAFUSION_CUDA_TEST_IS_ALONE";
+    let thread = std::thread::current();
+    let name = thread.name().unwrap();
+    if name == "main" || std::env::var_os(IS_ALONE).is_some() {
+        return false;
+    }
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = again.args(["--exact", name]).env(IS_ALONE, "1").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.contains(" 1 passed"), "{report}");
+    true
+}
+
 async fn run(ctx: &SessionContext, sql: &str) -> Result<Outcome> {
     Outcome::of(ctx.sql(sql).await?).await
 }
