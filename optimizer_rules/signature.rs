@@ -26,7 +26,7 @@ use crate::exec::{CachedScan, CachedTableExec};
 use crate::lower::{is_exchange, is_union, parquet_scan};
 
 /// All that decides a plan's rows, node by node from the top.
-#[derive(Default, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub(super) struct Signature(Vec<Part>);
 
 #[derive(PartialEq, Eq, Hash)]

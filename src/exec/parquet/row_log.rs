@@ -103,7 +103,7 @@ impl RowLog {
             let file = rows[0].0.only(rows.iter().map(|(_, row)| *row));
             scans.push(scan_of_file(&self.files.0, &self.late, file)?);
         }
-        let runs = scans.iter().cloned().collect_vec().into_iter().map(|scan| {
+        let runs = scans.clone().into_iter().map(|scan| {
             let task = execution.task.clone();
             async move { joined(SpawnedTask::spawn(collect(scan, task))).await? }
         });
