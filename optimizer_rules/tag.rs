@@ -74,7 +74,11 @@ pub(crate) fn tag(plan: &Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Tagg
     }
 }
 
-fn all_on_cpu(node: &Arc<dyn ExecutionPlan>, consumer: Consumer, reason: &Reason) -> Tagged {
+pub(crate) fn all_on_cpu(
+    node: &Arc<dyn ExecutionPlan>,
+    consumer: Consumer,
+    reason: &Reason,
+) -> Tagged {
     let reasons = match is_neutral(node) {
         true => work_inside_scan(node),
         false => lower(node).err().into_iter().flatten().chain([reason.clone()]).collect(),

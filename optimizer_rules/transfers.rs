@@ -101,6 +101,7 @@ fn can_replay(node: &Arc<dyn ExecutionPlan>) -> bool {
 
 fn as_one_stream(stock: &Arc<dyn ExecutionPlan>, ordered: bool) -> Arc<dyn ExecutionPlan> {
     match stock.output_ordering().filter(|_| ordered) {
+        _ if is_single(stock) => stock.clone(),
         Some(ordering) => Arc::new(SortPreservingMergeExec::new(ordering.clone(), stock.clone())),
         None => Arc::new(CoalescePartitionsExec::new(stock.clone())),
     }

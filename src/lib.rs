@@ -41,6 +41,8 @@ mod support;
 mod user_function;
 
 pub use cache::{GpuCacheExt, GpuDataFrameExt, release_device_memory};
+#[doc(hidden)]
+pub use exec::CpuReruns;
 pub use export::{DeviceTable, DeviceTensor};
 pub use options::GpuOptions;
 pub use reason::{Reason, ReasonKind};

@@ -21,11 +21,11 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use crate::GpuOptions;
 use crate::cache::{CachedTable, Writes};
 use crate::exec::{EpilogueExec, pool_size, with_one_dictionary};
 use crate::optimizer_rules::cold_start::POOL_SIZE;
 use crate::optimizer_rules::strict::{EXPLAINING, Explaining};
+use crate::{GpuOptions, PlacementReport};
 
 /// What `async_trait` would return. Under that macro's bounds, rustc takes some ten seconds a method
 /// to show that a future which holds a logical plan is `Send`, so such methods are written without it.
@@ -108,11 +108,19 @@ impl GpuPlanner {
         let explaining = Explaining { analyzes, report: report.clone() };
         let explain = EXPLAINING.scope(explaining, self.plan(plan, session)).await?;
         let Some(report) = report.lock().take() else { return Ok(explain) };
-        let cells = ["gpu_placement".into(), report.to_string()];
-        let cells = cells.map(|cell| Arc::new(StringArray::from(vec![cell])) as ArrayRef);
-        let row = RecordBatch::try_new(explain.schema(), cells.to_vec())?;
-        Ok(EpilogueExec::wrap(explain, move |rows, _| {
-            rows.chain(stream::iter([Ok(row.clone())])).boxed()
+        Ok(EpilogueExec::wrap(explain.clone(), move |rows, task| {
+            let (explain, planned) = (explain.clone(), report.clone());
+            let last_row = async move {
+                // Only a plan that has run knows what ran again on the CPU.
+                let report = match analyzes {
+                    true => PlacementReport::of(&explain, task.session_config().options()),
+                    false => planned,
+                };
+                let cells = ["gpu_placement".into(), report.to_string()];
+                let cells = cells.map(|cell| Arc::new(StringArray::from(vec![cell])) as ArrayRef);
+                Ok(RecordBatch::try_new(explain.schema(), cells.to_vec())?)
+            };
+            rows.chain(stream::once(last_row)).boxed()
         }))
     }
 }

@@ -20,7 +20,7 @@ pub enum ReasonKind {
     Unsupported,
     /// The device can, but the CPU is expected to be quicker.
     NotWorthIt,
-    /// There is no device, or a setting keeps queries off it.
+    /// There is no device, the device has failed, or a setting keeps queries off it.
     Unavailable,
 }
 
@@ -53,6 +53,7 @@ codes! {
     ColdStart, "cold-start", NotWorthIt, "Run it again, or SET gpu.cold_start = 'wait'";
     NoDevice, "no-device", Unavailable, "Run `datafusion-cuda-cli doctor`";
     DeviceLost, "device-lost", Unavailable, "Start the process again";
+    CpuRerun, "cpu-rerun", Unavailable, "Run `datafusion-cuda-cli doctor`, or SET gpu.strict = true to make this an error";
     Disabled, "disabled", Unavailable, "SET gpu.enabled = true";
     ReportOnly, "report-only", Unavailable, "SET gpu.report_only = false";
 }

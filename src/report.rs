@@ -9,9 +9,9 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion_cuda_kernels::Error;
 use itertools::Itertools;
 
-use crate::exec::GpuExec;
+use crate::exec::{CachedTableExec, DeviceToHostExec, GpuExec};
 use crate::lower::{is_exchange, is_union};
-use crate::optimizer_rules::tag::{Place, Tagged, serves_the_cpu, tag};
+use crate::optimizer_rules::tag::{Place, Tagged, all_on_cpu, serves_the_cpu, tag};
 use crate::reason::Code;
 use crate::{GpuOptions, Reason, ReasonKind};
 
@@ -47,7 +47,8 @@ pub struct CpuNode {
 }
 
 impl PlacementReport {
-    /// Reads a plan that the optimizer made under `config`.
+    /// Reads a plan that the optimizer made under `config`. If the plan has run, the report also has what
+    /// ran again on the CPU because the device failed.
     pub fn of(plan: &Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Self {
         let mut report = Self::default();
         report.visit(&tag(plan, config), None, GpuOptions::of(config));
@@ -88,6 +89,11 @@ impl PlacementReport {
     /// `consumer` is the nearest CPU operator above, if only exchanges and unions lie between.
     fn visit(&mut self, tagged: &Tagged, consumer: Option<&CpuNode>, options: &GpuOptions) {
         let node = &tagged.node;
+        if let Some(download) = node.downcast_ref::<DeviceToHostExec>()
+            && let Some((stock, reason)) = download.fallback().zip(download.rerun_reason())
+        {
+            return self.visit(&all_on_cpu(stock, tagged.consumer, &reason), consumer, options);
+        }
         let is_curable = |reasons: &[Reason]| {
             !reasons.is_empty() && reasons.iter().all(|reason| reason.code == Code::HiddenWork)
         };
@@ -113,6 +119,8 @@ impl PlacementReport {
         {
             reasons.clone_from(&last.reasons);
         }
+        let cached = node.downcast_ref::<CachedTableExec>();
+        reasons.extend(cached.and_then(|table| table.download.rerun_reason()));
         let mut passed_down = None;
         if let Some(node) = node.downcast_ref::<GpuExec>() {
             self.device_nodes += usize::from(!node.is_source());

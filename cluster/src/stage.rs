@@ -19,10 +19,16 @@ pub(crate) struct GpuStage {
 }
 
 impl GpuStage {
-    /// A device operator takes this metric when it starts.
+    fn cpu_reruns(&self) -> usize {
+        let sets = self.inner.collect_plan_metrics();
+        sets.iter().filter_map(|set| set.sum_by_name("cpu_reruns")).map(|own| own.as_usize()).sum()
+    }
+
+    /// A device operator takes this metric when it starts. None counts if the CPU had to take over.
     fn operators_run(&self) -> usize {
         let has_run = |set: &&MetricsSet| set.sum_by_name("fused_time").is_some();
-        self.inner.collect_plan_metrics().iter().filter(has_run).count()
+        let started = self.inner.collect_plan_metrics().iter().filter(has_run).count();
+        if self.cpu_reruns() > 0 { 0 } else { started }
     }
 }
 
@@ -39,15 +45,19 @@ impl QueryStageExecutor for GpuStage {
         Ok(written)
     }
 
-    /// The writer's, with `gpu_operators` added. The stock nodes below it have not run.
+    /// The writer's, with `gpu_operators` and `cpu_reruns` added. The stock nodes below it have not run.
     fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
         let mut sets = self.inner.collect_plan_metrics();
         sets.truncate(1);
         sets.resize_with(self.metric_sets, MetricsSet::new);
-        let count = Count::new();
-        count.add(self.operators_run());
-        let operators = MetricValue::Count { name: "gpu_operators".into(), count };
-        sets[0].push(Arc::new(Metric::new(operators, Some(0))));
+        for (name, value) in
+            [("gpu_operators", self.operators_run()), ("cpu_reruns", self.cpu_reruns())]
+        {
+            let count = Count::new();
+            count.add(value);
+            let value = MetricValue::Count { name: name.into(), count };
+            sets[0].push(Arc::new(Metric::new(value, Some(0))));
+        }
         sets
     }
 

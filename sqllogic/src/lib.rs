@@ -17,7 +17,7 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use datafusion_cuda::GpuSessionExt;
+use datafusion_cuda::{CpuReruns, GpuSessionExt};
 use itertools::Itertools;
 
 /// In place of a device's name, for DataFusion without our rules.
@@ -32,6 +32,7 @@ pub fn test_device() -> String {
 pub fn session(device: &str) -> Result<SessionContext> {
     let config = SessionConfig::new().with_target_partitions(4).with_information_schema(true);
     let ctx = SessionContext::new_with_config(config).with_gpu()?;
+    count_reruns(&ctx);
     set(&ctx, "gpu.min_rows", 0)?;
     set(&ctx, "gpu.strict", true)?;
     set(&ctx, "gpu.cold_start", "wait")?;
@@ -40,6 +41,11 @@ pub fn session(device: &str) -> Result<SessionContext> {
         device => set(&ctx, "gpu.device", device)?,
     }
     Ok(ctx)
+}
+
+/// Lets [`CpuReruns::check`] see what the session runs again on the CPU.
+pub fn count_reruns(ctx: &SessionContext) {
+    ctx.state_ref().write().config_mut().set_extension(Arc::<CpuReruns>::default());
 }
 
 /// As SQL's `SET`.
@@ -72,9 +78,11 @@ impl Outcome {
         Self::of_plan(frame.create_physical_plan().await?, task).await
     }
 
-    /// Runs `plan`.
+    /// Runs `plan`, and fails if any of it had to run again on the CPU.
     pub async fn of_plan(plan: Arc<dyn ExecutionPlan>, task: Arc<TaskContext>) -> Result<Self> {
-        Ok(Self { batches: collect(plan.clone(), task).await?, plan })
+        let batches = collect(plan.clone(), task.clone()).await;
+        CpuReruns::check(task.session_config())?;
+        Ok(Self { batches: batches?, plan })
     }
 
     /// Itself, if [the device ran](Self::check_device_ran).

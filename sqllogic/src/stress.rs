@@ -9,7 +9,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
-use datafusion_cuda::GpuCacheExt;
+use datafusion_cuda::{CpuReruns, GpuCacheExt};
 use datafusion_cuda_kernels::{Device, Operation};
 use futures::StreamExt;
 use itertools::Itertools;
@@ -120,6 +120,10 @@ impl Rig {
             let (outcome, has_begun) = self.attempt(sql).await?;
             self.check_nothing_leaked(&context).await?;
             let has_failed = self.device.fail(operation, 0) == 0;
+            let was_rerun = CpuReruns::check(&self.ours.copied_config()).is_err();
+            if was_rerun && (is_strict || !has_failed) {
+                return Err(format!("{context} should not have run again on the CPU").into());
+            }
             match outcome {
                 Ok(rows) if rows != expected => {
                     return Err(format!("{context} gave a wrong answer").into());

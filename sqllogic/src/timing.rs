@@ -19,12 +19,12 @@ use datafusion::error::Result;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{ParquetReadOptions, SessionContext, ident};
-use datafusion_cuda::{GpuCacheExt, GpuSessionExt};
+use datafusion_cuda::{CpuReruns, GpuCacheExt, GpuSessionExt};
 use datafusion_cuda_kernels::{Device, KernelProfile, cpu_time_outside_kernels};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use crate::{STOCK, set};
+use crate::{STOCK, count_reruns, set};
 
 /// Where the tables are when the clock starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -143,7 +143,9 @@ impl Run {
             }
         }
         let cpu = cpu_time_outside_kernels().saturating_sub(cpu).as_secs_f64();
-        Ok(Self { plan, seconds: started.elapsed().as_secs_f64(), planning, cpu, answer })
+        let seconds = started.elapsed().as_secs_f64();
+        CpuReruns::check(&ctx.copied_config())?;
+        Ok(Self { plan, seconds, planning, cpu, answer })
     }
 }
 
@@ -177,6 +179,7 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
     const UPLOAD: &[&str] = &["HostToDevice"];
     const PARQUET: &[&str] = &["GpuParquetScan"];
     let mut ctx = SessionContext::new();
+    count_reruns(&ctx);
     set(&ctx, "datafusion.sql_parser.parse_float_as_decimal", true)?;
     if device != STOCK {
         ctx = ctx.with_gpu()?;

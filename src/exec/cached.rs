@@ -13,10 +13,8 @@ use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_cuda_kernels::CachedColumn;
-use futures::StreamExt;
 
 use super::output::generate;
-use super::rerun::or_on_cpu;
 use super::{
     Batches, Details, DeviceToHostExec, Execution, GpuExec, Operator, PipelineStream, Settings,
     show,
@@ -77,7 +75,7 @@ pub(crate) type ReadOriginal = dyn Fn(Arc<TaskContext>) -> Batches + Send + Sync
 #[derive(Clone)]
 pub(crate) struct CachedTableExec {
     pub island: GpuExec,
-    download: Arc<DeviceToHostExec>,
+    pub download: Arc<DeviceToHostExec>,
     properties: Arc<PlanProperties>,
     statistics: Arc<Statistics>,
     shows_ranges: bool,
@@ -179,20 +177,15 @@ impl ExecutionPlan for CachedTableExec {
         Ok(self)
     }
 
-    fn execute(
-        &self,
-        partition: usize,
-        task: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
-        let batches = match self.original.clone() {
-            None => return self.download.execute(partition, task),
-            Some(original) if self.has_device_failed => original(task),
-            Some(original) => {
-                let copy = self.download.execute(partition, task.clone())?;
-                or_on_cpu(copy.boxed(), move || Ok(original(task)))
+    fn execute(&self, _: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        match self.original.clone() {
+            Some(original) if self.has_device_failed => {
+                Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), original(task))))
             }
-        };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+            original => {
+                self.download.execute_or(task, original.map(|read| move |task| Ok(read(task))))
+            }
+        }
     }
 
     fn statistics_from_inputs(

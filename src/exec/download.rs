@@ -13,14 +13,18 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_cuda_kernels::Urgency;
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 
 use super::dictionaries::DictionaryEncoder;
+use super::metrics::summary;
 use super::readback::downloaded;
-use super::rerun::{or_on_cpu, rewound};
+use super::rerun::{Rerun, rewound};
 use super::{
     Batches, CachedTableExec, Execution, GpuExec, Settings, map_cached_tables, show,
     single_partition,
 };
+use crate::Reason;
+use crate::reason::Code;
 
 /// The top of an island. It runs the island and gives its rows as Arrow batches.
 #[derive(Debug)]
@@ -34,6 +38,8 @@ pub(crate) struct DeviceToHostExec {
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     has_run: AtomicBool,
+    /// The fault for which the CPU took over its last run.
+    rerun_cause: Arc<Mutex<Option<String>>>,
 }
 
 impl DeviceToHostExec {
@@ -50,6 +56,7 @@ impl DeviceToHostExec {
             properties: single_partition(eq_properties),
             metrics: ExecutionPlanMetricsSet::new(),
             has_run: AtomicBool::new(false),
+            rerun_cause: Arc::default(),
         }
     }
 
@@ -67,6 +74,38 @@ impl DeviceToHostExec {
         let island = self.input.downcast_ref::<GpuExec>()?.clone();
         (self.settings.device.id() == settings.device.id())
             .then(|| island.with_eq_properties(self.properties.eq_properties.clone()))
+    }
+
+    /// The stock plan that takes the island's place if the device fails.
+    pub fn fallback(&self) -> Option<&Arc<dyn ExecutionPlan>> {
+        self.fallback.as_ref()
+    }
+
+    /// Why the CPU did its last run, if it did.
+    pub fn rerun_reason(&self) -> Option<Reason> {
+        let cause = self.rerun_cause.lock().clone()?;
+        Some(Reason::new(Code::CpuRerun, format!("it ran again on the CPU, because {cause}")))
+    }
+
+    /// Starts the island. If the device fails before it has given a row, the rows come from `on_cpu`.
+    pub(super) fn execute_or(
+        &self,
+        task: Arc<TaskContext>,
+        on_cpu: Option<impl FnOnce(Arc<TaskContext>) -> Result<Batches> + Send + 'static>,
+    ) -> Result<SendableRecordBatchStream> {
+        let input = match self.has_run.swap(true, Relaxed) {
+            true => rewound(self.input.clone())?,
+            false => self.input.clone(),
+        };
+        let count = summary(&self.metrics).counter("cpu_reruns", 0);
+        *self.rerun_cause.lock() = None;
+        let mut batches = self.run_island(input, task.clone());
+        if let Some(on_cpu) = on_cpu {
+            let rerun = Rerun { count, cause: self.rerun_cause.clone(), task };
+            batches = rerun.if_failed(batches, on_cpu);
+        }
+        let batches = RecordBatchStreamAdapter::new(self.schema(), batches);
+        Ok(make_cooperative(Box::pin(batches)))
     }
 
     fn run_island(&self, input: Arc<dyn ExecutionPlan>, task: Arc<TaskContext>) -> Batches {
@@ -133,19 +172,13 @@ impl ExecutionPlan for DeviceToHostExec {
     }
 
     fn execute(&self, _: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let input = match self.has_run.swap(true, Relaxed) {
-            true => rewound(self.input.clone())?,
-            false => self.input.clone(),
-        };
-        let mut batches = self.run_island(input, task.clone());
-        if let Some(fallback) = self.fallback.clone() {
-            batches = or_on_cpu(batches, move || {
+        let on_cpu = self.fallback.clone().map(|fallback| {
+            move |task| {
                 let fallback = map_cached_tables(fallback, CachedTableExec::reading_original)?;
                 Ok(reset_plan_states(fallback)?.execute(0, task)?.boxed())
-            });
-        }
-        let batches = RecordBatchStreamAdapter::new(self.schema(), batches);
-        Ok(make_cooperative(Box::pin(batches)))
+            }
+        });
+        self.execute_or(task, on_cpu)
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

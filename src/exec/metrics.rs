@@ -33,7 +33,7 @@ pub(super) fn row_bytes(schema: &Schema) -> usize {
     schema.fields().iter().map(width).sum()
 }
 
-fn summary(set: &ExecutionPlanMetricsSet) -> MetricBuilder<'_> {
+pub(super) fn summary(set: &ExecutionPlanMetricsSet) -> MetricBuilder<'_> {
     MetricBuilder::new(set).with_type(MetricType::Summary)
 }
 

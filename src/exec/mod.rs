@@ -79,6 +79,7 @@ pub(crate) use limit::Limit;
 pub(crate) use load::{Loaded, Loading};
 pub(crate) use parquet::ParquetScan;
 pub(crate) use rehearsal::{missing_kernels, start_library};
+pub use rerun::CpuReruns;
 pub(crate) use rerun::RestorePartitionsExec;
 pub(crate) use result::collect_on_device;
 pub(crate) use reuse::Reuse;

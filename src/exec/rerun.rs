@@ -4,42 +4,80 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::exec_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{exec_err, internal_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::metrics::{Count, MetricsSet};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
+use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryFutureExt, stream};
 use parking_lot::Mutex;
 
 use super::{Batches, GpuExec};
 use crate::error::is_device_failure;
 
-/// The batches of `island`, or of `on_cpu` if the device fails before it has given one.
-pub(super) fn or_on_cpu(
-    mut island: Batches,
-    on_cpu: impl FnOnce() -> Result<Batches> + Send + 'static,
-) -> Batches {
-    let chosen = async move {
-        match island.next().await {
-            Some(Err(why)) if is_device_failure(&why) => {
-                drop(island);
-                log::warn!("running part of a query again on the CPU, because {}", why.message());
-                on_cpu()
-            }
-            first => Ok(stream::iter(first).chain(island).boxed()),
+/// Collects the causes of all a session's reruns, if it is an extension of the session's config. The
+/// project's checks read it, as some statements run plans that their caller never sees.
+#[doc(hidden)]
+#[derive(Debug, Default)]
+pub struct CpuReruns(Mutex<Vec<String>>);
+
+impl CpuReruns {
+    /// Fails if anything has run again on the CPU since the last call.
+    pub fn check(config: &SessionConfig) -> Result<()> {
+        let all = config.get_extension::<Self>();
+        let all = all.ok_or_else(|| internal_datafusion_err!("the session counts no reruns"))?;
+        match std::mem::take(&mut *all.0.lock()).first() {
+            Some(cause) => exec_err!("part of a query ran again on the CPU, because {cause}"),
+            None => Ok(()),
         }
-    };
-    chosen.try_flatten_stream().boxed()
+    }
+}
+
+/// Where one run of an island records that the CPU took over.
+pub(super) struct Rerun {
+    pub count: Count,
+    pub cause: Arc<Mutex<Option<String>>>,
+    pub task: Arc<TaskContext>,
+}
+
+impl Rerun {
+    /// The batches of `island`, or of `on_cpu` if the device fails before it has given one.
+    pub fn if_failed(
+        self,
+        mut island: Batches,
+        on_cpu: impl FnOnce(Arc<TaskContext>) -> Result<Batches> + Send + 'static,
+    ) -> Batches {
+        let chosen = async move {
+            match island.next().await {
+                Some(Err(why)) if is_device_failure(&why) => {
+                    drop(island);
+                    self.record(why.message().into());
+                    on_cpu(self.task)
+                }
+                first => Ok(stream::iter(first).chain(island).boxed()),
+            }
+        };
+        chosen.try_flatten_stream().boxed()
+    }
+
+    fn record(&self, cause: String) {
+        log::warn!("running part of a query again on the CPU, because {cause}");
+        self.count.add(1);
+        if let Some(all) = self.task.session_config().get_extension::<CpuReruns>() {
+            all.0.lock().push(cause.clone());
+        }
+        *self.cause.lock() = Some(cause);
+    }
 }
 
 /// A copy of `plan` that gives all its rows again. A file scan hands out its files only once, and

@@ -19,8 +19,8 @@ use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect};
-use datafusion::prelude::SessionContext;
-use datafusion_cuda::{GpuCacheExt, GpuSessionExt, PlacementReport};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_cuda::{CpuReruns, GpuCacheExt, GpuSessionExt, PlacementReport};
 use datafusion_cuda_kernels::{Device, bytes};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
@@ -84,7 +84,8 @@ pub async fn run(arguments: Arguments, mut config: ConfigOptions) -> Result<()> 
     if let Some(partitions) = arguments.partitions {
         config.execution.target_partitions = partitions.get();
     }
-    let stock = SessionContext::new_with_config(config.into());
+    let config = SessionConfig::from(config).with_extension(Arc::<CpuReruns>::default());
+    let stock = SessionContext::new_with_config(config);
     let device = SessionContext::from(SessionStateBuilder::from(stock.state()).with_gpu()?.build());
 
     let numbers = match arguments.query.as_slice() {
@@ -208,6 +209,7 @@ impl Outcome {
             let plan = ctx.sql(sql).await?.create_physical_plan().await?;
             let batches = collect(plan.clone(), ctx.task_ctx()).await?;
             times.push(started.elapsed());
+            CpuReruns::check(&ctx.copied_config())?;
             if times.len() == runs.get() {
                 return Ok(Self { plan, batches, times: Times::of(&times) });
             }

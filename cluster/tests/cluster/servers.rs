@@ -81,6 +81,7 @@ impl Server {
     /// How many of its tasks have run something on the device.
     pub fn device_tasks(&self) -> usize {
         let log = self.log();
+        assert!(!log.contains("again on the CPU"));
         log.matches("operators on the device").count() - log.matches("ran 0 operators").count()
     }
 

@@ -17,8 +17,8 @@ use futures::FutureExt;
 use itertools::Itertools;
 use sqllogictest::{Record, Runner, TestErrorKind, strict_column_validator};
 
-use crate::{STOCK, set};
-use datafusion_cuda::GpuSessionExt;
+use crate::{STOCK, count_reruns, set};
+use datafusion_cuda::{CpuReruns, GpuSessionExt};
 use engine::{Engine, Planned};
 pub use tally::Tally;
 
@@ -32,6 +32,8 @@ enum Verdict {
     /// The same rows in another order.
     Reordered(String),
     Failed(String),
+    /// The device failed, and the CPU took over. Nothing excuses that.
+    Rerun(String),
 }
 
 /// The reason for which the record at `place` may differ. Each paragraph is one, and its places.
@@ -78,6 +80,10 @@ pub async fn run_file(
         let is_ordered = stock.as_ref().is_some_and(|stock| stock.is_ordered);
         match (verdict, excuse(&place)) {
             (Verdict::Passed, _) => {}
+            (Verdict::Rerun(why), _) => {
+                tally.fail(&place, &why);
+                continue;
+            }
             (Verdict::Reordered(_), _) if !is_ordered => tally
                 .excuse("The query has no ORDER BY, and its rows come in another order", &place),
             (_, Some(reason)) => tally.excuse(reason, &place),
@@ -106,6 +112,7 @@ async fn run(
         set(&ctx, "gpu.device", device)?;
         set(&ctx, "gpu.min_rows", 0)?;
     }
+    count_reruns(&ctx);
     let engine = Engine { ctx, is_spark: is_spark_path(name), planned: Arc::new(Mutex::new(None)) };
     let mut runner = Runner::new(|| std::future::ready(Ok(engine.clone())));
     runner.add_label("Datafusion");
@@ -128,6 +135,8 @@ async fn run(
             Ok(Err(error)) => Verdict::Failed(error.display(false).to_string()),
             Err(_) => Verdict::Failed("it panicked".into()),
         };
+        let rerun = CpuReruns::check(&engine.ctx.copied_config()).err();
+        let verdict = rerun.map_or(verdict, |why| Verdict::Rerun(why.strip_backtrace()));
         verdicts.push((verdict, engine.take_planned()));
     }
     Ok(verdicts)

@@ -12,6 +12,7 @@ mod payloads;
 mod planning;
 mod random;
 mod replanning;
+mod reruns;
 mod reuse;
 mod scans;
 mod search;
