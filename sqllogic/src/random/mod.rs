@@ -1,6 +1,7 @@
 //! Compares a device with stock DataFusion on seeded random tables and queries.
 
 mod encoding;
+mod files;
 mod functions;
 mod nested;
 mod query;
@@ -13,14 +14,18 @@ use std::mem::discriminant;
 use std::panic::AssertUnwindSafe;
 
 use datafusion::error::Result;
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::prelude::SessionContext;
 use fastrand::Rng;
 use futures::FutureExt;
 
 use crate::{Outcome, STOCK, session, set};
+pub use files::{random_options, sized};
 pub use nested::with_nested_columns;
+use nested::{REQUIRED_FIELDS, with_required_fields};
 use query::{Query, Writer};
-use table::{Column, pick, random_table};
+pub use table::pick;
+use table::{Column, LARGE_ROWS, random_size, random_table};
 use variation::Variation;
 
 /// A join of skewed keys makes up to the product of its sides.
@@ -50,17 +55,21 @@ pub enum Family {
     Statistics,
     /// Structs, lists and maps.
     Nested,
+    /// The first few rows of large Parquet files, whose other columns are fetched late.
+    TopK,
 }
 
-/// Gives the device's plan, or nothing if the query fails on stock DataFusion too.
+/// Gives the device's plans with their metrics, or nothing if the query fails on stock DataFusion too.
 pub async fn check(
     family: Family,
     seed: u64,
     device: &str,
 ) -> Result<Option<String>, Box<dyn Error>> {
-    let rng = &mut Rng::with_seed(seed * 8 + family as u64);
+    let rng = &mut Rng::with_seed(seed * 16 + family as u64);
     let columns: Vec<_> = (0..6).map(|index| Column::random(rng, format!("c{index}"))).collect();
+    let mut variation = Variation::random(&mut Rng::with_seed(!rng.get_seed()), family);
     let most_rows = match family {
+        Family::Join if variation.is_large => [usize::MAX, 3],
         Family::Join | Family::Band => {
             let mut sides = MOST_JOIN_ROWS;
             rng.shuffle(&mut sides);
@@ -71,15 +80,18 @@ pub async fn check(
         _ => [usize::MAX, 0],
     };
 
-    let mut variation = Variation::random(&mut Rng::with_seed(!rng.get_seed()));
     let folder = tempfile::tempdir()?;
     let sessions =
         Sessions { stock: session(STOCK)?, plain: session(STOCK)?, ours: session(device)? };
     let Sessions { stock, plain, ours } = &sessions;
     for (name, most_rows) in ["l", "r"].into_iter().zip(most_rows) {
-        let mut table = random_table(rng, &columns, most_rows)?;
+        let rows = if variation.is_large { LARGE_ROWS } else { random_size(rng) };
+        let mut table = random_table(rng, &columns, rows.min(most_rows))?;
         if family == Family::Nested {
             table.rows = with_nested_columns(&table.rows, seed)?;
+        }
+        if matches!(family, Family::Nested | Family::TopK) {
+            table.rows = with_required_fields(&table.rows, seed)?;
         }
         let stored = variation.store(&table, &folder.path().join(name)).await?;
         variation.register(plain, name, table.in_memory()?, true).await?;
@@ -96,9 +108,10 @@ pub async fn check(
     // Windows have small tables, and keep more than any other operator from one batch to the next.
     let (batch_rows, odds) =
         if family == Family::Window { ([90, 500, 1 << 20], 3) } else { ([500, 4000, 1 << 20], 5) };
-    set(ours, "gpu.batch_rows", pick(rng, &batch_rows))?;
+    let (scale, limit) = if variation.is_large { (16, "2M") } else { (1, "128K") };
+    set(ours, "gpu.batch_rows", scale * pick(rng, &batch_rows))?;
     match rng.u8(..odds) {
-        0 if !variation.is_cached() => set(ours, "gpu.memory_limit", "128K")?,
+        0 if !variation.is_cached() => set(ours, "gpu.memory_limit", limit)?,
         1 => variation.cache_left(),
         _ => {}
     }
@@ -114,6 +127,7 @@ pub async fn check(
         Family::Functions => writer.functions(),
         Family::Statistics => writer.statistics(),
         Family::Nested => writer.nested(),
+        Family::TopK => writer.top_k(),
     };
     let query = variation.wrap(query, stock).await;
     let types: Vec<_> = columns.iter().map(|column| column.data_type.to_string()).collect();
@@ -152,13 +166,17 @@ async fn compare(
     if is_refused && expected.is_err() {
         return Ok(None);
     }
-    let verdict = agrees(query, &expected, &actual);
+    // Stock gives arbitrary values for a required field of a null struct, and so must not vouch for them.
+    let is_misleading = variation.may_trip_stock() && query.sql.contains(REQUIRED_FIELDS);
+    let mut verdict = agrees(query, &expected, &actual);
     // Stock cannot compute on every encoding, and has faults with nulls among a dictionary's values
     // and with NaNs in Parquet's statistics. Its answer for the plain tables decides then.
-    if verdict.is_err() && variation.may_trip_stock() {
+    if is_misleading || (verdict.is_err() && variation.may_trip_stock()) {
         let Some(expected) = on_stock(plain, &query.sql).await else { return Ok(None) };
-        if let Ok(plan) = agrees(query, &expected, &actual) {
-            return Ok(plan);
+        match agrees(query, &expected, &actual) {
+            Ok(plan) => return Ok(plan),
+            differs if is_misleading => verdict = differs,
+            _ => {}
         }
     }
     let plan = verdict?;
@@ -168,7 +186,7 @@ async fn compare(
     Ok(plan)
 }
 
-/// Gives the device's first plan, or nothing if there were no rows from a device to compare.
+/// Gives the plans that used the device, with their metrics, or nothing if there were no rows from a device to compare.
 fn agrees(
     query: &Query,
     expected: &Result<Outcome>,
@@ -190,14 +208,16 @@ fn agrees(
         }
     };
     actual.iter().try_for_each(|actual| check_rows(query, expected, actual))?;
-    let plan = actual[0].plan_text();
-    // A few queries are answered from statistics, are found to have no rows, or have no work but
-    // the CPU operator's. Strict mode, which most seeds have, sees to it that these are the only ones.
-    if !plan.contains("Gpu") {
-        return Ok(None);
+    // A few queries are answered from statistics, are found to have no rows, have no work but the
+    // CPU operator's, or are not worth moving. Strict mode, which most seeds have, allows no others.
+    let mut plans = String::new();
+    for outcome in actual.iter().filter(|outcome| outcome.plan_text().contains("Gpu")) {
+        outcome.check_device_ran()?;
+        plans += &DisplayableExecutionPlan::with_metrics(outcome.plan.as_ref())
+            .indent(false)
+            .to_string();
     }
-    actual[0].check_device_ran()?;
-    Ok(Some(plan))
+    Ok(Some(plans).filter(|plans| !plans.is_empty()))
 }
 
 fn check_schema(expected: &Outcome, actual: &Outcome) -> Result<(), Box<dyn Error>> {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, FixedSizeListArray, Float32Array, Int64Array, ListArray, MapArray, RecordBatch,
-    StringArray, StructArray,
+    ArrayRef, AsArray, FixedSizeListArray, Float32Array, Int64Array, ListArray, MapArray,
+    RecordBatch, StringArray, StructArray,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::{cast, take};
@@ -16,8 +16,8 @@ use super::query::{Query, Writer};
 use super::table::{Column, pick};
 
 /// The columns are `numbers`, `words` and `things`, which are lists; `grid`, a list of lists; `vector`; `point`,
-/// a struct with a list in it; `items`, a list of structs; and `labels`, a map. The rest is as in
-/// [`super::functions`].
+/// a struct with a list in it; `items`, a list of structs; `labels`, a map; and [`REQUIRED_FIELDS`]. The
+/// rest is as in [`super::functions`].
 const CALLS: &[&str] = &[
     "numbers",
     "words",
@@ -28,6 +28,9 @@ const CALLS: &[&str] = &[
     "labels",
     "vector",
     "point['thing']",
+    "pair['number']",
+    "pair['tags']",
+    "pair['tags'][N]",
     "point['inner'][N]",
     "things[N]",
     "words[N]",
@@ -95,6 +98,9 @@ const CALLS: &[&str] = &[
     "inner_product(vector, array_reverse(vector))",
     "array_distance(vector, array_reverse(vector))",
 ];
+
+/// A struct that may be null, though its fields `number` and `tags` may not.
+pub(super) const REQUIRED_FIELDS: &str = "pair";
 
 struct Maker<'a> {
     rng: &'a mut Rng,
@@ -212,11 +218,32 @@ pub fn with_nested_columns(rows: &RecordBatch, seed: u64) -> Result<RecordBatch>
         ("items", maker.list(count, item)?),
         ("labels", maker.map(count)?),
     ];
+    with_columns(rows, nested)
+}
+
+/// Returns `rows` with the column [`REQUIRED_FIELDS`] too.
+pub(super) fn with_required_fields(rows: &RecordBatch, seed: u64) -> Result<RecordBatch> {
+    let (maker, count) =
+        (&mut Maker { rng: &mut Rng::with_seed(seed), null_share: 0.0 }, rows.num_rows());
+    let fields = [("number", maker.numbers(count)?), ("tags", maker.list(count, Maker::numbers)?)];
+    maker.null_share = 0.4;
+    let (fields, columns, nulls) = maker.structure(fields)?.as_struct().clone().into_parts();
+    let fields = fields.iter().map(|field| field.as_ref().clone().with_nullable(false)).collect();
+    with_columns(
+        rows,
+        [(REQUIRED_FIELDS, Arc::new(StructArray::try_new(fields, columns, nulls)?) as _)],
+    )
+}
+
+fn with_columns<const N: usize>(
+    rows: &RecordBatch,
+    more: [(&str, ArrayRef); N],
+) -> Result<RecordBatch> {
     let schema = rows.schema();
     let own = schema.fields().iter().zip(rows.columns());
     let own = own.map(|(field, array)| (field.name().as_str(), array.clone(), field.is_nullable()));
     Ok(RecordBatch::try_from_iter_with_nullable(
-        own.chain(nested.map(|(name, array)| (name, array, true))),
+        own.chain(more.map(|(name, array)| (name, array, true))),
     )?)
 }
 

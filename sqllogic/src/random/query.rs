@@ -286,6 +286,26 @@ impl Writer<'_> {
         }
     }
 
+    pub fn top_k(&mut self) -> Query {
+        let nested = ["pair", "pair['number']", "pair['tags']"];
+        let carried = self.some(4, |writer| match writer.rng.bool() {
+            true => writer.any_column().name,
+            false => writer.pick(&nested).into(),
+        });
+        let key = match self.rng.bool() {
+            true => self.any_column().name,
+            false => "id % 30011".into(),
+        };
+        let direction = self.pick(&["", " DESC", " NULLS FIRST", " DESC NULLS LAST"]);
+        let filter = self.pick(&["", "", "WHERE id % 3 > 0", "WHERE id > 50000"]);
+        let sql = format!(
+            "SELECT id, {} FROM l {filter} ORDER BY {key}{direction}, id LIMIT {}",
+            Self::aliased(&carried),
+            self.rng.u8(1..=3)
+        );
+        Query { sql, is_ordered: true }
+    }
+
     pub fn join(&mut self) -> Query {
         let equals = self.pick(&["=", "=", "=", "IS NOT DISTINCT FROM"]);
         let keys = self.some(2, |writer| writer.any_column().name);

@@ -16,6 +16,15 @@ use fastrand::Rng;
 /// Around a warp, around a tile, and several tiles.
 const ROW_COUNTS: [usize; 12] = [0, 1, 31, 32, 33, 200, 700, 2048, 2049, 3073, 5000, 12_000];
 
+/// Past the default `gpu.min_rows`, and enough for a top 3 to fetch its columns late.
+pub const LARGE_ROWS: usize = 100_003;
+
+/// Returns the size of a table that is not large.
+pub fn random_size(rng: &mut Rng) -> usize {
+    pick(rng, &ROW_COUNTS).max(pick(rng, &ROW_COUNTS))
+}
+
+/// Returns one of `choices`.
 pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
@@ -196,9 +205,8 @@ impl Table {
     }
 }
 
-/// A table with `columns` after a unique `id`, and at most `most_rows` rows.
-pub fn random_table(rng: &mut Rng, columns: &[Column], most_rows: usize) -> Result<Table> {
-    let rows = pick(rng, &ROW_COUNTS).max(pick(rng, &ROW_COUNTS)).min(most_rows);
+/// A table with `columns` after a unique `id`.
+pub fn random_table(rng: &mut Rng, columns: &[Column], rows: usize) -> Result<Table> {
     let mut arrays: Vec<(&str, ArrayRef, bool)> =
         vec![("id", Arc::new(Int64Array::from_iter_values(0..rows as i64)), false)];
     for column in columns {

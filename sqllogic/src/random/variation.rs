@@ -1,20 +1,19 @@
 //! The ways to store a query's tables and to run it, none of which may change its answer.
 
-use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
-use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use datafusion_cuda::{GpuCacheExt, PlacementReport, release_device_memory};
 use fastrand::Rng;
 use itertools::Itertools;
 
+use super::Family;
 use super::encoding::reencoded;
+use super::files::write_parquet;
 use super::query::Query;
 use super::table::{Table, pick};
 use crate::planned_view::PlannedView;
@@ -24,7 +23,7 @@ use crate::{Outcome, STOCK, optimised_again, session, set};
 const VIEWS: [&str; 5] = [
     "SELECT * FROM {}",
     "SELECT * FROM {} WHERE id % 2 = 0 UNION ALL SELECT * FROM {} WHERE id % 2 = 1",
-    "SELECT * FROM {} ORDER BY id DESC LIMIT 100000",
+    "SELECT * FROM {} ORDER BY id DESC LIMIT 1000000",
     "SELECT * FROM {} WHERE id IN (SELECT id + 0 FROM {})",
     "SELECT CAST(row_number() OVER (ORDER BY id) AS BIGINT) - 1 AS id, * EXCEPT (id) FROM {}",
 ];
@@ -57,8 +56,10 @@ enum Repetition {
 pub struct Variation {
     /// The seed of the columns' encodings.
     encodings: Option<u64>,
-    /// The rows of a Parquet row group.
-    parquet: Option<usize>,
+    /// The seed of the Parquet writers' options.
+    parquet: Option<u64>,
+    /// Whether the left table is past the default `gpu.min_rows`.
+    pub is_large: bool,
     view: Option<&'static str>,
     /// Whether the view is a provider that plans its query in `scan`.
     is_view_planned: bool,
@@ -68,10 +69,12 @@ pub struct Variation {
     repetition: Repetition,
     /// Whether the query is named twice, so that its parts may share their rows.
     is_doubled: bool,
+    /// Present if the cost rules place the work, with the `gpu.cold_start` of a first run.
+    cold_start: Option<&'static str>,
 }
 
 impl Variation {
-    pub fn random(rng: &mut Rng) -> Self {
+    pub fn random(rng: &mut Rng, family: Family) -> Self {
         use Repetition::*;
         let evicted = Evicted { has_room: rng.bool() };
         let repetition = pick(
@@ -80,14 +83,28 @@ impl Variation {
         );
         let is_cached = repetition == evicted;
         let operators = [CpuOperator::Projection, CpuOperator::Window, CpuOperator::Aggregate];
+        let is_large = match family {
+            Family::TopK => true,
+            Family::Window | Family::Nested | Family::Band => false,
+            _ => rng.u8(..24) == 0,
+        };
+        let parquet_share = match family {
+            Family::TopK => 1.0,
+            Family::Nested => 0.6,
+            _ if is_large => 0.6,
+            _ => 0.25,
+        };
+        let cold_start = (rng.u8(..6) == 0).then(|| pick(rng, &["auto", "cpu", "wait"]));
         Self {
+            is_large,
+            cold_start,
             encodings: (rng.u8(..4) == 0).then(|| rng.u64(..)),
-            parquet: (rng.u8(..4) == 0).then(|| pick(rng, &[100, 1000, 100_000])),
+            parquet: (rng.f64() < parquet_share).then(|| rng.u64(..)),
             view: (rng.u8(..4) == 0).then(|| pick(rng, &VIEWS)),
             is_view_planned: rng.bool(),
             cached: if is_cached { pick(rng, &[&["l"][..], &["l", "r"]]) } else { &[] },
             cpu_operator: (rng.u8(..4) == 0).then(|| pick(rng, &operators)),
-            is_strict: rng.u8(..3) > 0,
+            is_strict: rng.u8(..4) > 0 && cold_start.is_none(),
             repetition,
             is_doubled: rng.u8(..5) == 0,
         }
@@ -105,7 +122,8 @@ impl Variation {
             table.rows = reencoded(&table.rows, seed, self.parquet.is_some())?;
         }
         // Parquet has no form for some types.
-        if self.parquet.is_none_or(|rows| write_parquet(&table, rows, folder).is_err()) {
+        let write = |seed| write_parquet(&table, &mut Rng::with_seed(seed), folder);
+        if self.parquet.is_none_or(|seed| write(seed).is_err()) {
             return table.in_memory();
         }
         let (ctx, path) = (session(STOCK)?, format!("{}/", folder.display()));
@@ -177,6 +195,14 @@ impl Variation {
         if self.cpu_operator.is_some() {
             set(ctx, "gpu.allow_cpu", format!("{CPU_NODES},DataSourceExec"))?;
         }
+        let mut outcomes = Vec::new();
+        if let Some(cold_start) = self.cold_start {
+            set(ctx, "gpu.min_rows", if self.is_large { 100_000 } else { 1 })?;
+            set(ctx, "gpu.cold_start", cold_start)?;
+            outcomes.push(Outcome::of(ctx.sql(sql).await?).await?);
+            // The next run finds the kernels that this one started, in any state.
+            set(ctx, "gpu.cold_start", "wait")?;
+        }
         let plan = ctx.sql(sql).await?.create_physical_plan().await?;
         let plan = match self.repetition {
             Repetition::OptimisedTwice => optimised_again(plan, ctx)?,
@@ -185,7 +211,7 @@ impl Variation {
             }
             _ => plan,
         };
-        let mut outcomes = vec![Outcome::of_plan(plan.clone(), ctx.task_ctx()).await?];
+        outcomes.push(Outcome::of_plan(plan.clone(), ctx.task_ctx()).await?);
         match self.repetition {
             Repetition::ExecutedTwice => {
                 // Stock's own nodes must be reset before they run again.
@@ -203,17 +229,4 @@ impl Variation {
         }
         Ok(outcomes)
     }
-}
-
-/// A file for each partition.
-fn write_parquet(table: &Table, group_rows: usize, folder: &Path) -> Result<()> {
-    fs::create_dir(folder)?;
-    for (index, batches) in table.batches().iter().enumerate() {
-        let file = File::create(folder.join(format!("{index}.parquet")))?;
-        let properties = WriterProperties::builder().set_max_row_group_row_count(Some(group_rows));
-        let mut writer = ArrowWriter::try_new(file, table.rows.schema(), Some(properties.build()))?;
-        batches.iter().try_for_each(|batch| writer.write(batch))?;
-        writer.close()?;
-    }
-    Ok(())
 }

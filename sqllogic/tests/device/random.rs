@@ -83,3 +83,8 @@ async fn statistics() {
 async fn nested_columns() {
     assert!(plans(Family::Nested, 24).await.contains("GpuUnnestExec"));
 }
+
+#[tokio::test]
+async fn top_rows_of_large_files() {
+    assert!(plans(Family::TopK, 8).await.contains("fetched_rows="));
+}

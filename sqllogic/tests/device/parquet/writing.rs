@@ -9,10 +9,8 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{cast, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::basic::{Compression, Encoding};
-use datafusion::parquet::file::properties::{
-    EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion,
-};
+use datafusion::parquet::file::properties::WriterPropertiesBuilder;
+pub use datafusion_cuda_sqllogic::random::{pick, random_options, sized};
 use fastrand::Rng;
 
 pub fn write(path: &Path, batch: &RecordBatch, options: WriterPropertiesBuilder) {
@@ -21,42 +19,6 @@ pub fn write(path: &Path, batch: &RecordBatch, options: WriterPropertiesBuilder)
     let mut writer = ArrowWriter::try_new(file, batch.schema(), Some(options.build())).unwrap();
     writer.write(batch).unwrap();
     writer.close().unwrap();
-}
-
-/// Pages and row groups of this many rows.
-pub fn sized(page_rows: usize, group_rows: usize) -> WriterPropertiesBuilder {
-    WriterProperties::builder()
-        .set_data_page_row_count_limit(page_rows)
-        .set_write_batch_size(page_rows)
-        .set_max_row_group_row_count(Some(group_rows))
-}
-
-pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())].clone()
-}
-
-/// Options under which the device decodes every page. The seed also goes through the codecs in turn.
-pub fn random_options(rng: &mut Rng, seed: u64) -> WriterPropertiesBuilder {
-    let codecs = [
-        Compression::UNCOMPRESSED,
-        Compression::SNAPPY,
-        Compression::ZSTD(Default::default()),
-        Compression::GZIP(Default::default()),
-        Compression::LZ4,
-        Compression::LZ4_RAW,
-        Compression::BROTLI(Default::default()),
-    ];
-    sized(pick(rng, &[7, 100, 600, 100_000]), pick(rng, &[150, 1100, 100_000]))
-        .set_compression(codecs[seed as usize % codecs.len()])
-        .set_writer_version(pick(rng, &[WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0]))
-        .set_encoding(Encoding::PLAIN)
-        .set_column_encoding("flag".into(), pick(rng, &[Encoding::PLAIN, Encoding::RLE]))
-        .set_dictionary_enabled(rng.u8(..4) > 0)
-        // A small limit makes a chunk change to PLAIN midway.
-        .set_dictionary_page_size_limit(pick(rng, &[200, 1 << 20]))
-        .set_statistics_enabled(pick(rng, &[EnabledStatistics::None, EnabledStatistics::Page]))
-        .set_write_page_header_statistics(rng.bool())
-        .set_coerce_types(rng.bool())
 }
 
 /// Numbers of up to `bits` bits with runs, repeats and both signs, or with none of those.
