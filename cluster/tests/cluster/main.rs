@@ -70,6 +70,7 @@ async fn assert_same_as_stock(ctx: &SessionContext, sql: &str) {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/cluster-test"]
 async fn tpch_runs_wholly_on_the_host_device_and_the_simulator() {
     let scheduler = Server::scheduler().await;
     let executors = [scheduler.executor("host").await, scheduler.executor("cuda").await];
@@ -85,6 +86,7 @@ async fn tpch_runs_wholly_on_the_host_device_and_the_simulator() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/cluster-test"]
 async fn stock_and_device_executors_share_a_query() {
     let scheduler = Server::scheduler().await;
     let [device, stock] = [scheduler.executor("host").await, scheduler.executor("none").await];
@@ -122,6 +124,7 @@ async fn stock_and_device_executors_share_a_query() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/cluster-test"]
 async fn options_reach_the_executor_and_reasons_reach_the_client() {
     let scheduler = Server::scheduler().await;
     let executor = scheduler.executor("host").await;
@@ -145,6 +148,7 @@ async fn options_reach_the_executor_and_reasons_reach_the_client() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/cluster-test"]
 async fn killing_an_executor_gives_the_right_answer_or_an_error() {
     let scheduler = Server::scheduler().await;
     let [_survivor, mut victim] =
@@ -162,6 +166,7 @@ async fn killing_an_executor_gives_the_right_answer_or_an_error() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/cluster-test"]
 async fn stages_keep_their_partitions_and_order() {
     let scheduler = Server::scheduler().await;
     let executors = [scheduler.executor("host").await, scheduler.executor("host").await];
@@ -177,6 +182,7 @@ async fn stages_keep_their_partitions_and_order() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/cluster-test"]
 async fn unions_give_the_right_rows_or_are_refused() {
     let scheduler = Server::scheduler().await;
     let executors = [scheduler.executor("host").await, scheduler.executor("host").await];
