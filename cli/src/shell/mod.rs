@@ -1,10 +1,13 @@
 //! SQL from a prompt, the command line or files, as `datafusion-cli` takes it.
 
 mod editing;
+mod interruptible;
+mod piped;
 mod prompt;
 mod script;
 mod session;
 
+use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -97,6 +100,7 @@ fn parse_size(text: &str) -> Result<usize, &'static str> {
     bytes().ok_or("a size is a whole number, then perhaps k, m, g or t")
 }
 
+#[derive(Clone)]
 struct Shell {
     ctx: SessionContext,
     printing: PrintOptions,
@@ -140,9 +144,11 @@ pub async fn run(arguments: Arguments, config: ConfigOptions) -> Result<()> {
         }
         Ok(failures)
     };
-    let failures = until_interrupted(scripts).await?;
-    if is_interactive {
+    let mut failures = until_interrupted(scripts).await?;
+    if is_interactive && io::stdin().is_terminal() {
         return shell.prompt().await.map_err(|why| DataFusionError::External(why.into()));
+    } else if is_interactive {
+        failures += until_interrupted(shell.run_piped()).await?;
     }
     match failures {
         0 => Ok(()),

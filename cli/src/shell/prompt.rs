@@ -33,8 +33,7 @@ impl Shell {
                 }
                 line => line?,
             };
-            let command =
-                line.strip_prefix('\\').map(|command| command.split_whitespace().join(" "));
+            let command = line.strip_prefix('\\').map(str::trim);
             let entries = if command.is_some() {
                 vec![line.trim_end()]
             } else {
@@ -44,7 +43,7 @@ impl Shell {
                 editor.add_history_entry(entry)?;
                 let outcome = async {
                     match &command {
-                        Some(command) => self.run_command(command).await,
+                        Some(command) => self.run_command(command).await.map(drop),
                         None => self.run_statement(entry).await,
                     }
                 };
@@ -60,13 +59,15 @@ impl Shell {
         editor.save_history(HISTORY)
     }
 
-    async fn run_command(&mut self, text: &str) -> Result<()> {
+    /// Gives how many statements of an included file failed.
+    pub(super) async fn run_command(&mut self, text: &str) -> Result<usize> {
+        let text = text.split_whitespace().join(" ");
         let invalid =
             || format!("'\\{text}' is not a valid command, you can use '\\?' to see all commands");
         match text.parse() {
             Ok(Command::Quit) => {}
             Ok(Command::Include(Some(path))) => {
-                _ = self.run_script(&read_script(Path::new(&path))?).await
+                return Ok(self.run_script(&read_script(Path::new(&path))?).await);
             }
             Ok(Command::OutputFormat(None)) => {
                 println!("Output format is {:?}.", self.printing.format)
@@ -79,6 +80,6 @@ impl Shell {
             Ok(command) => command.execute(&self.ctx, &mut self.printing).await?,
             Err(()) => return exec_err!("{}", invalid()),
         }
-        Ok(())
+        Ok(0)
     }
 }

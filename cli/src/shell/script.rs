@@ -17,6 +17,7 @@ use datafusion_cli::print_options::{MaxRows, PrintOptions};
 use datafusion_cuda::GpuCacheExt;
 
 use super::Shell;
+use super::interruptible::interruptible;
 
 fn dialect_of(ctx: &SessionContext) -> Box<dyn Dialect> {
     dialect_from_str(ctx.copied_config().options().sql_parser.dialect)
@@ -49,11 +50,25 @@ pub(super) fn statements<'a>(sql: &'a str, ctx: &SessionContext) -> Vec<&'a str>
         .collect()
 }
 
+/// The tokens other than spaces and comments, unless the text ends within one.
+fn words(sql: &str, ctx: &SessionContext) -> Option<Vec<Token>> {
+    let mut tokens = Tokenizer::new(dialect_of(ctx).as_ref(), sql).tokenize().ok()?;
+    tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
+    Some(tokens)
+}
+
+pub(super) fn is_blank(sql: &str, ctx: &SessionContext) -> bool {
+    words(sql, ctx).is_some_and(|words| words.is_empty())
+}
+
+pub(super) fn is_complete(sql: &str, ctx: &SessionContext) -> bool {
+    words(sql, ctx).is_some_and(|words| words.last() == Some(&Token::SemiColon))
+}
+
 /// `None` unless `sql` is a `CACHE` or an `UNCACHE`, which the parser takes only with no semicolon.
 pub(super) fn cache_statement(sql: &str, ctx: &SessionContext) -> Option<Statement> {
-    let dialect = dialect_of(ctx);
-    let mut tokens = Tokenizer::new(dialect.as_ref(), sql).tokenize().ok()?;
-    tokens.retain(|token| !matches!(token, Token::SemiColon | Token::Whitespace(_)));
+    let (dialect, mut tokens) = (dialect_of(ctx), words(sql, ctx)?);
+    tokens.retain(|token| *token != Token::SemiColon);
     let is_ours = matches!(tokens.first()?, Token::Word(word) if matches!(word.keyword, Keyword::CACHE | Keyword::UNCACHE));
     is_ours
         .then(|| Parser::new(dialect.as_ref()).with_tokens(tokens).parse_statements().ok()?.pop())?
@@ -79,6 +94,11 @@ impl Shell {
     }
 
     pub(super) async fn run_statement(&self, sql: &str) -> Result<()> {
+        let (shell, sql) = (self.clone(), sql.to_owned());
+        interruptible(move || async move { shell.execute(&sql).await }).await
+    }
+
+    async fn execute(&self, sql: &str) -> Result<()> {
         let (ctx, started) = (&self.ctx, Instant::now());
         let normalizes = ctx.enable_ident_normalization();
         match cache_statement(sql, ctx) {

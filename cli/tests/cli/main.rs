@@ -3,7 +3,7 @@
 mod compiling;
 
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::process::{Child, Command, Stdio};
 
 const SUM: &str = "SELECT sum(value * 2) AS total FROM range(50000) WHERE value % 2 = 1";
@@ -116,6 +116,27 @@ fn a_file_goes_on_after_a_failure_and_then_fails() {
 }
 
 #[test]
+fn so_does_a_script_on_standard_input() {
+    let script = format!("SELECT 1 +;\nSELECT ';\n\\q' AS s; -- a comment\nSELECT nothing;\n{SUM}");
+    let run = run_with(&[], &["-q", "--format", "csv"], &script);
+    assert_eq!(run.out, format!("s\n\";\n\\q\"\n{SUM_CSV}"), "{}", run.err);
+    assert!(!run.succeeded && run.err.contains("2 statements failed"), "{}", run.err);
+}
+
+#[test]
+fn an_interrupt_ends_planning() {
+    // DataFusion computes this constant while it plans, which takes hours.
+    let endless = "SELECT levenshtein(repeat('a', 5000000), repeat('b', 5000000))";
+    let mut command = Command::new(env!("CARGO_BIN_EXE_datafusion-cuda-cli"));
+    command.args(["--device", "host", "-q", "-c", "SELECT 1", endless]).stdout(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    interrupt(&child);
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+}
+
+#[test]
 fn the_prompt_has_the_commands_and_the_rc_file_of_datafusion_cli() {
     let rc = tempfile::NamedTempFile::new().unwrap();
     fs::write(&rc, "CREATE TABLE kept AS VALUES (7);").unwrap();
@@ -143,7 +164,7 @@ fn the_prompt_has_the_commands_and_the_rc_file_of_datafusion_cli() {
         assert!(run.out.contains(part), "{part}: {}{}", run.out, run.err);
     }
     assert!(
-        run.succeeded
+        run.err.contains("a statement failed")
             && run.err.contains("'\\nonsense' is not a valid command")
             && !run.out.contains("too late")
     );
