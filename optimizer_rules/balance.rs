@@ -63,7 +63,8 @@ pub(super) fn moving(schema: &Schema) -> f64 {
 fn balance(tagged: &Tagged) -> Option<Balance> {
     let Tagged { node, operations, .. } = tagged;
     let Place::Device(role) = &tagged.place else { return source(node) };
-    let inputs: Vec<Balance> = tagged.inputs.iter().map(balance).collect::<Option<_>>()?;
+    let inputs: Vec<Balance> =
+        tagged.inputs.iter().map(|input| balance(input)).collect::<Option<_>>()?;
     let total = |part: fn(&Balance) -> f64| inputs.iter().map(part).sum::<f64>();
     let (read, copying) =
         (total(|input| input.rows), COPYING_A_VALUE * node.schema().fields().len() as f64);

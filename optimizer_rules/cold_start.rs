@@ -8,8 +8,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion_cuda_kernels::{DeviceId, KernelSet};
 
+use super::RUNTIME;
 use super::costs::tries_all_pairs;
 use crate::GpuOptions;
+use crate::exec::pool_size;
 use crate::lower::file_scan;
 use crate::options::ColdStart;
 
@@ -25,11 +27,6 @@ const MAX_DEFERRALS: usize = 2;
 
 /// The most that stock is taken to hold in memory for a value that it reads.
 const STOCK_BYTES_PER_VALUE: f64 = 32.0;
-
-tokio::task_local! {
-    /// The size of the session's memory pool, which an optimizer rule is not told.
-    pub(crate) static POOL_SIZE: Option<usize>;
-}
 
 /// Returns whether the island that stands for `stock` should wait for `missing`.
 pub(super) fn waits(
@@ -53,7 +50,8 @@ pub(super) fn waits(
 
 /// Stock can run out of memory where the device spills, and a query must not fail only because it is new.
 fn may_exhaust_pool(stock: &Arc<dyn ExecutionPlan>) -> bool {
-    let Ok(Some(bytes)) = POOL_SIZE.try_get() else { return false };
+    let pool = RUNTIME.try_with(|runtime| pool_size(runtime.memory_pool.as_ref()));
+    let Ok(Some(bytes)) = pool else { return false };
     values_read(stock).is_none_or(|values| values * STOCK_BYTES_PER_VALUE > bytes as f64)
 }
 

@@ -2,7 +2,8 @@
 //!
 //! A converted node gives all the partitions of the stock node as one stream, and advertises only
 //! what is true of that stream. Where the stock node's order is relied on and the stream does not
-//! have it, a sort restores it. Where nothing relies on a sort, it is left out.
+//! have it, a merge of sorted partitions or else a sort restores it. Where nothing relies on a sort, it
+//! is left out.
 
 use std::sync::Arc;
 
@@ -21,7 +22,8 @@ use super::tag::{Place, Tagged, has_partition_constants};
 use super::{cold_start, transfers};
 use crate::GpuOptions;
 use crate::exec::{
-    ColdStartExec, GpuExec, Limit, Operator, Settings, Sort, Union, missing_kernels, start_library,
+    Aggregate, ColdStartExec, Filter, GpuExec, Limit, Operator, Settings, Sort, Union,
+    missing_kernels, start_library,
 };
 use crate::lower::{Role, lower_ordering};
 
@@ -123,16 +125,18 @@ impl Converter<'_> {
 
         let mut converted = match &tagged.place {
             Place::Cpu(_) => {
-                return Ok(transfers::upload(
-                    self.on_host(tagged, ordered && is_single(node))?,
-                    self.settings,
-                ));
+                let input = self.on_host(
+                    tagged,
+                    ordered && (is_single(node) || order_to_merge(node).is_some()),
+                )?;
+                return Ok(transfers::upload(input, ordered, self.settings));
             }
             Place::Device(Role::Exchange) => {
                 self.on_device(&tagged.inputs[0], ordered && node.maintains_input_order()[0])?
             }
-            Place::Device(Role::Union) => {
-                self.operator(Arc::new(Union { inputs: tagged.inputs.len() }), tagged, ordered)?
+            Place::Device(Role::Union) => self.union(tagged, ordered)?,
+            Place::Device(_) if tagged.operator::<Aggregate>().is_some() => {
+                self.aggregate(tagged, ordered)?
             }
             Place::Device(Role::Operator(operator)) => match tagged.operator::<Sort>() {
                 Some(sort) => {
@@ -156,6 +160,38 @@ impl Converter<'_> {
             Some(limit) => limited(converted, limit),
             None => converted,
         })
+    }
+
+    fn union(&self, tagged: &Tagged, ordered: bool) -> Result<GpuExec> {
+        let has_sorted_inputs = ordered && tagged.inputs.iter().all(|input| comes_sorted(input));
+        let mut merge = order_to_merge(&tagged.node).filter(|_| has_sorted_inputs);
+        let mut inputs = Vec::<Arc<dyn ExecutionPlan>>::new();
+        for input in &tagged.inputs {
+            let input = self.on_device(input, merge.is_some())?;
+            merge.take_if(|order| !is_in(order, &input));
+            inputs.push(Arc::new(input));
+        }
+        let mut eq_properties = stream_properties(&tagged.node, false);
+        eq_properties.add_orderings(merge.as_ref().map(|order| order.ordering.clone()));
+        Ok(GpuExec::new(Arc::new(Union { inputs: inputs.len(), merge }), inputs, eq_properties))
+    }
+
+    /// An aggregate streams if its input comes sorted by a key. It keeps that order only where it is wanted.
+    fn aggregate(&self, tagged: &Tagged, ordered: bool) -> Result<GpuExec> {
+        let mut aggregate = tagged.operator::<Aggregate>().expect("it was checked").clone();
+        let mut inputs = Vec::<Arc<dyn ExecutionPlan>>::new();
+        for input in &tagged.inputs {
+            let input =
+                self.on_device(input, aggregate.sorted_keys.is_some() && comes_sorted(input))?;
+            aggregate.sorted_keys.take_if(|keys| !is_in(&keys.input, &input));
+            inputs.push(Arc::new(input));
+        }
+        let mut eq_properties = stream_properties(&tagged.node, false);
+        if let Some(keys) = &mut aggregate.sorted_keys {
+            keys.output.take_if(|_| !ordered);
+            eq_properties.add_orderings(keys.output.as_ref().map(|order| order.ordering.clone()));
+        }
+        Ok(GpuExec::new(Arc::new(aggregate), inputs, eq_properties))
     }
 
     fn operator(
@@ -191,6 +227,30 @@ impl Converter<'_> {
         eq_properties.add_orderings(operator.needed_sort().map(|sort| sort.ordering.clone()));
         Ok(GpuExec::new(operator, inputs, eq_properties))
     }
+}
+
+/// The order of each of the node's partitions, if the device can merge them in it.
+pub(super) fn order_to_merge(node: &Arc<dyn ExecutionPlan>) -> Option<Sort> {
+    lower_ordering(node.output_ordering()?, &node.schema()).ok()
+}
+
+/// Whether the node's order is that of its sources, so that asking for it costs no sort of all the rows.
+fn comes_sorted(tagged: &Tagged) -> bool {
+    let passes_order_on = match &tagged.place {
+        Place::Device(Role::Operator(_)) => {
+            tagged.operator::<Filter>().is_some()
+                || tagged.operator::<Aggregate>().is_some_and(|own| own.sorted_keys.is_some())
+        }
+        Place::Device(_) => true,
+        Place::Cpu(_) => return tagged.node.output_ordering().is_some(),
+    };
+    passes_order_on
+        && tagged.node.output_ordering().is_some()
+        && tagged.inputs.iter().all(|input| comes_sorted(input))
+}
+
+fn is_in(order: &Sort, rows: &GpuExec) -> bool {
+    rows.eq_properties().ordering_satisfy(order.ordering.clone()).unwrap_or(false)
 }
 
 fn has_order_of(stock: &Arc<dyn ExecutionPlan>, converted: &GpuExec) -> Result<bool> {

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::internal_err;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -18,6 +18,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 
 use super::Rule;
 use super::costs::too_few_rows;
+use super::rewrite::{replaced, restored};
 use crate::GpuOptions;
 use crate::lower::{field_path, is_file_scan, lower, parquet_scan, reading_fields_first};
 
@@ -28,18 +29,11 @@ pub(super) fn around(
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let options = GpuOptions::of(config);
-    let fenced = plan.transform_up(|node| {
-        if !is_file_scan(&node) || too_few_rows(&node, options).is_some() {
-            return Ok(Transformed::no(node));
-        }
-        Ok(Transformed::yes(Arc::new(Fence { scan: node, options: options.clone() })))
-    });
-    let pushed = stock.optimize(fenced.data()?, config)?;
-    let unfenced = pushed.transform_up(|node| {
-        let scan = node.downcast_ref::<Fence>().map(|fence| fence.scan.clone());
-        Ok(scan.map_or(Transformed::no(node), Transformed::yes))
-    });
-    unfenced.data()
+    let fenced = replaced(plan, |node| {
+        let needs_fence = is_file_scan(node) && too_few_rows(node, options).is_none();
+        needs_fence.then(|| Arc::new(Fence { scan: node.clone(), options: options.clone() }) as _)
+    })?;
+    restored(stock.optimize(fenced, config)?, |fence: &Fence| fence.scan.clone())
 }
 
 #[derive(Debug)]

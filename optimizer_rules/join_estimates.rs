@@ -5,13 +5,14 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::Rule;
 use super::costs::rows_read;
+use super::rewrite::{replaced, restored};
 use super::sampled_table::SampledTable;
 use crate::exec::{CachedTableExec, map_cached_tables};
 
@@ -38,19 +39,10 @@ pub(super) fn around(
     }
     match stock.optimize(with_ranges, config) {
         Ok(chosen) => {
-            let chosen =
-                replaced(chosen, |node| Some(node.downcast_ref::<SampledTable>()?.table.clone()))?;
+            let chosen = restored(chosen, |sampled: &SampledTable| sampled.table.clone())?;
             map_cached_tables(chosen, CachedTableExec::hiding_ranges)
         }
         // DataFusion cannot compute the range of every expression, and fails when it tries.
         Err(_) => stock.optimize(plan, config),
     }
-}
-
-fn replaced(
-    plan: Arc<dyn ExecutionPlan>,
-    replacement: impl Fn(&Arc<dyn ExecutionPlan>) -> Option<Arc<dyn ExecutionPlan>>,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let replace = |node| Ok(replacement(&node).map_or(Transformed::no(node), Transformed::yes));
-    Ok(plan.transform_up(replace)?.data)
 }

@@ -9,23 +9,20 @@
 //!
 //! Earlier, [`fence_scans`] keeps work out of file scans so that the passes can see it, and
 //! [`window_filters`] does the same for the filters of window aggregates. [`whole_scans`] lets a
-//! window stream over a sorted source. [`filter_barriers`], [`offsets`] and [`cast_statistics`] keep
-//! DataFusion's rules from giving wrong answers. [`join_estimates`] shows the ranges of cached and
-//! memory tables to one rule, and [`original_tables`] bypasses a cached copy that cannot serve a query.
+//! window stream over a sorted source. [`join_estimates`] shows the ranges of cached and memory tables to
+//! one rule, and [`original_tables`] bypasses a cached copy that cannot serve a query. [`workarounds`]
+//! keep DataFusion from giving wrong answers.
 
 mod balance;
-mod barrier;
-mod cast_statistics;
-pub(crate) mod cold_start;
+mod cold_start;
 mod common_subplans;
 mod convert;
 mod costs;
 mod early_filter;
 mod fence_scans;
-mod filter_barriers;
 mod join_estimates;
-mod offsets;
 mod original_tables;
+mod rewrite;
 mod sampled_table;
 mod signature;
 pub(crate) mod strict;
@@ -33,12 +30,14 @@ pub(crate) mod tag;
 pub(crate) mod transfers;
 mod whole_scans;
 mod window_filters;
+pub(crate) mod workarounds;
 
 use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
@@ -49,6 +48,15 @@ use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::GpuOptions;
+use workarounds::file_scans::GpuFileChecks;
+use workarounds::second_fractions::GpuSecondFractions;
+use workarounds::table_sample::GpuTableSample;
+use workarounds::{cast_statistics, filter_barriers, offsets};
+
+tokio::task_local! {
+    /// The session's memory pool, stores and caches, which an optimizer rule is not given.
+    pub(crate) static RUNTIME: Arc<RuntimeEnv>;
+}
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -76,9 +84,15 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
         .iter()
         .rposition(|rule| rule.name() == SanityCheckPlan::new().name())
         .unwrap_or(rules.len());
-    rules.splice(last..last, [Arc::new(GpuPlacement) as Rule, Arc::new(strict::GpuStrictCheck)]);
+    let ours: [Rule; 3] =
+        [Arc::new(GpuFileChecks::Split), Arc::new(GpuPlacement), Arc::new(strict::GpuStrictCheck)];
+    rules.splice(last..last, ours);
+    rules.insert(0, Arc::new(GpuFileChecks::Parquet));
+    // A planner that the user has for the clause comes first.
+    builder.relation_planners().get_or_insert_default().push(Arc::new(GpuTableSample));
     let analyzer = builder.analyzer().get_or_insert_default();
     analyzer.rules.insert(0, Arc::new(original_tables::GpuOriginalTables));
+    analyzer.rules.push(Arc::new(GpuSecondFractions));
     builder.with_optimizer_rule(Arc::new(window_filters::GpuWindowFilters))
 }
 

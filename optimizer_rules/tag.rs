@@ -1,6 +1,9 @@
 //! Decides where each node runs, and keeps the reasons for those that stay on the CPU.
 
 use std::any::Any;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
@@ -13,8 +16,8 @@ use super::costs::{quicker_on_cpu, too_few_rows};
 use super::early_filter::quicker_before_upload;
 use crate::exec::{ColdStartExec, Operator, has_narrow_keys};
 use crate::lower::{
-    Lowered, Role, is_neutral, lower, lower_over_cpu_columns, supported_part_first,
-    work_inside_scan,
+    Lowered, Role, is_neutral, is_provider_source, lower, lower_over_cpu_columns,
+    supported_part_first, work_inside_scan,
 };
 use crate::reason::Code;
 use crate::{GpuOptions, Reason};
@@ -24,7 +27,7 @@ pub(crate) struct Tagged {
     pub place: Place,
     /// What reads the node's output.
     pub consumer: Consumer,
-    pub inputs: Vec<Tagged>,
+    pub inputs: Vec<Rc<Tagged>>,
     /// About how many simple operations the expressions of a device node do on a row.
     pub operations: usize,
 }
@@ -35,7 +38,7 @@ pub(crate) enum Place {
     Cpu(Vec<Reason>),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Consumer {
     Device,
     /// A CPU operator, which may rely on its input's partitions.
@@ -56,7 +59,7 @@ impl Tagged {
     }
 
     pub fn uses_device(&self) -> bool {
-        self.is_on_device() || self.inputs.iter().any(Self::uses_device)
+        self.is_on_device() || self.inputs.iter().any(|input| input.uses_device())
     }
 }
 
@@ -64,42 +67,64 @@ pub(crate) fn serves_the_cpu() -> Reason {
     Reason::new(Code::ServesCpu, "it moves rows for nodes that are on the CPU")
 }
 
-pub(crate) fn tag(plan: &Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Tagged {
+pub(crate) fn tag(plan: &Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Rc<Tagged> {
     let options = GpuOptions::of(config);
     match options.enabled {
-        true => Tagger { config, options }.tag(plan, Consumer::Anyone),
+        true => Tagger { config, options, done: RefCell::default() }.tag(plan, Consumer::Anyone),
         false => {
             all_on_cpu(plan, Consumer::Anyone, &Reason::new(Code::Disabled, "gpu.enabled is false"))
         }
     }
 }
 
+/// The node's inputs, unless they are its provider's affair.
+fn inputs_of(node: &Arc<dyn ExecutionPlan>) -> impl Iterator<Item = &Arc<dyn ExecutionPlan>> {
+    let is_source = is_provider_source(node);
+    node.children().into_iter().filter(move |_| !is_source)
+}
+
 pub(crate) fn all_on_cpu(
     node: &Arc<dyn ExecutionPlan>,
     consumer: Consumer,
     reason: &Reason,
-) -> Tagged {
+) -> Rc<Tagged> {
     let reasons = match is_neutral(node) {
         true => work_inside_scan(node),
         false => lower(node).err().into_iter().flatten().chain([reason.clone()]).collect(),
     };
-    let inputs = node.children().into_iter().map(|child| all_on_cpu(child, Consumer::Cpu, reason));
-    Tagged {
+    let inputs = inputs_of(node).map(|child| all_on_cpu(child, Consumer::Cpu, reason));
+    Rc::new(Tagged {
         node: node.clone(),
         place: Place::Cpu(reasons),
         consumer,
         inputs: inputs.collect(),
         operations: 0,
-    }
+    })
 }
+
+/// A node's address, and what reads it.
+type Request = (*const (), Consumer);
 
 struct Tagger<'a> {
     config: &'a ConfigOptions,
     options: &'a GpuOptions,
+    /// A node's inputs are tagged for the device, and again if it stays on the CPU after all. Without
+    /// these results, that would double the work at each level. Each keeps its node's address in use.
+    done: RefCell<HashMap<Request, (Arc<dyn ExecutionPlan>, Rc<Tagged>)>>,
 }
 
 impl Tagger<'_> {
-    fn tag(&self, node: &Arc<dyn ExecutionPlan>, consumer: Consumer) -> Tagged {
+    fn tag(&self, node: &Arc<dyn ExecutionPlan>, consumer: Consumer) -> Rc<Tagged> {
+        let request = (Arc::as_ptr(node).cast(), consumer);
+        let known = self.done.borrow().get(&request).map(|(_, tagged)| tagged.clone());
+        known.unwrap_or_else(|| {
+            let tagged = self.place(node, consumer);
+            self.done.borrow_mut().insert(request, (node.clone(), tagged.clone()));
+            tagged
+        })
+    }
+
+    fn place(&self, node: &Arc<dyn ExecutionPlan>, consumer: Consumer) -> Rc<Tagged> {
         let strict = self.options.strict;
         if let Some(reason) = quicker_on_cpu(node).filter(|_| !strict) {
             return all_on_cpu(node, consumer, &reason);
@@ -137,14 +162,19 @@ impl Tagger<'_> {
         consumer: Consumer,
         reasons: Vec<Reason>,
         as_consumer: Consumer,
-    ) -> Tagged {
-        let inputs =
-            node.children().into_iter().map(|child| self.tag(child, as_consumer)).collect();
-        Tagged { node: node.clone(), place: Place::Cpu(reasons), consumer, inputs, operations: 0 }
+    ) -> Rc<Tagged> {
+        let inputs = inputs_of(node).map(|child| self.tag(child, as_consumer)).collect();
+        Rc::new(Tagged {
+            node: node.clone(),
+            place: Place::Cpu(reasons),
+            consumer,
+            inputs,
+            operations: 0,
+        })
     }
 
     /// Moves what it can of a node that has an unsupported call, if that is worth it.
-    fn split(&self, node: &Arc<dyn ExecutionPlan>, consumer: Consumer) -> Option<Tagged> {
+    fn split(&self, node: &Arc<dyn ExecutionPlan>, consumer: Consumer) -> Option<Rc<Tagged>> {
         if let Some(lowered) = lower_over_cpu_columns(node) {
             return self.moved(node, consumer, lowered).ok();
         }
@@ -162,10 +192,11 @@ impl Tagger<'_> {
         node: &Arc<dyn ExecutionPlan>,
         consumer: Consumer,
         lowered: Lowered,
-    ) -> Result<Tagged, Reason> {
+    ) -> Result<Rc<Tagged>, Reason> {
         let Lowered { role, inputs, operations } = lowered;
-        let tagged =
-            |place, inputs| Tagged { node: node.clone(), place, consumer, inputs, operations };
+        let tagged = |place, inputs| {
+            Rc::new(Tagged { node: node.clone(), place, consumer, inputs, operations })
+        };
         let breaks_partitions = consumer == Consumer::Cpu && !self.can_restore_partitions(node);
         let objection = match (&role, consumer) {
             (_, Consumer::Device) => None,

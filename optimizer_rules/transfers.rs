@@ -17,7 +17,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 use datafusion_cuda_kernels::Urgency;
 
-use super::convert::{is_single, stream_properties};
+use super::convert::{is_single, order_to_merge, stream_properties};
 use super::tag::{Consumer, Tagged};
 use crate::exec::{
     CachedTableExec, DeviceToHostExec, GpuExec, ParquetScan, RestorePartitionsExec, Settings,
@@ -25,8 +25,9 @@ use crate::exec::{
 };
 use crate::lower::{is_file_scan, types_of};
 
-/// Returns the node that gives the rows of `input` on the device.
-pub(crate) fn upload(input: Arc<dyn ExecutionPlan>, settings: Settings) -> GpuExec {
+/// Returns the node that gives the rows of `input` on the device. If they are wanted `ordered`, it
+/// merges any sorted partitions.
+pub(crate) fn upload(input: Arc<dyn ExecutionPlan>, ordered: bool, settings: Settings) -> GpuExec {
     if let Some(cached) = input.downcast_ref::<CachedTableExec>() {
         return cached.island.clone();
     }
@@ -35,11 +36,14 @@ pub(crate) fn upload(input: Arc<dyn ExecutionPlan>, settings: Settings) -> GpuEx
     if let Some(island) = download.and_then(|download| download.island_on(settings)) {
         return island;
     }
-    let eq_properties = stream_properties(&input, is_single(&input));
-    match ParquetScan::new(&input, settings) {
+    let merge = order_to_merge(&input).filter(|_| ordered && !is_single(&input));
+    let mut eq_properties = stream_properties(&input, is_single(&input));
+    eq_properties.add_orderings(merge.as_ref().map(|order| order.ordering.clone()));
+    match ParquetScan::new(&input, settings, merge.clone()) {
         Ok(scan) => GpuExec::new(Arc::new(scan), Vec::new(), eq_properties),
         Err(why) => {
-            GpuExec::new(Arc::new(Upload::new(&input, settings, why)), vec![input], eq_properties)
+            let upload = Upload::new(&input, settings, why, merge);
+            GpuExec::new(Arc::new(upload), vec![input], eq_properties)
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Keeps a sorted source in one piece under a window.
 //!
-//! DataFusion would split it to read in parallel and then merge the parts. On the device a merge is
-//! a sort of everything, so the window could no longer stream.
+//! DataFusion would split it to read in parallel and then merge the parts. The device reads one part in
+//! parallel already, and a merge would sort each batch again.
 
 use std::sync::Arc;
 

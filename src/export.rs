@@ -51,7 +51,7 @@ impl DeviceTable {
         }
         // If the root is a download, this is the island below it. The plan lives on meanwhile, since it
         // keeps that island's kernels at the front of the compiler's queue.
-        let island = upload(plan.clone(), settings);
+        let island = upload(plan.clone(), false, settings);
         let rows = collect_on_device(island, schema, settings, task).await?;
         Ok(Self { rows: Arc::new(rows), fill: None })
     }

@@ -26,6 +26,7 @@ mod cache;
 mod error;
 mod exec;
 pub mod export;
+mod files;
 mod lower;
 #[path = "../optimizer_rules/mod.rs"]
 mod optimizer_rules;

@@ -1,5 +1,5 @@
-//! What our rules cannot do, because DataFusion plans it without them: adding to `EXPLAIN`, telling
-//! cached tables of writes, and giving an Arrow file one dictionary for each column.
+//! What our rules cannot do, because DataFusion plans it without them: adding to `EXPLAIN`, making a
+//! write all or nothing, telling caches of it, and giving an Arrow file one dictionary for each column.
 
 use std::any::Any;
 use std::cell::Cell;
@@ -22,8 +22,9 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::cache::{CachedTable, Writes};
-use crate::exec::{EpilogueExec, pool_size, with_one_dictionary};
-use crate::optimizer_rules::cold_start::POOL_SIZE;
+use crate::exec::{EpilogueExec, with_one_dictionary};
+use crate::files::all_or_nothing;
+use crate::optimizer_rules::RUNTIME;
 use crate::optimizer_rules::strict::{EXPLAINING, Explaining};
 use crate::{GpuOptions, PlacementReport};
 
@@ -68,7 +69,8 @@ impl GpuPlanner {
             WAS_CALLED.try_with(|was_called| was_called.set(true)).ok();
             // Some tables are changed while the statement is planned, and others when it runs.
             let writes = Writes::of(plan)?;
-            let _planning = writes.clone().map(Writes::in_progress);
+            let _planning =
+                writes.clone().map(|own| own.in_progress(session.runtime_env().clone()));
             let mut planned = match plan {
                 LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => {
                     self.explain(plan, session).await?
@@ -79,9 +81,10 @@ impl GpuPlanner {
             if writes_arrow_files(plan) && GpuOptions::of(session.config_options()).rewrites() {
                 planned = planned.transform_up(sharing_dictionaries).data()?;
             }
-            Ok(EpilogueExec::wrap(planned, move |counts, _| {
-                let running = writes.clone().in_progress();
-                counts.inspect(move |_| running.invalidate()).boxed()
+            Ok(EpilogueExec::wrap(planned, move |write, task| {
+                let running = writes.clone().in_progress(task.runtime_env());
+                let counts = all_or_nothing(writes.stores(), &task, |task| write.execute(0, task))?;
+                Ok(counts.inspect(move |_| running.invalidate()).boxed())
             }))
         })
     }
@@ -108,7 +111,8 @@ impl GpuPlanner {
         let explaining = Explaining { analyzes, report: report.clone() };
         let explain = EXPLAINING.scope(explaining, self.plan(plan, session)).await?;
         let Some(report) = report.lock().take() else { return Ok(explain) };
-        Ok(EpilogueExec::wrap(explain.clone(), move |rows, task| {
+        Ok(EpilogueExec::wrap(explain, move |explain, task| {
+            let rows = explain.execute(0, task.clone())?;
             let (explain, planned) = (explain.clone(), report.clone());
             let last_row = async move {
                 // Only a plan that has run knows what ran again on the CPU.
@@ -120,7 +124,7 @@ impl GpuPlanner {
                 let cells = cells.map(|cell| Arc::new(StringArray::from(vec![cell])) as ArrayRef);
                 Ok(RecordBatch::try_new(explain.schema(), cells.to_vec())?)
             };
-            rows.chain(stream::once(last_row)).boxed()
+            Ok(rows.chain(stream::once(last_row)).boxed())
         }))
     }
 }
@@ -151,9 +155,8 @@ fn sharing_dictionaries(
     let Some(input) = node.downcast_ref().map(DataSinkExec::input) else {
         return Ok(Transformed::no(node));
     };
-    let schema = input.schema();
-    let input = EpilogueExec::wrap(input.clone(), move |batches, task| {
-        with_one_dictionary(batches, schema.clone(), task)
+    let input = EpilogueExec::wrap(input.clone(), |input, task| {
+        Ok(with_one_dictionary(input.execute(0, task.clone())?, input.schema(), task))
     });
     replace_children_if_necessary(node, vec![input]).map(Transformed::yes)
 }
@@ -164,7 +167,6 @@ impl QueryPlanner for GpuPlanner {
         plan: &'b LogicalPlan,
         session: &'c dyn Session,
     ) -> Planning<'f> {
-        let bytes = pool_size(session.runtime_env().memory_pool.as_ref());
-        Box::pin(POOL_SIZE.scope(bytes, self.plan_statement(plan, session)))
+        Box::pin(RUNTIME.scope(session.runtime_env().clone(), self.plan_statement(plan, session)))
     }
 }

@@ -24,8 +24,8 @@ template <Part PART> DEVICE i32 part_of_day(i32 day) {
 // The parts finer than a second count the seconds too.
 template <Part PART> DEVICE i64 part_of_seconds(i64 seconds, i32 nanoseconds) {
     switch (PART) {
-        case Part::Millisecond: return seconds * 1000 + nanoseconds % 1000000000 / 1000000;
-        case Part::Microsecond: return seconds * 1000000 + nanoseconds % 1000000000 / 1000;
+        case Part::Millisecond: return seconds * 1000 + nanoseconds / 1000000;
+        case Part::Microsecond: return seconds * 1000000 + nanoseconds / 1000;
         case Part::Nanosecond: return seconds * NANOS_PER_SECOND + nanoseconds;
         default: return seconds;
     }
@@ -56,13 +56,6 @@ template <Part PART, i64 TICK, class T> DEVICE bool time_part(i64 ticks, T& out)
     return true;
 }
 
-// DataFusion takes the fraction of an interval or a duration from 32 bits of nanoseconds, and so
-// loses it past 2.1 seconds.
-DEVICE i32 short_nanoseconds(i128 nanoseconds) {
-    i32 kept;
-    return narrow(nanoseconds, kept) ? kept : 0;
-}
-
 template <Part PART> DEVICE i64 interval_part(i128 bits) {
     constexpr i64 MINUTE = 60 * NANOS_PER_SECOND;
     Interval interval = interval_of(bits);
@@ -74,31 +67,25 @@ template <Part PART> DEVICE i64 interval_part(i128 bits) {
         case Part::Day: return interval.days;
         case Part::Hour: return interval.nanoseconds / (60 * MINUTE);
         case Part::Minute: return interval.nanoseconds / MINUTE % 60;
-        default: return part_of_seconds<PART>(rest / NANOS_PER_SECOND, short_nanoseconds(rest));
+        default: return part_of_seconds<PART>(rest / NANOS_PER_SECOND, rest % NANOS_PER_SECOND);
     }
 }
 
 // Each part of a duration is its total length in that unit.
 template <Part PART, i64 TICK, class T> DEVICE bool duration_part(i64 ticks, T& out) {
-    constexpr i64 SECONDS = PART == Part::Week ? 7 * SECONDS_PER_DAY
-        : PART == Part::Day ? SECONDS_PER_DAY
-        : PART == Part::Hour ? 3600
-        : PART == Part::Minute ? 60 : 1;
-    i32 units;
-    if (!narrow(ticks / (SECONDS * NANOS_PER_SECOND / TICK), units)) return false;
-    out = (T)part_of_seconds<PART>(units, short_nanoseconds((i128)ticks * TICK));
-    return true;
+    constexpr i64 UNIT = PART == Part::Week ? 7 * NANOS_PER_DAY
+        : PART == Part::Day ? NANOS_PER_DAY
+        : PART == Part::Hour ? 3600 * NANOS_PER_SECOND
+        : PART == Part::Minute ? 60 * NANOS_PER_SECOND
+        : PART == Part::Second ? NANOS_PER_SECOND
+        : PART == Part::Millisecond ? 1000000
+        : PART == Part::Microsecond ? 1000 : 1;
+    if constexpr (UNIT >= TICK) return narrow(ticks / (UNIT / TICK), out);
+    else return narrow((i128)ticks * (TICK / UNIT), out);
 }
 
 // A month counts as 30 days.
 DEVICE f64 interval_epoch(i128 bits) {
     Interval interval = interval_of(bits);
     return interval.months * 30.0 * 86400.0 + interval.days * 86400.0 + interval.nanoseconds / 1e9;
-}
-
-template <i64 TICK> DEVICE bool duration_epoch(i64 ticks, f64& out) {
-    i32 seconds;
-    if (!duration_part<Part::Second, TICK>(ticks, seconds)) return false;
-    out = seconds + short_nanoseconds((i128)ticks * TICK) % 1000000000 / 1e9;
-    return true;
 }

@@ -60,7 +60,7 @@ pub use operators::join::{
     Band, BandEnd, Join, JoinKind, JoinPlan, KeyRange, Nulls, RuntimeFilter,
 };
 pub use operators::partition::partition;
-pub use operators::sort::{Haystack, SortKey, Sorter};
+pub use operators::sort::{Haystack, Merger, SortKey, Sorter, split_at_last_key};
 pub use operators::unnest::Repeats;
 pub use operators::window::{Edge, Frame, Passes, WindowFunction, WindowPlan, Windower};
 pub use parquet::{

@@ -1,5 +1,6 @@
 //! Drops the copies that a statement makes stale. This frees their memory at once, and covers the
-//! kinds of table whose changes a [version](super::version) cannot see.
+//! kinds of table whose changes a [version](super::version) cannot see. It drops DataFusion's listings of
+//! the folders too, or the next query would miss the new files.
 
 use std::sync::Arc;
 
@@ -7,10 +8,13 @@ use datafusion::catalog::TableProvider;
 use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::CachedTable;
 use super::sources::tables_under;
+use crate::files::forget_listings;
 
 /// Tables, and the files or folders that they or a `COPY` are in.
 #[derive(Clone, Default)]
@@ -20,7 +24,7 @@ pub(crate) struct Writes {
 }
 
 /// Invalidates when it is dropped, as a write that failed may have done part of its work.
-pub(crate) struct WriteInProgress(Writes);
+pub(crate) struct WriteInProgress(Writes, Arc<RuntimeEnv>);
 
 impl Writes {
     /// `None` if the statement only reads.
@@ -39,8 +43,13 @@ impl Writes {
         Ok(Some(written))
     }
 
-    pub fn in_progress(self) -> WriteInProgress {
-        WriteInProgress(self)
+    pub fn in_progress(self, runtime: Arc<RuntimeEnv>) -> WriteInProgress {
+        WriteInProgress(self, runtime)
+    }
+
+    /// The stores that it writes files to.
+    pub fn stores(&self) -> impl Iterator<Item = ObjectStoreUrl> {
+        self.places.iter().map(ListingTableUrl::object_store)
     }
 
     /// Adds `table`, and all that it reads if it is a view.
@@ -66,6 +75,7 @@ impl Writes {
 
 impl WriteInProgress {
     pub fn invalidate(&self) {
+        self.0.places.iter().for_each(|place| forget_listings(&self.1, place.prefix()));
         for table in CachedTable::all() {
             let mut read = Writes::default();
             read.add(&table.source);

@@ -12,10 +12,12 @@ use super::output::{deferred, generate, in_batches};
 use super::requests::unread_leaves;
 use super::row_buffer::RowBuffer;
 use super::sort::{numbered, sorted};
+use super::sorted_groups::SortedKeys;
 use super::spill::{MAX_SPILL_PARTITIONS, SpillPartitions};
 use super::window::windowed;
 use super::{Details, Execution, Join, Operator, PipelineStream};
 
+#[derive(Clone)]
 pub(crate) struct Aggregate {
     /// Everything that it computes from its input's columns.
     pub inputs: Vec<Expr>,
@@ -26,6 +28,8 @@ pub(crate) struct Aggregate {
     pub numbers_rows: bool,
     /// Present if it only finds minima and maxima, and scans below can prune by those so far.
     pub extremes: Option<Extremes>,
+    /// Present if it streams, as its input is sorted by some of its keys.
+    pub sorted_keys: Option<SortedKeys>,
     pub columns: Vec<Expr>,
     pub details: Details,
 }
@@ -36,7 +40,8 @@ impl Operator for Aggregate {
     }
 
     fn details(&self) -> Details {
-        self.details.clone()
+        let order = self.sorted_keys.as_ref().map(|keys| format!("[{}]", keys.input.ordering));
+        self.details.iter().cloned().chain([("sorted_by", order.unwrap_or_default())]).collect()
     }
 
     fn sources_of(&self, column: usize) -> Vec<(usize, usize)> {
@@ -54,14 +59,22 @@ impl Operator for Aggregate {
         let mut input = match (self.counted.clone(), &self.extremes) {
             (Some(join), _) => join.execute(execution.clone()),
             (_, Some(extremes)) => execution.input_to_prune(extremes.best_first()),
+            _ if self.sorted_keys.is_some() => execution.input(0),
             _ => execution.full_input(0),
         };
         if self.numbers_rows {
             input = numbered(input);
         }
-        aggregated(execution, self.plan.clone(), self.extremes.clone(), input, 0)
-            .map_ok(move |rows| rows.project(&self.columns))
-            .boxed()
+        let (sorted_keys, own) = (self.sorted_keys.clone(), execution.clone());
+        let aggregate = move |input| {
+            let (this, plan, extremes) = (self.clone(), self.plan.clone(), self.extremes.clone());
+            let groups = aggregated(own.clone(), plan, extremes, input, 0);
+            groups.map_ok(move |rows| rows.project(&this.columns)).boxed()
+        };
+        match sorted_keys {
+            Some(keys) => keys.in_runs(execution, input, aggregate),
+            None => aggregate(input),
+        }
     }
 }
 

@@ -47,7 +47,7 @@ impl Operator for CachedScan {
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
         generate(move |mut output| async move {
             execution.note_source_rows(self.rows);
-            let mut most = if execution.may_stop_early {
+            let mut most = if execution.may_stop_early() {
                 FIRST_ROWS.min(execution.batch_rows())
             } else {
                 usize::MAX

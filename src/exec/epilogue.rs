@@ -13,9 +13,9 @@ use datafusion::physical_plan::{
 
 use super::Batches;
 
-type Epilogue = dyn Fn(Batches, Arc<TaskContext>) -> Batches + Send + Sync;
+type Epilogue = dyn Fn(&Arc<dyn ExecutionPlan>, Arc<TaskContext>) -> Result<Batches> + Send + Sync;
 
-/// Passes its input's stream through a function, which adds something to do at its end.
+/// Has a function run its input's one partition, and add something to do at the end.
 #[derive(Clone)]
 pub(crate) struct EpilogueExec {
     input: Arc<dyn ExecutionPlan>,
@@ -25,7 +25,10 @@ pub(crate) struct EpilogueExec {
 impl EpilogueExec {
     pub fn wrap(
         input: Arc<dyn ExecutionPlan>,
-        epilogue: impl Fn(Batches, Arc<TaskContext>) -> Batches + Send + Sync + 'static,
+        epilogue: impl Fn(&Arc<dyn ExecutionPlan>, Arc<TaskContext>) -> Result<Batches>
+        + Send
+        + Sync
+        + 'static,
     ) -> Arc<dyn ExecutionPlan> {
         Arc::new(Self { input, epilogue: Arc::new(epilogue) })
     }
@@ -78,12 +81,8 @@ impl ExecutionPlan for EpilogueExec {
         Ok(Arc::new(Self { input: inputs.remove(0), epilogue: self.epilogue.clone() }))
     }
 
-    fn execute(
-        &self,
-        partition: usize,
-        task: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
-        let batches = (self.epilogue)(self.input.execute(partition, task.clone())?, task);
+    fn execute(&self, _: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let batches = (self.epilogue)(&self.input, task)?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

@@ -65,13 +65,24 @@ pub(crate) fn pool_size(pool: &dyn MemoryPool) -> Option<usize> {
     }
 }
 
+/// How many of a node's rows those above it will take. Unless that is all, first batches should be small.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Demand {
+    All,
+    /// The first rows may show that few of the others need to be read, as under a top-k.
+    Pruned,
+    /// A limit stops after any few.
+    Limited,
+}
+
 #[derive(Clone)]
 pub(crate) struct Execution {
     pub(super) settings: Settings,
     pub(super) task: Arc<TaskContext>,
     pub(super) inputs: Vec<Arc<dyn ExecutionPlan>>,
-    /// Whether a limit above may stop after a few rows, so that first batches should be small.
-    pub(super) may_stop_early: bool,
+    pub(super) demand: Demand,
+    /// How many batches a source works on at once.
+    pub(super) parallelism: usize,
     /// Whether the node promises an order.
     pub(super) is_ordered: bool,
     pub(super) metrics: Metrics,
@@ -163,6 +174,7 @@ impl Execution {
         Ok(Self {
             settings,
             turns: Turns::of(&task),
+            parallelism: task.session_config().target_partitions(),
             task,
             row_bytes: row_bytes(&input.schema()),
             inputs: vec![input],
@@ -170,7 +182,7 @@ impl Execution {
             asking: vec![Requests::default()],
             row_log: None,
             largest_sources: Vec::new(),
-            may_stop_early: false,
+            demand: Demand::All,
             is_ordered: false,
             metrics: Metrics::register(metrics),
             stream: Arc::new(Stream::new(&device_pool).map_err(from_device)?),
@@ -194,6 +206,20 @@ impl Execution {
             stream: Arc::new(Stream::new(&self.device_pool).map_err(from_device)?),
             ..self.clone()
         })
+    }
+
+    /// Returns a copy for one of `count` sources that are read side by side, and together hold what one would.
+    pub(super) fn shared_by(&self, count: usize) -> Self {
+        /// Smaller batches would cost more in launches than they save in memory.
+        const MIN_ROWS: usize = 1 << 16;
+        let batch_rows =
+            self.batch_rows().div_ceil(count).max(MIN_ROWS.min(self.settings.batch_rows));
+        let settings = Settings { batch_rows, ..self.settings };
+        Self { settings, parallelism: self.parallelism.div_ceil(count), ..self.clone() }
+    }
+
+    pub(super) fn may_stop_early(&self) -> bool {
+        self.demand != Demand::All
     }
 
     /// Returns an empty reservation in DataFusion's memory pool.
@@ -244,14 +270,14 @@ impl Execution {
 
     /// Runs an input that this node needs all of before it gives a row.
     pub(super) fn full_input(&self, index: usize) -> PipelineStream {
-        let mut execution = Self { may_stop_early: false, ..self.clone() };
+        let mut execution = Self { demand: Demand::All, ..self.clone() };
         execution.asking[index].best_first = None;
         execution.input(index)
     }
 
     /// Runs the only input of a node whose first rows may rule out most of the others.
     pub(super) fn input_to_prune(&self, best_first: Option<BestFirst>) -> PipelineStream {
-        let mut execution = Self { may_stop_early: true, ..self.clone() };
+        let mut execution = Self { demand: Demand::Pruned, ..self.clone() };
         execution.asking[0].best_first = best_first;
         execution.input(0)
     }

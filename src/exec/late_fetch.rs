@@ -62,20 +62,21 @@ pub(super) struct LateFetch {
 }
 
 impl LateFetch {
-    /// Returns `None` unless `input` only filters and projects a scan, and there is enough to gain.
-    pub fn of(sort: &Sort, input: &Arc<dyn ExecutionPlan>) -> Option<Self> {
+    /// Returns `None` unless its input only filters and projects a scan, and there is enough to gain.
+    pub fn of(sort: &Sort, execution: &Execution) -> Option<Self> {
+        let input = &execution.inputs[0];
         let (mut node, mut filters) = (input.downcast_ref::<GpuExec>()?, Vec::new());
         while let Some(filter) = node.operator::<Filter>() {
             filters.push(filter);
             node = node.inputs[0].downcast_ref()?;
         }
-        let scan = node.operator::<ParquetScan>()?;
+        let scan = node.operator::<ParquetScan>().filter(|scan| scan.merge.is_none())?;
         let sources = late_sources(sort, &filters, &node.schema(), scan.rows)?;
         let late = sources.iter().flatten().copied().sorted().dedup().collect_vec();
         let places = sources.iter().map(|&own| late.binary_search(&own?).ok()).collect();
         let schema = input.schema();
         let types = schema.fields().iter().map(|own| value_type(own.data_type()).clone());
-        Some(Self { log: Arc::new(scan.log(late)), places, types: types.collect() })
+        Some(Self { log: Arc::new(scan.log(late, execution)), places, types: types.collect() })
     }
 
     /// Returns `keys` over rows that have been [narrowed](Self::narrowed).

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use datafusion_cuda_kernels::Pipeline;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::execution::Demand;
 use super::output::generate;
 use super::{Details, Execution, Operator, PipelineStream};
 
@@ -27,7 +28,9 @@ impl Operator for Limit {
     }
 
     fn execute(self: Arc<Self>, mut execution: Execution) -> PipelineStream {
-        execution.may_stop_early |= self.fetch.is_some();
+        if self.fetch.is_some() {
+            execution.demand = Demand::Limited;
+        }
         let input = execution.input(0);
         limited(execution, *self, input)
     }

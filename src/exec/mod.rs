@@ -19,6 +19,7 @@ mod join;
 mod late_fetch;
 mod limit;
 mod load;
+mod merge;
 mod metrics;
 mod output;
 mod parquet;
@@ -31,6 +32,7 @@ mod reuse;
 mod row_buffer;
 mod runtime_filter;
 mod sort;
+mod sorted_groups;
 mod spill;
 mod spill_buffer;
 mod staging;
@@ -84,6 +86,7 @@ pub(crate) use rerun::RestorePartitionsExec;
 pub(crate) use result::collect_on_device;
 pub(crate) use reuse::Reuse;
 pub(crate) use sort::Sort;
+pub(crate) use sorted_groups::SortedKeys;
 pub(crate) use union::Union;
 pub(crate) use unnest::{Level, Unnest};
 pub(crate) use upload::Upload;
@@ -190,12 +193,10 @@ impl GpuExec {
 
     /// Fails if a rule has given an upload an input that lacks an order that it advertises.
     fn check_uploaded_order(&self) -> Result<()> {
-        if !self.is_transfer() {
-            return Ok(());
-        }
+        let Some(upload) = self.operator::<Upload>() else { return Ok(()) };
         let input = &self.inputs[0];
         for ordering in self.eq_properties().oeq_class().iter() {
-            if input.output_partitioning().partition_count() > 1
+            if (input.output_partitioning().partition_count() > 1 && upload.merge.is_none())
                 || !input.equivalence_properties().ordering_satisfy(ordering.clone())?
             {
                 return plan_err!(

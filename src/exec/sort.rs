@@ -44,7 +44,7 @@ impl Operator for Sort {
     }
 
     fn execute(self: Arc<Self>, mut execution: Execution) -> PipelineStream {
-        let late = LateFetch::of(&self, &execution.inputs[0]);
+        let late = LateFetch::of(&self, &execution);
         let keys = late.as_ref().map_or_else(|| self.keys.clone(), |late| late.keys(&self.keys));
         let mut sorter = Sorter::new(keys, self.fetch);
         if self.fetch.is_none() {

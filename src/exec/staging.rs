@@ -66,8 +66,7 @@ pub(super) fn staged<T: Send + 'static>(
     stage: impl Fn(&Stream, Place, &[RecordBatch]) -> kernels::Result<T> + Send + Sync + 'static,
 ) -> BoxStream<'static, Result<T>> {
     let (sender, mut receiver) = mpsc::channel(1);
-    let at_once =
-        execution.task.session_config().target_partitions().div_ceil(partitions.len().max(1));
+    let at_once = execution.parallelism.div_ceil(partitions.len().max(1));
     let feed = Arc::new(Feed {
         execution: execution.clone(),
         stage: Arc::new(stage),
@@ -120,7 +119,7 @@ impl<T: Send + 'static> Feed<T> {
     /// Gives the partition's remnant.
     async fn read(self: Arc<Self>, partition: usize, batches: Batches) -> Result<Option<Gathered>> {
         let (mut remnant, may_hold_back) =
-            (None, self.mixing == Partitions::Mixed && !self.execution.may_stop_early);
+            (None, self.mixing == Partitions::Mixed && !self.execution.may_stop_early());
         let worth_sending = self.gather(batches).try_filter_map(|gathered| {
             let is_small = gathered.rows < self.execution.settings.batch_rows / REMNANT_SHARE;
             if gathered.is_last && is_small && may_hold_back {
@@ -137,7 +136,7 @@ impl<T: Send + 'static> Feed<T> {
         let execution = self.execution.clone();
         // However narrow a row is, an operator may need a word for it, such as a join's slot.
         let most = execution.settings.batch_rows.min(execution.batch_bytes() / size_of::<u64>());
-        let first = if execution.may_stop_early { 1 } else { most };
+        let first = if execution.may_stop_early() { 1 } else { most };
         // Besides those being staged, one waits and one is being computed on.
         let in_flight = self.partitions * self.at_once + 2;
         stream::try_unfold((Source::new(batches), first), move |(mut source, wanted)| {

@@ -9,20 +9,22 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::forecast::InputForecast;
+use super::merge::{merged, shown};
 use super::staging::{Partitions, input_partitions, staged};
-use super::{Batches, Details, Execution, Operator, PipelineStream, Settings};
+use super::{Batches, Details, Execution, Operator, PipelineStream, Settings, Sort};
 use crate::error::from_device;
 
 /// A rehearsal takes an input of unknown size to have this many rows.
 const ASSUMED_ROWS: usize = 1 << 22;
 
-/// It keeps the order of an input that has one partition.
+/// It keeps the order of an input that has one partition, or whose partitions it merges.
 pub(crate) struct Upload {
     device: DeviceId,
     batch_rows: usize,
     forecast: InputForecast,
     /// If the input is a Parquet scan, why the device does not decode it.
     cpu_decodes: Option<&'static str>,
+    pub merge: Option<Sort>,
 }
 
 impl Upload {
@@ -30,8 +32,10 @@ impl Upload {
         input: &Arc<dyn ExecutionPlan>,
         settings: Settings,
         cpu_decodes: Option<&'static str>,
+        merge: Option<Sort>,
     ) -> Self {
         Self {
+            merge,
             cpu_decodes,
             device: settings.device.id(),
             batch_rows: settings.batch_rows,
@@ -65,10 +69,23 @@ impl Operator for Upload {
         vec![
             ("device", self.device.to_string()),
             ("cpu_decodes_because", self.cpu_decodes.unwrap_or_default().into()),
+            shown(self.merge.as_ref()),
         ]
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
+        let mut partitions = input_partitions(&execution);
+        let Some(order) = &self.merge else { return self.read(execution, partitions) };
+        merged(&execution, order, partitions.len(), |mut execution, _| {
+            // The merge reads every row before anything can drop one.
+            execution.asked.late.clear();
+            self.read(execution, vec![partitions.remove(0)])
+        })
+    }
+}
+
+impl Upload {
+    fn read(&self, execution: Execution, partitions: Vec<Batches>) -> PipelineStream {
         let sent = execution.metrics.bytes.clone();
         let uploader =
             Uploader::expecting(self.forecast.columns.clone(), execution.inputs[0].schema())
@@ -79,12 +96,8 @@ impl Operator for Upload {
                 uploader.rehearse(stream, rows)
             });
         }
-        let uploads = uploaded(
-            execution.clone(),
-            uploader,
-            input_partitions(&execution),
-            self.forecast.rows.unwrap_or(0),
-        );
+        let uploads =
+            uploaded(execution.clone(), uploader, partitions, self.forecast.rows.unwrap_or(0));
         let mut total = 0;
         let counted = move |(rows, bytes): (Pipeline, usize)| {
             total += rows.max_len();

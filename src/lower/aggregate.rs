@@ -7,25 +7,25 @@ use datafusion::arrow::array::Float64Array;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::AggregateUDF;
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{IsNotNullExpr, lit};
+use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{
     AggregateExec, AggregateInputMode, AggregateMode, AggregateOutputMode, PhysicalGroupBy,
 };
 use datafusion_cuda_kernels::{
     self as kernels, AggregateFunction, AggregationPlan, Expr, GroupingSet, Phase, SortKey,
-    Unsupported,
+    Unsupported, value_type,
 };
 use itertools::Itertools;
 
 use super::built_in::check_built_in;
 use super::expr::constant;
 use super::match_counts::MatchCounts;
-use super::{Lowering, list, named, past_exchanges, types_of};
+use super::{Lowering, list, lower_ordering, named, past_exchanges, types_of};
 use crate::Reason;
-use crate::exec::{Aggregate, DynamicFilter, Extremes};
+use crate::exec::{Aggregate, DynamicFilter, Extremes, SortedKeys};
 use crate::reason::Code;
 use datafusion::physical_expr::expressions::Column;
 
@@ -190,6 +190,7 @@ impl Lowering {
             });
         let columns = self.accept(columns.collect::<Result<_, _>>())?;
         Some(Aggregate {
+            sorted_keys: sorted_keys(first).filter(|_| counted.is_none()),
             inputs: read,
             plan: Arc::new(plan),
             counted,
@@ -279,6 +280,25 @@ impl Lowering {
         }
         keys
     }
+}
+
+/// The keys that an aggregate's input is sorted by, up to any float. Zeros of both signs are one group,
+/// but not one place in an order.
+fn sorted_keys(aggregate: &AggregateExec) -> Option<SortedKeys> {
+    let (groups, schema) = (aggregate.group_expr(), aggregate.input().schema());
+    let ordering =
+        aggregate.properties().output_ordering().filter(|_| !groups.has_grouping_set())?;
+    let keys = ordering.iter().map_while(|own| {
+        let (key, _) = groups.expr().get(own.expr.downcast_ref::<Column>()?.index())?;
+        let is_float = value_type(&key.data_type(&schema).ok()?).is_floating();
+        (!is_float).then(|| (PhysicalSortExpr::new(key.clone(), own.options), own.clone()))
+    });
+    let (input, output): (Vec<_>, Vec<_>) = keys.unzip();
+    Some(SortedKeys {
+        are_all: input.len() == groups.expr().len(),
+        input: lower_ordering(&LexOrdering::new(input)?, &schema).ok()?,
+        output: Some(lower_ordering(&LexOrdering::new(output)?, &aggregate.schema()).ok()?),
+    })
 }
 
 /// The dynamic filter of an aggregate, if it has only minima and maxima of columns that scans prune by.

@@ -5,8 +5,10 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use datafusion::execution::SessionStateDefaults;
+use datafusion::logical_expr::ScalarUDFImpl;
 
 use crate::Reason;
+use crate::optimizer_rules::workarounds::second_fractions::ExactDatePart;
 use crate::reason::Code;
 
 static BUILT_IN: LazyLock<HashSet<(String, TypeId)>> = LazyLock::new(|| {
@@ -17,7 +19,8 @@ static BUILT_IN: LazyLock<HashSet<(String, TypeId)>> = LazyLock::new(|| {
     let aggregate =
         aggregate.iter().map(|function| identity(function.name(), function.inner().as_ref()));
     let window = window.iter().map(|function| identity(function.name(), function.inner().as_ref()));
-    scalar.chain(aggregate).chain(window).collect()
+    let exact = ExactDatePart::default();
+    scalar.chain(aggregate).chain(window).chain([identity(exact.name(), &exact)]).collect()
 });
 
 fn identity(name: &str, implementation: &dyn Any) -> (String, TypeId) {

@@ -6,6 +6,7 @@ mod band;
 mod built_in;
 mod expr;
 mod failure;
+mod foreign;
 mod join;
 mod lookup;
 mod match_counts;
@@ -45,9 +46,10 @@ use crate::exec::{
     ColdStartExec, DeviceToHostExec, DynamicFilter, EpilogueExec, Filter, GpuExec, Operator, Sort,
 };
 use crate::reason::Code;
+pub(crate) use foreign::is_provider_source;
 pub(crate) use scan::{
     field_path, file_scan, is_file_scan, is_read, parquet_scan, reading_fields_first,
-    scan_of_columns, scan_of_file, work_inside_scan,
+    scan_of_columns, scan_of_file, scan_of_partition, work_inside_scan,
 };
 pub(crate) use split::{lower_over_cpu_columns, supported_part_first};
 pub(crate) use window_functions::{WINDOW_FUNCTIONS, window_aggregate};
@@ -62,7 +64,7 @@ pub(crate) const OPERATORS: [(&str, &str); 8] = [
     ),
     (
         "SortExec SortPreservingMergeExec",
-        "Any directions and null placement, and top-k. A merge runs as a sort",
+        "Any directions and null placement, and top-k. A merge of sorted sources streams",
     ),
     (
         "WindowAggExec BoundedWindowAggExec PartitionedTopKExec",
@@ -115,7 +117,14 @@ fn only_buffers(node: &Arc<dyn ExecutionPlan>) -> bool {
 /// A scan is none of those if the device can take the work inside it.
 pub(crate) fn is_neutral(node: &Arc<dyn ExecutionPlan>) -> bool {
     (node.children().is_empty() && !(scan::can_unfold(node) && lower(node).is_ok()))
-        || node.is::<GpuExec>()
+        || does_no_work(node)
+        || is_provider_source(node)
+        || (only_buffers(node) && is_neutral(node.children()[0]))
+}
+
+/// Whether it is one of ours, or one of DataFusion's that does no work on rows on the CPU.
+fn does_no_work(node: &Arc<dyn ExecutionPlan>) -> bool {
+    node.is::<GpuExec>()
         || node.is::<DeviceToHostExec>()
         || node.is::<EpilogueExec>()
         || node.is::<ColdStartExec>()
@@ -123,7 +132,6 @@ pub(crate) fn is_neutral(node: &Arc<dyn ExecutionPlan>) -> bool {
         || node.is::<AnalyzeExec>()
         || node.is::<ScalarSubqueryExec>()
         || node.is::<OutputRequirementExec>()
-        || (only_buffers(node) && is_neutral(node.children()[0]))
 }
 
 pub(crate) fn is_union(node: &Arc<dyn ExecutionPlan>) -> bool {

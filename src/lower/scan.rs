@@ -213,6 +213,20 @@ pub(crate) fn scan_of_file(
     Ok(built(one.with_limit(None)))
 }
 
+/// Returns a scan of one of the partitions of a file scan.
+pub(crate) fn scan_of_partition(
+    scan: &Arc<dyn ExecutionPlan>,
+    index: usize,
+) -> Arc<dyn ExecutionPlan> {
+    let config = file_scan(scan).expect("it was checked");
+    let files = vec![config.file_groups[index].clone()];
+    built(
+        FileScanConfigBuilder::from(config.clone())
+            .with_file_groups(files)
+            .with_output_partitioning(None),
+    )
+}
+
 fn chosen(source: &ParquetSource, columns: &[usize]) -> Vec<ProjectionExpr> {
     let all = source.projection().expect("a Parquet source has one").as_ref();
     columns.iter().map(|&index| all[index].clone()).collect()

@@ -10,20 +10,23 @@ mod limits;
 mod parquet;
 mod payloads;
 mod planning;
+mod providers;
 mod random;
 mod replanning;
 mod reruns;
 mod reuse;
 mod scans;
 mod search;
+mod sorted;
 mod spilling;
 mod user_functions;
 mod windows;
+mod writes;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
-use datafusion_cuda_sqllogic::{Outcome, session, set, test_device};
+use datafusion_cuda_sqllogic::{Outcome, count_reruns, session, set, test_device};
 
 /// A strict session, and a table `t` of 10,000 rows in four partitions.
 async fn with_table() -> SessionContext {

@@ -151,6 +151,7 @@ async fn a_users_function_is_not_taken_for_the_built_in_of_its_name() {
 async fn with_gpu_keeps_a_users_function_that_has_a_built_ins_alias() {
     for _ in 0..8 {
         let ctx = SessionContext::new();
+        count_reruns(&ctx);
         let first = Arc::new(|args: &[ColumnarValue]| Ok(args[0].clone()));
         ctx.register_udf(create_udf(
             "length",
@@ -290,6 +291,7 @@ async fn with_gpu_keeps_the_session_and_can_be_repeated() {
     let built = SessionContext::from(
         SessionStateBuilder::new().with_default_features().with_gpu().unwrap().build(),
     );
+    count_reruns(&built);
     set(&built, "gpu.device", test_device()).unwrap();
     set(&built, "gpu.cold_start", "wait").unwrap();
     same_as_stock(&built, "SELECT sum(value) FROM range(200000) WHERE value % 3 = 0").await;
@@ -374,4 +376,32 @@ async fn facts_in_memory_are_probed_and_not_built() {
     let sql = "SELECT k, count(*) FROM facts JOIN shops USING (shop) JOIN t ON item = i GROUP BY k";
     let plan = same_as_stock(&ctx, sql).await.plan_text();
     assert!(plan.contains("on=[(i@0, item@"), "{plan}");
+}
+
+/// If the work doubled with each step, this would take days.
+#[tokio::test]
+async fn planning_does_not_double_with_each_step_that_stays_on_the_cpu() {
+    let ctx = session(&test_device()).unwrap();
+    on_stock(&ctx, "CREATE TABLE t AS SELECT value AS id, [value] AS l FROM range(100)").await;
+    set(&ctx, "gpu.strict", false).unwrap();
+    set(&ctx, "gpu.min_rows", 1).unwrap();
+    let step = |n: usize| {
+        format!(
+            ", c{} AS (SELECT a.id, array_distinct(array_concat(a.l, b.l)) AS l FROM c{n} a JOIN t b ON a.id = b.id)",
+            n + 1
+        )
+    };
+    let steps: String = (0..30).map(step).collect();
+    let sql = format!(
+        "WITH c0 AS (SELECT * FROM t WHERE id < 10){steps} SELECT sum(cardinality(l)) FROM c30"
+    );
+    let planning = async move { run(&ctx, &sql).await.unwrap().rows().unwrap() };
+    // Unoptimised, DataFusion's own rules need more stack for this plan than a test has.
+    let runtime = tokio::runtime::Handle::current();
+    let deep =
+        std::thread::Builder::new().stack_size(64 << 20).spawn(move || runtime.block_on(planning));
+    assert_eq!(
+        tokio::task::spawn_blocking(|| deep.unwrap().join().unwrap()).await.unwrap(),
+        [["10"]]
+    );
 }

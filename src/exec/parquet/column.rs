@@ -1,6 +1,6 @@
 //! Where one of a scan's columns comes from in one file.
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::format::DEFAULT_CAST_OPTIONS;
@@ -15,7 +15,8 @@ use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion_cuda_kernels::{ListLevels, ValueFormat, value_type};
 use itertools::Itertools;
 
-use super::nested::{list_formats, select, without_fillers};
+use super::nested::{list_formats, select};
+use crate::files::without_fillers;
 use crate::lower::field_path;
 
 pub(super) enum FileColumn {
@@ -46,9 +47,7 @@ pub(super) fn evaluate(
     field: &Field,
 ) -> Result<ArrayRef> {
     let (conversion, wanted) = (expr.downcast_ref::<CastExpr>(), field.data_type());
-    let columns = batch.columns().iter().map(without_fillers).try_collect()?;
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    let batch = &RecordBatch::try_new_with_options(batch.schema(), columns, &options)?;
+    let batch = &without_fillers(batch)?;
     let convert = |array: ArrayRef, to: &DataType| match array.data_type() == to {
         true => Ok(array),
         false => cast_column(&array, to, &DEFAULT_CAST_OPTIONS),

@@ -35,6 +35,7 @@ use super::column::{FileColumn, FileSchema};
 use super::pruning::Pruner;
 use crate::exec::Execution;
 use crate::exec::metrics::Metrics;
+use crate::files::past_fillers;
 
 type Reader = Box<dyn AsyncFileReader>;
 
@@ -155,7 +156,8 @@ pub(super) async fn open(
     let (columns, predicate) = {
         let (adapter, simplifier) =
             (adapters.create(table.clone(), schema.clone())?, PhysicalExprSimplifier::new(&schema));
-        let adapt = |expr: PhysicalExprRef| simplifier.simplify(adapter.rewrite(expr)?);
+        let adapt =
+            |expr: PhysicalExprRef| simplifier.simplify(past_fillers(adapter.rewrite(expr)?)?);
         let file_schema = FileSchema::new(&schema, metadata.parquet_schema());
         let columns = projection
             .expr_iter()

@@ -35,19 +35,23 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::forecast::InputForecast;
+use super::merge::{merged, shown};
 use super::output::generate;
 use super::upload::rehearsed;
-use super::{Details, Execution, Operator, PipelineStream, Settings};
-use crate::lower::{is_read, parquet_scan, scan_of_columns};
+use super::{Details, Execution, Operator, PipelineStream, Settings, Sort};
+use crate::files::checked_parquet_scan;
+use crate::lower::{is_read, parquet_scan, scan_of_columns, scan_of_partition};
 pub(super) use reading::decoded;
 pub(super) use row_log::RowLog;
 
-/// A scan that only reads columns. It keeps the order of one that has one partition.
+/// A scan that only reads columns. It keeps the order of one that has one partition, or whose
+/// partitions it merges.
 pub(crate) struct ParquetScan {
     files: Files,
     columns: Vec<ParquetColumn>,
     pub(super) rows: Option<usize>,
     batch_rows: usize,
+    pub(super) merge: Option<Sort>,
 }
 
 /// A `DataSourceExec` over Parquet files that the device can stand in for.
@@ -78,6 +82,12 @@ impl Files {
         }))
     }
 
+    /// A cluster's executor, or a planner of the user's own, has not added our checks to the plan.
+    fn checked(&self, execution: &Execution) -> Self {
+        let checked = checked_parquet_scan(&self.0, &execution.task.runtime_env());
+        Self(checked.unwrap_or_else(|| self.0.clone()))
+    }
+
     fn config(&self) -> &FileScanConfig {
         parquet_scan(&self.0).expect("it was checked").0
     }
@@ -96,6 +106,7 @@ impl ParquetScan {
     pub fn new(
         node: &Arc<dyn ExecutionPlan>,
         settings: Settings,
+        merge: Option<Sort>,
     ) -> Result<Self, Option<&'static str>> {
         let (files, forecast, schema) =
             (Files::of(node, settings)?, InputForecast::of(node), node.schema());
@@ -111,12 +122,13 @@ impl ParquetScan {
             columns: columns.collect(),
             rows: forecast.rows,
             batch_rows: settings.batch_rows,
+            merge,
         })
     }
 
     /// Returns a log for one run that does not read the `late` columns.
-    pub(super) fn log(&self, late: Vec<usize>) -> RowLog {
-        RowLog::new(self.files.clone(), late)
+    pub(super) fn log(&self, late: Vec<usize>, execution: &Execution) -> RowLog {
+        RowLog::new(self.files.checked(execution), late)
     }
 }
 
@@ -144,6 +156,7 @@ impl Operator for ParquetScan {
             ("more_files", if more > 0 { more.to_string() } else { String::new() }),
             ("projection", names(|_| true)),
             ("decoded_late", names(ParquetColumn::is_paged)),
+            shown(self.merge.as_ref()),
             ("limit", config.limit.map(|limit| limit.to_string()).unwrap_or_default()),
             (
                 "pruned_by",
@@ -156,7 +169,23 @@ impl Operator for ParquetScan {
         self.columns[column].forecast.span()
     }
 
-    fn execute(self: Arc<Self>, mut execution: Execution) -> PipelineStream {
+    fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
+        // A top-k's log must find the same versions of the files as its scan.
+        let files = match &execution.row_log {
+            Some(log) => log.files.clone(),
+            None if execution.is_rehearsal() => self.files.clone(),
+            None => self.files.checked(&execution),
+        };
+        let Some(order) = &self.merge else { return self.read(execution, files) };
+        merged(&execution, order, files.config().file_groups.len(), |mut execution, index| {
+            execution.asked.best_first = None;
+            self.clone().read(execution, Files(scan_of_partition(&files.0, index)))
+        })
+    }
+}
+
+impl ParquetScan {
+    fn read(self: Arc<Self>, mut execution: Execution, files: Files) -> PipelineStream {
         let mut columns =
             selectivity::after_runtime_filters(&self.columns, &execution.asked.runtime_filters);
         let restored = narrow(&mut columns, &execution.asked.unread);
@@ -183,8 +212,8 @@ impl Operator for ParquetScan {
             let (expected, uploaded) =
                 (self.rows.unwrap_or(0), execution.metrics.counter("uploaded_bytes"));
             let files = match early {
-                Some(early) => Files(scan_of_columns(&self.files.0, &early)?),
-                None => self.files.clone(),
+                Some(early) => Files(scan_of_columns(&files.0, &early)?),
+                None => files,
             };
             let with_bundle = |_: &_, (bundle, _), batch| Ok((bundle, batch));
             let mut batches = decoded(&execution, files, decoder.clone(), expected, with_bundle)?;

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray, make_array};
-use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::arrow::error::ArrowError;
 use datafusion::parquet::schema::types::ColumnDescPtr;
 use datafusion_cuda_kernels::{ListLevels, element_types, item_of};
 
@@ -79,7 +76,8 @@ pub(super) fn list_formats(
     let formats = types.zip(columns).map(|((stored_type, wanted_type), column)| {
         (column.max_rep_level() == 1 && has_same_values(stored_type, wanted_type)).then_some(())?;
         let element = u8::try_from(column.repeated_ancestor_def_level()).ok()?;
-        let list = if stored.is_nullable() { element.checked_sub(1)? } else { 0 };
+        // A required list is null too where a struct around it is.
+        let list = element.checked_sub(1)?;
         let present =
             element.checked_add((own.is_nullable() && own.data_type().is_nested()).into())?;
         Some(LeafFormat {
@@ -88,31 +86,4 @@ pub(super) fn list_formats(
         })
     });
     formats.collect()
-}
-
-/// Returns `array` with each field null wherever its struct is. For a required field, the `parquet` crate leaves
-/// an arbitrary value there.
-pub(super) fn without_fillers(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    let data = array.to_data();
-    let Some(fields) = array.as_struct_opt() else {
-        let [elements] = data.child_data() else { return Ok(array.clone()) };
-        let elements = without_fillers(&make_array(elements.clone()))?.to_data();
-        return match elements.ptr_eq(&data.child_data()[0]) {
-            true => Ok(array.clone()),
-            false => data.into_builder().child_data(vec![elements]).build().map(make_array),
-        };
-    };
-    let columns = fields.fields().iter().zip(fields.columns()).map(|(field, own)| {
-        match field.is_nullable() || fields.null_count() == 0 {
-            true => without_fillers(own),
-            false => without_fillers(&nullif(own, &is_null(fields)?)?),
-        }
-    });
-    let (columns, nulls) = (columns.collect::<Result<_, _>>()?, fields.nulls().cloned());
-    Ok(Arc::new(StructArray::try_new_with_length(
-        fields.fields().clone(),
-        columns,
-        nulls,
-        fields.len(),
-    )?))
 }

@@ -49,7 +49,7 @@ pub(in crate::exec) fn decoded<T: Send + 'static>(
     expected: usize,
     finish: impl Fn(&Stream, Place, DecodedBatch) -> kernels::Result<T> + Send + Sync + 'static,
 ) -> Result<BoxStream<'static, Result<T>>> {
-    let at_once = execution.task.session_config().target_partitions();
+    let at_once = execution.parallelism;
     let (is_ordered, batch_rows) = (files.is_ordered(), execution.settings.batch_rows);
     let reading = Arc::new(Reading {
         scan: Arc::new(Scan::new(files, &decoder, execution)?),
@@ -57,8 +57,12 @@ pub(in crate::exec) fn decoded<T: Send + 'static>(
         decoder,
         finish: Box::new(finish),
         at_once,
-        next_rows: (if execution.may_stop_early { FIRST_ROWS.min(batch_rows) } else { batch_rows })
-            .into(),
+        next_rows: (if execution.may_stop_early() {
+            FIRST_ROWS.min(batch_rows)
+        } else {
+            batch_rows
+        })
+        .into(),
     });
     // A small table is one batch, but a larger one gives each thread a part.
     let share = if expected > 0 { expected.div_ceil(at_once) } else { batch_rows };

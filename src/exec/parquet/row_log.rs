@@ -15,6 +15,7 @@ use datafusion::datasource::physical_plan::parquet::{
     ParquetAccessPlan, ParquetRowSelection, RowGroupAccess,
 };
 use datafusion::error::Result;
+use datafusion::object_store::ObjectStoreExt;
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
 use datafusion::physical_plan::collect;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -24,13 +25,14 @@ use parking_lot::Mutex;
 use super::Files;
 use super::file::RowGroup;
 use crate::exec::{Execution, joined};
+use crate::files::{Versions, has_own_reader};
 use crate::lower::scan_of_file;
 
 /// A row group has fewer than 2³² rows, and only small ones share a bundle.
 const PLACE_BITS: u32 = 32;
 
 pub(in crate::exec) struct RowLog {
-    files: Files,
+    pub(super) files: Files,
     /// The scan's columns that it leaves to be read by number, in order.
     pub late: Vec<usize>,
     bundles: Mutex<HashMap<usize, Bundle>>,
@@ -45,10 +47,12 @@ struct Bundle {
 /// The rows that were read from one row group. It holds no footer, as a scan may open very many.
 struct Origin {
     file: PartitionedFile,
-    /// The row group's number, how many its file has, and its rows.
+    /// The row group's number, and how many its file has.
     index: usize,
     row_groups: usize,
-    rows: usize,
+    /// The row group's rows among those of its file, and how many that has.
+    rows: Range<usize>,
+    file_rows: usize,
     read: Vec<Range<usize>>,
 }
 
@@ -60,11 +64,14 @@ impl RowLog {
     /// Notes the next row group of a bundle.
     pub(super) fn add(&self, bundle: usize, group: &RowGroup) {
         let footer = group.file.metadata.metadata();
+        let sizes = || footer.row_groups().iter().map(|own| own.num_rows() as usize);
+        let first = sizes().take(group.index).sum();
         let origin = Origin {
             file: group.file.readers.file.clone(),
             index: group.index,
             row_groups: footer.num_row_groups(),
-            rows: footer.row_group(group.index).num_rows() as usize,
+            rows: first..first + footer.row_group(group.index).num_rows() as usize,
+            file_rows: sizes().sum(),
             read: group.wanted.clone(),
         };
         self.bundles.lock().entry(bundle).or_default().origins.push(Arc::new(origin));
@@ -110,6 +117,7 @@ impl RowLog {
         let at_once = execution.task.session_config().target_partitions();
         let batches: Vec<RecordBatch> =
             stream::iter(runs).boxed().buffered(at_once).try_concat().await?;
+        self.check_versions(found.iter().map(|(origin, _)| &origin.file), execution).await?;
 
         let scanned = scans.iter().filter_map(|scan| scan.metrics()?.sum_by_name("bytes_scanned"));
         execution.metrics.counter("fetched_bytes").add(scanned.map(|own| own.as_usize()).sum());
@@ -124,19 +132,45 @@ impl RowLog {
         let wanted = numbers.iter().map(place).collect_vec();
         Ok(interleave_record_batch(&batches.iter().collect_vec(), &wanted)?)
     }
+
+    /// A provider's own reader does not check each read, so its files are looked at once all are done.
+    fn check_versions<'a>(
+        &self,
+        files: impl Iterator<Item = &'a PartitionedFile>,
+        execution: &Execution,
+    ) -> impl Future<Output = Result<()>> + 'static {
+        let (scan, runtime) = (self.files.config(), execution.task.runtime_env());
+        let files = files
+            .filter(|file| has_own_reader(self.files.source()) && file.object_meta.e_tag.is_some());
+        let paths = files.map(PartitionedFile::path).unique().cloned().collect_vec();
+        let (store, versions) =
+            (runtime.object_store(&scan.object_store_url), Versions::of(scan, runtime));
+        async move {
+            let store = store?;
+            for path in paths {
+                store.head(&path).await.iter().try_for_each(|found| versions.check(found))?;
+            }
+            Ok(())
+        }
+    }
 }
 
 impl Origin {
     /// Returns its file, with a plan that reads only these rows of its row group. They ascend.
     fn only(&self, rows: impl Iterator<Item = usize>) -> PartitionedFile {
-        let rows = RowSelection::from_consecutive_ranges(rows.map(|row| row..row + 1), self.rows);
-        let mut plan = ParquetAccessPlan::new_none(self.row_groups);
-        plan.set(self.index, RowGroupAccess::Selection(rows));
-        // A provider's own choice of rows has been made, and a file may have only one.
-        let mut file = self.file.clone();
-        if file.extensions.contains::<ParquetRowSelection>() {
-            file.extensions = Default::default();
+        let selection = |first: usize, total: usize| {
+            RowSelection::from_consecutive_ranges(
+                rows.map(|row| first + row..first + row + 1),
+                total,
+            )
+        };
+        // A file may have only one choice of rows, and a provider's can be replaced but not removed.
+        if self.file.extensions.contains::<ParquetRowSelection>() {
+            let rows = ParquetRowSelection::new(selection(self.rows.start, self.file_rows));
+            return self.file.clone().with_extension(rows);
         }
-        file.with_extension(plan)
+        let mut plan = ParquetAccessPlan::new_none(self.row_groups);
+        plan.set(self.index, RowGroupAccess::Selection(selection(0, self.rows.len())));
+        self.file.clone().with_extension(plan)
     }
 }

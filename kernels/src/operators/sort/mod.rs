@@ -16,6 +16,7 @@
 //! [`Sorter::splitters`] gives the ranges of a sample sort.
 
 mod haystack;
+mod merge;
 mod order;
 mod radix;
 mod rank;
@@ -31,6 +32,7 @@ use crate::error::Result;
 use crate::expr::{Arithmetic, Comparison, Expr, RowAt};
 use crate::pipeline::{BufferedBatches, Pipeline};
 pub use haystack::Haystack;
+pub use merge::{Merger, split_at_last_key};
 pub(crate) use order::{InvertOrder, PackWords, sorted_order};
 pub(crate) use radix::{CountDigits, DifferingBits, ScatterDigits};
 pub(crate) use rank::{ReadWindows, SplitTies, ranking_kernels};

@@ -6,6 +6,8 @@ mod late_fetch;
 mod lists;
 mod pruning;
 mod reading;
+mod stock_faults;
+mod versions;
 mod writing;
 
 use std::path::Path;

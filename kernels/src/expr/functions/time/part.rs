@@ -124,13 +124,11 @@ fn epoch(value: &Expr) -> Option<Expr> {
             .converted(DataType::Float64)
             .combine(op, Expr::number::<Float64Type>(by as f64))
     };
-    let function = match (value.data_type(), tick_of(value.data_type())) {
-        (DataType::Interval(_), _) => Function::new(HEADER, "interval_epoch"),
-        (DataType::Duration(_), tick) => {
-            Function::new(HEADER, format!("duration_epoch<{}>", tick?)).failing(Failure::Null)
+    Some(match (value.data_type(), tick_of(value.data_type())) {
+        (DataType::Interval(_), _) => {
+            Function::new(HEADER, "interval_epoch").of(vec![value.clone()], DataType::Float64)
         }
-        (DataType::Date32, _) => return Some(scaled(Arithmetic::Multiply, DAY / SECOND)),
-        (_, tick) => return Some(scaled(Arithmetic::Divide, SECOND / tick?)),
-    };
-    Some(function.of(vec![value.clone()], DataType::Float64))
+        (DataType::Date32, _) => scaled(Arithmetic::Multiply, DAY / SECOND),
+        (_, tick) => scaled(Arithmetic::Divide, SECOND / tick?),
+    })
 }

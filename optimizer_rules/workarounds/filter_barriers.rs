@@ -20,11 +20,11 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
 
-use super::Rule;
 use super::barrier::behind_barriers;
+use crate::optimizer_rules::Rule;
 
 /// Runs DataFusion's `FilterPushdown`.
-pub(super) fn around(
+pub fn around(
     stock: &Rule,
     plan: Arc<dyn ExecutionPlan>,
     config: &ConfigOptions,

@@ -16,10 +16,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::Rule;
+use crate::optimizer_rules::Rule;
 
 /// Runs DataFusion's `AggregateStatistics`, unless it could be misled.
-pub(super) fn around(
+pub fn around(
     stock: &Rule,
     plan: Arc<dyn ExecutionPlan>,
     config: &ConfigOptions,

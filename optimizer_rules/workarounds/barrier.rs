@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::internal_err;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -16,6 +16,8 @@ use datafusion::physical_plan::filter_pushdown::{
 };
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
+use crate::optimizer_rules::rewrite::{replaced, restored};
+
 /// Runs `rule` with a barrier above each node for which `passing` gives the columns whose filters
 /// may pass. No sort is pushed through a barrier.
 pub(super) fn behind_barriers(
@@ -23,17 +25,10 @@ pub(super) fn behind_barriers(
     passing: impl Fn(&Arc<dyn ExecutionPlan>) -> Option<HashSet<usize>>,
     rule: impl FnOnce(Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let guarded = plan.transform_up(|node| {
-        Ok(match passing(&node) {
-            Some(columns) => Transformed::yes(Arc::new(Barrier { input: node, columns })),
-            None => Transformed::no(node),
-        })
-    });
-    let unguarded = rule(guarded.data()?)?.transform_up(|node| {
-        let input = node.downcast_ref::<Barrier>().map(|barrier| barrier.input.clone());
-        Ok(input.map_or(Transformed::no(node), Transformed::yes))
-    });
-    unguarded.data()
+    let guarded = replaced(plan, |node| {
+        Some(Arc::new(Barrier { columns: passing(node)?, input: node.clone() }))
+    })?;
+    restored(rule(guarded)?, |barrier: &Barrier| barrier.input.clone())
 }
 
 #[derive(Debug)]

@@ -11,11 +11,11 @@ use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 
-use super::Rule;
 use super::barrier::behind_barriers;
+use crate::optimizer_rules::Rule;
 
 /// Runs DataFusion's `EnsureRequirements`.
-pub(super) fn around(
+pub fn around(
     stock: &Rule,
     plan: Arc<dyn ExecutionPlan>,
     config: &ConfigOptions,

@@ -1,0 +1,95 @@
+//! Merges, aggregates and windows stream over sorted sources.
+
+use tempfile::TempDir;
+
+use super::*;
+
+/// `e` is sorted by `(day, ts)`, in three files. Two overlap, and the third comes after both.
+async fn with_sorted_files(rows: usize, day: &str, order: &str) -> (SessionContext, TempDir) {
+    let (ctx, folder) = (session(&test_device()).unwrap(), tempfile::tempdir().unwrap());
+    let root = folder.path().display();
+    for (file, ts) in ["value * 2", "value / 2 * 6", "value + 100000000"].iter().enumerate() {
+        let rows = format!("SELECT {ts} AS ts, value % 1000 AS v FROM range({rows})");
+        let rows = format!("SELECT {day} AS day, * FROM ({rows}) ORDER BY {order}");
+        on_stock(
+            &ctx,
+            &format!("COPY ({rows}) TO '{root}/{file}.parquet' OPTIONS (max_row_group_size 3000)"),
+        )
+        .await;
+    }
+    on_stock(
+        &ctx,
+        &format!(
+            "CREATE EXTERNAL TABLE e STORED AS PARQUET WITH ORDER ({order}) LOCATION '{root}/'"
+        ),
+    )
+    .await;
+    set(&ctx, "gpu.batch_rows", 2000).unwrap();
+    (ctx, folder)
+}
+
+/// Asserts that the plan has these details, and no sort of all the rows.
+async fn streams(ctx: &SessionContext, sql: &str, details: &[&str]) -> Outcome {
+    let outcome = same_as_stock(ctx, sql).await;
+    let plan = outcome.plan_text();
+    assert!(
+        details.iter().all(|own| plan.contains(own)) && !plan.contains("GpuSortExec"),
+        "{sql}\n{plan}"
+    );
+    outcome
+}
+
+#[tokio::test]
+async fn sorted_files_are_merged_and_their_groups_streamed() {
+    for (day, direction, decodes) in [
+        ("ts / 700", "", true),
+        ("nullif(ts / 9000, 0)", " DESC NULLS LAST", true),
+        ("'a long name of a day, ' || lpad(CAST(ts / 50 AS VARCHAR), 9, '0')", "", false),
+    ] {
+        let order = format!("day{direction}, ts{direction}");
+        let (ctx, _folder) = with_sorted_files(7000, day, &order).await;
+        set(&ctx, "gpu.decode_parquet", decodes).unwrap();
+        streams(
+            &ctx,
+            &format!("SELECT day, ts FROM e WHERE v % 3 > 0 ORDER BY {order}"),
+            &["merged_by"],
+        )
+        .await;
+        let window = format!("SELECT ts, rank() OVER (ORDER BY {order}) FROM e");
+        streams(&ctx, &window, &["merged_by"]).await;
+        for sql in [
+            "SELECT day, ts, sum(v) FROM e GROUP BY day, ts".into(),
+            "SELECT day, v % 5, count(DISTINCT v), median(v), max(ts) FROM e GROUP BY 1, 2".into(),
+            format!("SELECT day, sum(v) FROM e WHERE v > 10 GROUP BY day ORDER BY day{direction}"),
+        ] {
+            streams(&ctx, &sql, &["merged_by", "sorted_by"]).await;
+        }
+        let union = format!(
+            "SELECT day, ts FROM e WHERE v < 300 UNION ALL SELECT day, ts FROM e ORDER BY {order}"
+        );
+        streams(&ctx, &union, &["GpuUnionExec: merged_by"]).await;
+    }
+}
+
+#[tokio::test]
+async fn work_on_sorted_files_fits_a_limit_that_its_rows_do_not() {
+    if has_run_alone() {
+        return;
+    }
+    let (ctx, _folder) = with_sorted_files(100_000, "0", "ts").await;
+    set(&ctx, "gpu.memory_limit", "2M").unwrap();
+    for sql in [
+        "SELECT count(*), max(c) FROM (SELECT ts, sum(v) AS c FROM e GROUP BY ts)",
+        "SELECT sum(n) FROM (SELECT count(v) OVER (ORDER BY ts RANGE 20 PRECEDING) AS n FROM e)",
+    ] {
+        let outcome = streams(&ctx, sql, &["merged_by"]).await;
+        assert_eq!(metric(&outcome, "", "offloaded_bytes"), 0, "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn groups_of_floats_are_not_cut_between_their_zeros() {
+    let (ctx, _folder) =
+        with_sorted_files(3000, "CASE WHEN ts < 2500 THEN -0.0 ELSE 0.0 END", "day").await;
+    same_as_stock(&ctx, "SELECT count(*) FROM (SELECT day FROM e GROUP BY day)").await;
+}

@@ -1,0 +1,45 @@
+//! Merges sorted streams of rows, holding only a few batches of each.
+
+use datafusion_cuda_kernels::Merger;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+
+use super::output::{generate, in_batches};
+use super::sort::sorted;
+use super::{Execution, PipelineStream, Sort};
+use crate::error::from_device;
+
+/// What `EXPLAIN` shows for a node that may merge.
+pub(super) fn shown(order: Option<&Sort>) -> (&'static str, String) {
+    ("merged_by", order.map(|order| format!("[{}]", order.ordering)).unwrap_or_default())
+}
+
+/// Returns the rows of `count` inputs, each of which `start` gives in `order`.
+pub(super) fn merged(
+    execution: &Execution,
+    order: &Sort,
+    count: usize,
+    mut start: impl FnMut(Execution, usize) -> PipelineStream,
+) -> PipelineStream {
+    let (shared, execution, keys) =
+        (execution.shared_by(count), execution.clone(), order.keys.clone());
+    let inputs =
+        (0..count).map(|index| in_batches(start(shared.clone(), index), shared.batch_rows()));
+    let mut inputs = inputs.collect_vec();
+    // A merge chooses its inputs by their keys, which a rehearsal does not have.
+    if execution.is_rehearsal() {
+        return sorted(execution, keys, stream::iter(inputs).flatten().boxed());
+    }
+    generate(move |mut output| async move {
+        let mut merger = Merger::new(keys, count, execution.batch_rows());
+        while let Some(index) = merger.next_input().map_err(from_device)? {
+            let rows = inputs[index].try_next().await?;
+            let ready;
+            (merger, ready) = execution
+                .advance(merger, move |merger, stream| merger.push(stream, index, rows))
+                .await?;
+            output.all(ready).await;
+        }
+        Ok(())
+    })
+}
