@@ -171,8 +171,8 @@ impl LeafLoader {
         }))
     }
 
-    /// Returns the dictionary if all the strings are worth keeping as codes, and else decodes those
-    /// that are codes.
+    /// Returns the dictionary if all the strings are codes and worth keeping so, and else decodes those
+    /// that are codes. Some may be values though it has room: the lists that the device decodes always are.
     fn settle_dictionary(
         &self,
         stream: &Stream,
@@ -184,7 +184,8 @@ impl LeafLoader {
         };
         let (values, rows) =
             (dictionary.values(), parts.iter().map(|part| part.rows).sum::<usize>());
-        let is_kept = !dictionary.is_full() && (1..=rows / MIN_REPEATS).contains(&values.len());
+        let is_kept = parts.iter().all(|part| part.is_coded)
+            && (1..=rows / MIN_REPEATS).contains(&values.len());
         let strings = upload_column(stream, &DataType::BinaryView, &[values], 0)?;
         let strings = Column {
             data_type: self.data_type.clone(),

@@ -2,6 +2,7 @@
 //! They run on the device that `DATAFUSION_CUDA_TEST_DEVICE` names, or else on `host`.
 
 mod bytes;
+mod cached_lists;
 mod export;
 mod feeders;
 mod formats;
