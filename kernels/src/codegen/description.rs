@@ -25,6 +25,26 @@ pub(crate) struct Description {
     pub sink: Sink,
 }
 
+impl Description {
+    /// Returns the nodes that its steps and its sink take.
+    pub fn roots(&self) -> Vec<Id> {
+        let mut roots: Vec<Id> = self.steps.iter().filter_map(Step::value).copied().collect();
+        match &self.sink {
+            Sink::Discard => {}
+            Sink::Collect(ids) | Sink::Write(ids) | Sink::WriteParts(ids) => roots.extend(ids),
+            Sink::Aggregate(grouping, states) => {
+                roots.extend(states.iter().flat_map(|state| &state.arguments));
+                match grouping {
+                    Grouping::None => {}
+                    Grouping::Code(code) => roots.push(*code),
+                    Grouping::Keys(keys) => roots.extend(keys),
+                }
+            }
+        }
+        roots
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum FieldType {
     Value(Repr),
@@ -79,11 +99,22 @@ pub(crate) enum Operation {
     Or,
     Not,
     IsNull,
-    Loop(Loop),
+    /// Its arguments are all that is computed ahead of it: the two ends of its range, the first state of a
+    /// fold, and the parts of its body that are the same in every round.
+    Loop(LoopBody),
     Variable,
     Case,
     Call(Function),
     Explained,
+}
+
+/// What a loop computes in each round, and the variables that it defines for that.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct LoopBody {
+    pub kind: Loop,
+    pub index: Id,
+    pub state: Option<Id>,
+    pub body: Id,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -34,7 +34,7 @@ impl Emitter<'_, '_> {
         Value { code, valid: valid.or_else(|| index.valid.clone()), repr, bound: column.bound }
     }
 
-    /// It ignores the guard, since the value is computed once for all scopes.
+    /// It ignores the guard, since the value is computed once for all guards.
     pub(super) fn decode(
         &mut self,
         data_type: &DataType,

@@ -44,7 +44,7 @@ impl Emitter<'_, '_> {
         let left = self.value(node.args[0]);
         self.push_guard(format!("!{}", decides(&left)));
         let right = self.value(node.args[1]);
-        self.scopes.pop();
+        self.guards.pop();
 
         let decided =
             self.define(Repr::Bool, format_args!("{} | {}", decides(&left), decides(&right)));
@@ -57,17 +57,17 @@ impl Emitter<'_, '_> {
         let (arms, &[default]) = node.args.as_chunks() else {
             unreachable!("a CASE ends with its default")
         };
-        let outer = self.scopes.len();
+        let outer = self.guards.len();
         let mut results = Vec::new();
         for &[condition, result] in arms {
             let holds = self.value(condition).holds();
             self.push_guard(holds.clone());
             results.push((holds.clone(), self.value(result)));
-            self.scopes.pop();
+            self.guards.pop();
             self.push_guard(format!("!{holds}"));
         }
         let mut chosen = self.value(default);
-        self.scopes.truncate(outer);
+        self.guards.truncate(outer);
 
         for (holds, result) in results.into_iter().rev() {
             chosen.bound = chosen.bound.max(result.bound);

@@ -1,23 +1,18 @@
 //! The loops of generated code: searches, folds and joins of strings.
 
-use std::collections::{HashMap, HashSet};
-
-use itertools::Itertools;
-
-use super::{Emitter, Id, Node, Operation, Scope, Value};
+use super::guards::guard_depths;
+use super::{Emitter, LoopBody, Node, Value};
 use crate::column::Repr;
 use crate::expr::Loop;
 
 impl Emitter<'_, '_> {
-    pub(super) fn repeat(&mut self, node: &Node, kind: Loop) -> Value {
-        let &[low, high, index, body, ref state @ ..] = node.args.as_slice() else {
-            unreachable!("a loop has at least four arguments")
-        };
-        let (low, high) = (self.value(low), self.value(high));
-        let initial = state.last().map(|&initial| self.value(initial).or_zero());
-        self.hoist(body, &mut HashMap::new(), &mut HashSet::new());
+    pub(super) fn repeat(&mut self, node: &Node, body: LoopBody) -> Value {
+        let LoopBody { kind, index, state, body } = body;
+        let operands = self.values(&node.args);
+        let (low, high) = (&operands[0], &operands[1]);
+        let initial = state.map(|_| operands[2].or_zero());
 
-        // A value that is not guarded serves all scopes, and so is needed whatever the guard is.
+        // A value that is not guarded serves all its uses, and so is needed whatever the guard is.
         let valid = self.all([&low.valid, &high.valid]);
         let wanted = self.all([&valid, &self.guard().filter(|_| node.is_guarded)]);
         let (first, repr) = (&low.code, Repr::of(&node.data_type));
@@ -41,12 +36,14 @@ impl Emitter<'_, '_> {
         self.branch(opening);
 
         // What the body defines is out of scope after it.
-        let outside = self.scopes[0].values.clone();
-        self.scopes.push(Scope { guard: self.guard(), values: HashMap::new() });
+        let (outside, depth) = (self.values.clone(), self.guards.len());
+        let nodes = &self.generator.description.nodes;
+        let depths = guard_depths(nodes, [body], |id| outside.contains_key(&id));
+        self.generator.guard_depths.extend(depths.into_iter().map(|(id, own)| (id, depth + own)));
         let counter =
             Value { code: at.clone(), valid: None, repr: Repr::UInt(4), bound: high.bound };
-        self.scopes[0].values.insert(index, counter);
-        self.scopes[0].values.extend(state.first().map(|&state| (state, result.clone())));
+        self.values.insert(index, counter);
+        self.values.extend(state.map(|state| (state, result.clone())));
         let body = self.value(body).or_zero();
         self.line(match kind {
             Loop::BinarySearch => format!("return {body}; }});"),
@@ -54,37 +51,7 @@ impl Emitter<'_, '_> {
             Loop::Fold => format!("{name} = {body}; }}"),
             Loop::Join => format!("out.put({body}); }} }});"),
         });
-        self.scopes.pop();
-        self.scopes[0].values = outside;
+        self.values = outside;
         Value { valid, ..result }
-    }
-
-    /// Computes the parts of a loop's body that are the same in every round.
-    fn hoist(&mut self, id: Id, free: &mut HashMap<Id, Vec<Id>>, seen: &mut HashSet<Id>) {
-        if self.free_variables(id, free).is_empty() {
-            self.value(id);
-        } else if seen.insert(id) {
-            self.node(id).args.iter().for_each(|&arg| self.hoist(arg, free, seen));
-        }
-    }
-
-    /// Returns the variables in an expression whose loops have not started.
-    fn free_variables(&self, id: Id, found: &mut HashMap<Id, Vec<Id>>) -> Vec<Id> {
-        if let Some(variables) = found.get(&id) {
-            return variables.clone();
-        } else if self.known(id).is_some() {
-            return Vec::new();
-        }
-        let Node { op, args, .. } = self.node(id);
-        let inner = args.iter().flat_map(|&arg| self.free_variables(arg, found)).unique();
-        let variables: Vec<Id> = match op {
-            Operation::Variable => vec![id],
-            Operation::Loop(_) => {
-                inner.filter(|own| *own != args[2] && Some(own) != args.get(4)).collect()
-            }
-            _ => inner.collect(),
-        };
-        found.insert(id, variables.clone());
-        variables
     }
 }

@@ -13,6 +13,7 @@ mod call;
 mod cast;
 mod description;
 mod failure;
+mod guards;
 mod key;
 mod leaves;
 mod logic;
@@ -72,13 +73,6 @@ impl Value {
     }
 }
 
-/// The values computed under one guard.
-#[derive(Default)]
-struct Scope {
-    guard: Option<String>,
-    values: HashMap<Id, Value>,
-}
-
 /// Writes one method of `P`.
 struct Emitter<'g, 'd> {
     generator: &'g mut Generator<'d>,
@@ -86,7 +80,9 @@ struct Emitter<'g, 'd> {
     explaining: Option<(Id, Vec<Value>)>,
     body: String,
     variables: usize,
-    scopes: Vec<Scope>,
+    values: HashMap<Id, Value>,
+    /// The guards of the conditionals that are open, each of which includes those before it.
+    guards: Vec<String>,
     /// Whether a filter has updated `alive` since the last early return.
     has_pending_return: bool,
     /// Whether an expensive expression has run. A filter that pays for one is assumed to be
@@ -110,7 +106,8 @@ impl<'g, 'd> Emitter<'g, 'd> {
             explaining: None,
             body: String::new(),
             variables: 0,
-            scopes: vec![Scope::default()],
+            values: HashMap::new(),
+            guards: Vec::new(),
             has_pending_return: false,
             has_costly_work: false,
             has_branches: false,
@@ -195,7 +192,7 @@ impl<'g, 'd> Emitter<'g, 'd> {
     pub fn should_drop_before(&self, id: Id) -> bool {
         let (mut pending, mut seen) = (vec![id], HashSet::new());
         while let Some(id) = pending.pop().filter(|_| self.has_pending_return) {
-            if self.known(id).is_none() && seen.insert(id) {
+            if !self.values.contains_key(&id) && seen.insert(id) {
                 let node = self.node(id);
                 if self.is_costly(id)
                     || (self.has_costly_work && matches!(node.op, Operation::Load(_)))
@@ -208,20 +205,18 @@ impl<'g, 'd> Emitter<'g, 'd> {
         false
     }
 
-    fn known(&self, id: Id) -> Option<&Value> {
-        self.scopes.iter().find_map(|scope| scope.values.get(&id))
-    }
-
     pub fn value(&mut self, id: Id) -> Value {
-        if let Some(value) = self.known(id) {
+        if let Some(value) = self.values.get(&id) {
             return value.clone();
         } else if self.is_costly(id) {
             self.drop_dead_rows();
             self.has_costly_work = true;
         }
+        let depth = self.generator.guard_depths.get(&id).copied().unwrap_or(self.guards.len());
+        let inner_guards = self.guards.split_off(depth);
         let value = self.compute(id);
-        let scope = if self.node(id).is_guarded { self.scopes.len() - 1 } else { 0 };
-        self.scopes[scope].values.insert(id, value.clone());
+        self.guards.extend(inner_guards);
+        self.values.insert(id, value.clone());
         value
     }
 
@@ -235,7 +230,7 @@ impl<'g, 'd> Emitter<'g, 'd> {
         match op {
             And | Or => return self.connective(node),
             Case => return self.case(node),
-            &Loop(kind) => return self.repeat(node, kind),
+            &Loop(body) => return self.repeat(node, body),
             Explained => return self.explained(id),
             _ => {}
         }
@@ -293,12 +288,12 @@ impl<'g, 'd> Emitter<'g, 'd> {
     }
 
     fn guard(&self) -> Option<String> {
-        self.scopes.last().and_then(|scope| scope.guard.clone())
+        self.guards.last().cloned()
     }
 
-    /// Opens a scope in which errors count only where `condition` holds too.
+    /// Opens a conditional, in which errors count only where `condition` holds too.
     fn push_guard(&mut self, condition: String) {
         let guard = self.all([&self.guard(), &Some(condition)]);
-        self.scopes.push(Scope { guard, values: HashMap::new() });
+        self.guards.extend(guard);
     }
 }

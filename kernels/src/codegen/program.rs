@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::guards::guard_depths;
 use super::{Description, Emitter, FieldId, FieldType, Grouping, Id, Sink, Step};
 use crate::column::Repr;
 use crate::device::{Atomic, Buffer, Field, Fields, Outline, Source, abi, fields};
@@ -85,6 +86,8 @@ impl Program {
 /// The struct `P` of a kernel, as far as it has been written.
 pub(super) struct Generator<'d> {
     pub description: &'d Description,
+    /// How many of the guards around a use of a node apply to it.
+    pub guard_depths: HashMap<Id, usize>,
     pub headers: BTreeSet<&'static str>,
     pub definitions: BTreeSet<Arc<str>>,
     members: String,
@@ -98,8 +101,10 @@ pub(super) struct Generator<'d> {
 
 impl<'d> Generator<'d> {
     fn new(description: &'d Description) -> Self {
+        let depths = guard_depths(&description.nodes, description.roots(), |_| false);
         let mut generator = Self {
             description,
+            guard_depths: depths.into_iter().collect(),
             headers: BTreeSet::new(),
             definitions: BTreeSet::new(),
             members: String::new(),

@@ -72,6 +72,11 @@ impl Source {
         }
     }
 
+    #[cfg(test)]
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
     /// Returns its kernel on `device`, which may not be built yet. Only the first call reads the text.
     pub(super) fn kernel_on(&self, device: &'static Device) -> Arc<Kernel> {
         let mut kernels = self.kernels.lock();

@@ -2,6 +2,8 @@
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
+use foldhash::{HashSet, HashSetExt};
+use itertools::Itertools;
 
 use super::{Comparison, Expr, Op};
 
@@ -17,7 +19,42 @@ pub(crate) enum Loop {
     Join,
 }
 
+/// Returns the identities of the variables in `args` that neither `op` nor a loop within them defines.
+pub(super) fn free_variables(op: &Op, args: &[Expr]) -> Vec<usize> {
+    let defined: &[usize] = match op {
+        Op::Loop(_) => &[2, 4],
+        Op::Deferred => &[1],
+        _ => &[],
+    };
+    let defined = || defined.iter().filter_map(|&place| args.get(place)).map(Expr::identity);
+    let all = args.iter().flat_map(Expr::free_variables);
+    all.filter(|own| !defined().contains(own)).sorted_unstable().dedup().collect()
+}
+
 impl Expr {
+    fn free_variables(&self) -> impl Iterator<Item = usize> {
+        let own = matches!(self.0.op, Op::Variable).then(|| self.identity());
+        self.0.free_variables.iter().copied().chain(own)
+    }
+
+    /// Returns what is computed ahead of a loop: the ends of its range, the first state of a fold, and the
+    /// largest parts of its body that are the same in every round.
+    pub(crate) fn loop_operands(&self) -> Vec<&Expr> {
+        let args = &self.0.args;
+        let mut operands = args[..2].iter().chain(args.get(5)).collect_vec();
+        let (mut pending, mut seen) = (vec![&args[3]], HashSet::new());
+        while let Some(expr) = pending.pop() {
+            if !seen.insert(expr.identity()) {
+                continue;
+            } else if expr.free_variables().all(|own| self.0.free_variables.contains(&own)) {
+                operands.push(expr);
+            } else {
+                pending.extend(expr.0.args.iter().rev());
+            }
+        }
+        operands
+    }
+
     pub(crate) fn variable(data_type: DataType) -> Self {
         Self::new(Op::Variable, vec![], data_type)
     }

@@ -66,6 +66,8 @@ pub(crate) struct Node {
     /// Whether this or anything below it loads an entry of a dictionary.
     pub reads_entries: bool,
     pub depth: usize,
+    /// The identities of the variables below it that no loop there defines.
+    free_variables: Vec<usize>,
 }
 
 #[derive(Clone)]
@@ -208,6 +210,7 @@ impl Expr {
             reads_entries: matches!(op, Op::Load(Column { is_entries: true, .. }))
                 || args.iter().any(|arg| arg.0.reads_entries),
             depth: 1 + args.iter().map(|arg| arg.0.depth).max().unwrap_or(0),
+            free_variables: loops::free_variables(&op, &args),
             op,
             args,
             data_type: value_type(&data_type).clone(),
@@ -263,9 +266,29 @@ impl Expr {
         }
     }
 
-    /// Estimates the code size of `exprs` in nodes. A shared node counts once.
+    /// Estimates the code size of `exprs` in nodes. It counts what is generated: a shared node once, unless
+    /// it varies within loops, each of which then has a copy.
     pub fn size_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> usize {
-        Self::nodes_of(exprs).map(|expr| expr.0.op.size()).sum()
+        Self::size_besides(Vec::from_iter(exprs), HashSet::new())
+    }
+
+    fn size_besides(mut pending: Vec<&Expr>, mut computed: HashSet<usize>) -> usize {
+        let mut size = 0;
+        while let Some(expr) = pending.pop() {
+            if !computed.insert(expr.identity()) {
+                continue;
+            }
+            size += expr.0.op.size();
+            if let Op::Loop(_) = expr.0.op {
+                let operands = expr.loop_operands();
+                let hoisted = operands.iter().map(|own| own.identity()).collect();
+                size += Self::size_besides(vec![&expr.0.args[3]], hoisted);
+                pending.extend(operands);
+            } else {
+                pending.extend(&expr.0.args);
+            }
+        }
+        size
     }
 
     /// Returns each node of `exprs` once.

@@ -10,8 +10,8 @@ use itertools::Itertools;
 
 use super::{Pipeline, Step};
 use crate::codegen::{
-    ColumnSlot, Description, FieldId, FieldType, Form, Id, Node, Operation, Program, Sink,
-    TableSlot, VectorSlot,
+    ColumnSlot, Description, FieldId, FieldType, Form, Id, LoopBody, Node, Operation, Program,
+    Sink, TableSlot, VectorSlot,
 };
 use crate::column::{
     Column, INLINE_BYTES, Repr, Vector, bound_of, encoded, scalar_bits, string_bits, strings,
@@ -89,7 +89,7 @@ impl Describer {
         } else if expr.is_deferred() {
             return self.node(&expr.0.args[0]);
         }
-        let (args, data_type) = (self.nodes(&expr.0.args)?, expr.data_type().clone());
+        let (mut args, data_type) = (self.nodes(&expr.0.args)?, expr.data_type().clone());
         let op = match &expr.0.op {
             Op::Input(_) | Op::Leaf(_) | Op::Item => {
                 unreachable!("inputs are bound before a pipeline is described")
@@ -137,7 +137,11 @@ impl Describer {
             Op::Or => Operation::Or,
             Op::Not => Operation::Not,
             Op::IsNull => Operation::IsNull,
-            &Op::Loop(kind) => Operation::Loop(kind),
+            &Op::Loop(kind) => {
+                let (index, body, state) = (args[2], args[3], args.get(4).copied());
+                args = expr.loop_operands().into_iter().map(|own| self.node(own)).try_collect()?;
+                Operation::Loop(LoopBody { kind, index, state, body })
+            }
             Op::Variable => Operation::Variable,
             Op::Case => Operation::Case,
             Op::Call(function) => Operation::Call(function.clone()),

@@ -33,6 +33,8 @@ mod late;
 mod launch;
 mod min_max;
 mod pruning;
+#[cfg(test)]
+mod source_size;
 mod status;
 mod upload;
 mod user_function;
@@ -42,6 +44,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::{DataType, UInt64Type};
+use foldhash::{HashSet, HashSetExt};
 
 use crate::column::{Batch, Column};
 use crate::device::Buffer;
@@ -282,13 +285,18 @@ impl Pipeline {
     /// arguments of the methods below.
     pub(crate) fn push_filter(&mut self, condition: Expr) {
         self.check();
-        if let (Op::And, [left, right]) = (&condition.0.op, condition.0.args.as_slice()) {
-            self.push_filter(left.clone());
-            self.push_filter(right.clone());
-        } else {
-            self.skip_zones(&condition);
-            self.known_len = None;
-            self.steps.push(Step::Filter(condition));
+        // A conjunct that is shared would otherwise come up once for each way to reach it.
+        let (mut pending, mut seen) = (vec![&condition], HashSet::new());
+        while let Some(conjunct) = pending.pop() {
+            if !seen.insert(conjunct.identity()) {
+                continue;
+            } else if let Op::And = conjunct.0.op {
+                pending.extend(conjunct.0.args.iter().rev());
+            } else {
+                self.skip_zones(conjunct);
+                self.known_len = None;
+                self.steps.push(Step::Filter(conjunct.clone()));
+            }
         }
     }
 

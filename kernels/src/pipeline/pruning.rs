@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
+use foldhash::{HashMap, HashMapExt};
 
 use super::{Pipeline, Step};
 use crate::column::{Repr, Zone, ZoneMap, zone_key};
@@ -51,7 +52,7 @@ impl Pipeline {
             && self.unchecked.is_empty()
             && !condition.can_fail();
         let Some(zones) = self.zones.as_mut().filter(|_| is_safe) else { return };
-        let Some(candidates) = zones.candidates(condition) else { return };
+        let Some(candidates) = zones.candidates(condition, &mut HashMap::new()) else { return };
         zones.is_skipped = zones
             .is_skipped
             .iter()
@@ -110,10 +111,17 @@ impl Pipeline {
 }
 
 impl Zones {
-    fn candidates(&self, condition: &Expr) -> Candidates {
+    /// `known` has the answers for the conditions so far, which may be shared, by their identities.
+    fn candidates(&self, condition: &Expr, known: &mut HashMap<usize, Candidates>) -> Candidates {
         use Comparison::*;
-        let both = |left: &Expr, right: &Expr, combine: fn(bool, bool) -> bool| {
-            let (left, right) = (self.candidates(left), self.candidates(right));
+        let mut both = |left: &Expr, right: &Expr, combine: fn(bool, bool) -> bool| {
+            let [left, right] = [left, right].map(|side| {
+                if !known.contains_key(&side.identity()) {
+                    let candidates = self.candidates(side, known);
+                    known.insert(side.identity(), candidates);
+                }
+                known[&side.identity()].clone()
+            });
             match (left, right) {
                 (Some(left), Some(right)) => {
                     Some(left.into_iter().zip(right).map(|(a, b)| combine(a, b)).collect())

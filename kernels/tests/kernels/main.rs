@@ -7,6 +7,7 @@ mod export;
 mod feeders;
 mod formats;
 mod frames;
+mod guards;
 mod levenshtein;
 mod math;
 mod numerals;
