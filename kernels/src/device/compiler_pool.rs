@@ -20,7 +20,11 @@ const MAX_THREADS: usize = 16;
 /// This gets a tenth of a contested core, so a query that comes to need the kernel cannot starve.
 const BACKGROUND_NICENESS: i32 = 10;
 
-/// No kernel within the limits on expressions should take longer to compile.
+/// At exit, a compiler of the host device gets this long to finish, so that the cache has a usual kernel
+/// for the next process.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
+
+/// NVRTC cannot be stopped. No kernel within the limits on expressions should take it longer than this.
 const MAX_EXIT_WAIT: Duration = Duration::from_secs(30);
 
 /// NVRTC recurses over expressions on the caller's stack.
@@ -95,6 +99,8 @@ extern "C" fn finish() {
         let mut pool = POOL.lock();
         if !std::mem::replace(&mut pool.is_exiting, true) {
             let is_compiling = |pool: &mut Pool| pool.urgent + pool.background > 0;
+            CHANGED.wait_while_for(&mut pool, is_compiling, EXIT_GRACE);
+            super::host::stop_compilers();
             CHANGED.wait_while_for(&mut pool, is_compiling, MAX_EXIT_WAIT);
         }
     }

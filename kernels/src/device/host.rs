@@ -108,9 +108,13 @@ fn instruction_sets() -> &'static str {
     ""
 }
 
-/// The compilers that are running. Each leads a process group, so that Ctrl-C at a prompt does not
-/// fail a kernel that another query needs.
+/// The process groups of the compilers that are running. Each has its own, so that Ctrl-C at a prompt
+/// does not fail a kernel that another query needs.
 static COMPILERS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+/// The shell script that leads such a group. Its input closes when this process ends, even by a signal that
+/// runs no handler, and it then ends the group.
+const WATCHDOG: &str = "read -r _; kill 0";
 
 /// Ends the compilers that are running, whose kernels then fail.
 pub(super) fn stop_compilers() {
@@ -120,12 +124,15 @@ pub(super) fn stop_compilers() {
 }
 
 fn output_of(command: &mut Command) -> io::Result<String> {
-    command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let child = command.spawn()?;
-    let group = Pid::from_child(&child);
+    let mut watchdog = Command::new("/bin/sh");
+    watchdog.args(["-c", WATCHDOG]).process_group(0);
+    let mut watchdog =
+        watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let group = Pid::from_child(&watchdog);
     COMPILERS.lock().push(group);
-    let output = child.wait_with_output();
+    let output = command.process_group(group.as_raw_pid()).stdin(Stdio::null()).output();
     COMPILERS.lock().retain(|&other| other != group);
+    watchdog.kill().and_then(|()| watchdog.wait()).ok();
     let output = output?;
     if !output.status.success() {
         let errors = String::from_utf8_lossy(&output.stderr);
