@@ -1,13 +1,32 @@
 // Copies the long strings of a column into one heap. Each starts on a word and is padded to one.
-#include "column.cuh"
+//
+// Rows that point to the same bytes keep sharing them. One of those rows, their leader, makes the copy.
+#include "key.cuh"
 
 template <class P> DEVICE String string_at(const P& p, u32 row) { return load(p.strings, p.stride, row); }
 
+// The leader is the first row to claim a slot for this address and length. A slot holds 1 + the row.
+template <class P> DEVICE u32 elect_leader(const P& p, u32 row, String string) {
+    for (u32 slot = home_slot(tag_of(make_key(string.head, string.tail)), p.slot_bits);; slot = next_slot(slot, p.slot_bits)) {
+        u32 entry = load_relaxed(p.slots + slot);
+        if (entry == 0) entry = atomic_cas(p.slots + slot, 0u, row + 1);
+        if (entry == 0) return row;
+        String other = string_at(p, entry - 1);
+        if (other.head == string.head && other.tail == string.tail) return entry - 1;
+    }
+}
+
 template <class P> DEVICE void measure_strings(const P& p) {
+    u64 bytes = 0;
     for_each(p.rows, [&](u32 row) {
         String string = string_at(p, row);
-        p.sizes[row] = string.is_inline() ? 0 : (string.size() + 7) / 8;
+        u32 leader = string.is_inline() ? NONE : elect_leader(p, row, string);
+        p.leaders[row] = leader;
+        p.sizes[row] = leader == row ? (string.size() + 7) / 8 : 0;
+        bytes += string.is_inline() ? 0 : string.size();
     });
+    bytes = warp_sum(bytes);
+    if (lane() == 0 && bytes > 0) atomic_add(p.total_bytes, bytes);
 }
 
 // A block takes HUGE_WORDS of the heap at a time. A huge string that overlaps those has their first or
@@ -33,8 +52,9 @@ template <class P> DEVICE void move_strings(const P& p) {
     for_each(p.rows, [&](u32 row) {
         String string = string_at(p, row);
         if (!string.is_inline()) {
-            u64* home = p.heap + p.starts[row];
-            u32 size = (string.size() + 7) / 8 < HUGE_WORDS ? string.size() : 0;
+            u32 leader = p.leaders[row];
+            u64* home = p.heap + p.starts[leader];
+            u32 size = leader == row && (string.size() + 7) / 8 < HUGE_WORDS ? string.size() : 0;
             for (u32 at = 0; at < size; at += 8) home[at / 8] = string.word(at);
             string.tail = (u64)home;
         }

@@ -35,8 +35,8 @@ mod parquet;
 mod pipeline;
 
 pub use column::{
-    Batch, Download, PendingDownload, check_key, check_type, download, item_of, leaf_count,
-    max_values, narrowed, value_type, values_of, with_layout,
+    Batch, Download, PendingDownload, SharedHeaps, check_key, check_type, download, item_of,
+    leaf_count, max_values, memory_size, narrowed, value_type, values_of, with_layout,
 };
 pub use device::{
     Bandwidth, ConsumerStream, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Finding,

@@ -8,7 +8,9 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion_cuda_kernels::{self as kernels, Batch, Download, PendingDownload, Pipeline};
+use datafusion_cuda_kernels::{
+    self as kernels, Batch, Download, PendingDownload, Pipeline, SharedHeaps,
+};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -45,7 +47,10 @@ pub(super) fn downloaded(
     let config = execution.task.session_config();
     let (piece_rows, threads) = (config.batch_size(), config.target_partitions());
     let chunk_rows = (CHUNK_BYTES / row_bytes(&schema).max(1)).max(1).next_multiple_of(piece_rows);
-    let copies = input.map_ok(move |rows| start_copies(execution.clone(), rows)).try_flatten();
+    let heaps = Arc::new(SharedHeaps::default());
+    let copies = input
+        .map_ok(move |rows| start_copies(execution.clone(), rows, heaps.clone()))
+        .try_flatten();
     let chunks =
         copies.map_ok(Copying::finish).try_buffered(COPIES_AT_ONCE).map_ok(move |copied| {
             let (copied, schema) = (Arc::new(copied), schema.clone());
@@ -61,9 +66,14 @@ fn ranges(count: usize, each: usize) -> impl Iterator<Item = Range<usize>> {
 }
 
 /// Collects the rows, and starts a copy for each batch of them as it is asked for.
-fn start_copies(island: Execution, rows: Pipeline) -> BoxStream<'static, Result<Copying>> {
+fn start_copies(
+    island: Execution,
+    rows: Pipeline,
+    heaps: Arc<SharedHeaps>,
+) -> BoxStream<'static, Result<Copying>> {
     let copies = async move {
         let (batch_rows, copying) = (island.batch_rows(), island.on_new_stream()?);
+        let shared = heaps.clone();
         let collecting = island.on_device(move |stream| {
             let batch = rows.collect(stream)?;
             // Several copies cannot all take over the kernels' errors, so those are settled first.
@@ -71,7 +81,7 @@ fn start_copies(island: Execution, rows: Pipeline) -> BoxStream<'static, Result<
                 return stream.synchronize().map(|()| (None, batch));
             }
             copying.stream().wait_for(stream)?;
-            Ok((Some(Copying::start(copying, &batch)?), batch))
+            Ok((Some(Copying::start(copying, &batch, &shared)?), batch))
         });
         Ok::<_, DataFusionError>(match collecting.await? {
             (Some(only), _) => stream::iter([Ok(only)]).boxed(),
@@ -79,9 +89,13 @@ fn start_copies(island: Execution, rows: Pipeline) -> BoxStream<'static, Result<
                 let slices = ranges(batch.len(), batch_rows);
                 let start = move |rows| {
                     let (copying, slice) = (island.on_new_stream(), batch.slice(rows));
+                    let heaps = heaps.clone();
                     async move {
                         let copying = copying?;
-                        copying.clone().on_device(move |_| Copying::start(copying, &slice)).await
+                        copying
+                            .clone()
+                            .on_device(move |_| Copying::start(copying, &slice, &heaps))
+                            .await
                     }
                 };
                 stream::iter(slices).then(start).boxed()
@@ -92,8 +106,8 @@ fn start_copies(island: Execution, rows: Pipeline) -> BoxStream<'static, Result<
 }
 
 impl Copying {
-    fn start(execution: Execution, batch: &Batch) -> kernels::Result<Self> {
-        let download = PendingDownload::start(execution.stream(), batch)?;
+    fn start(execution: Execution, batch: &Batch, heaps: &SharedHeaps) -> kernels::Result<Self> {
+        let download = PendingDownload::start(execution.stream(), batch, heaps)?;
         Ok(Self { execution, download, rows: batch.len() })
     }
 

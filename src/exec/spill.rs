@@ -6,7 +6,8 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::error::{DataFusionError, Result};
 use datafusion_cuda_kernels::{
-    self as kernels, Expr, PendingDownload, Pipeline, Stream, Uploader, bytes, partition,
+    self as kernels, Expr, PendingDownload, Pipeline, SharedHeaps, Stream, Uploader, bytes,
+    memory_size, partition,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -41,7 +42,7 @@ impl SpilledRows {
     }
 
     fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        let size = batch.get_array_memory_size();
+        let size = memory_size(&batch);
         (self.rows, self.bytes) = (self.rows + batch.num_rows(), self.bytes + size);
         self.execution.metrics.spills().0.add(size);
         self.buffer.push(batch).map_err(|why| self.nowhere_to_go(why))
@@ -94,11 +95,13 @@ pub(super) struct SpillPartitions {
     /// Which partition a row goes to, if there are several.
     part: Option<Expr>,
     partitions: Vec<SpilledRows>,
+    heaps: SharedHeaps,
 }
 
 impl SpillPartitions {
     pub fn new(execution: &Execution, part: Option<Expr>, count: usize) -> Self {
-        Self { part, partitions: (0..count).map(|_| SpilledRows::new(execution)).collect() }
+        let partitions = (0..count).map(|_| SpilledRows::new(execution)).collect();
+        Self { part, partitions, heaps: SharedHeaps::default() }
     }
 
     /// Sends equal keys to one partition. `round` seeds the hash, so that a partition that is still too
@@ -117,7 +120,7 @@ impl SpillPartitions {
                 .map(|batch| (0..batch.len(), batch))
                 .map(|(all, batch)| (batch, vec![all]))?,
         };
-        let download = Arc::new(PendingDownload::start(stream, &batch)?.wait(stream)?);
+        let download = Arc::new(PendingDownload::start(stream, &batch, &self.heaps)?.wait(stream)?);
         for (spilled, range) in self.partitions.iter_mut().zip(ranges) {
             let piece_rows = spilled.execution.task.session_config().batch_size();
             for piece in download.clone().pieces(schema.clone(), range, piece_rows) {

@@ -9,6 +9,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SpillFile, TaskContext};
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::SpillMetrics;
+use datafusion_cuda_kernels::memory_size;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
@@ -54,7 +55,7 @@ impl SpillBuffer {
     }
 
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        let size = batch.get_array_memory_size();
+        let size = memory_size(&batch);
         self.schema = batch.schema();
         self.batches.push(batch);
         // These batches can wait on disk, so half the pool is left for what cannot.

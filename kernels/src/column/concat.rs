@@ -14,7 +14,7 @@ pub(crate) const MAX_ROWS: usize = i32::MAX as usize;
 
 /// Columns are allocated before their rows are counted. If they turn out this many times too long,
 /// they are copied to free the rest.
-const SLACK: usize = 4;
+pub(crate) const SLACK: usize = 4;
 
 /// Freeing less than this is not worth a launch.
 const SMALL_SLACK_BYTES: usize = 16 << 10;
@@ -60,32 +60,22 @@ impl Batch {
         Ok(all)
     }
 
+    fn copied(&self, stream: &Stream, rows: Range<usize>) -> Result<Batch> {
+        let columns = self.columns.iter().map(|column| (column, None)).collect_vec();
+        Ok(Batch { rows: rows.len(), columns: gathered(stream, &columns, rows)? })
+    }
+
     /// Copies `rows` to a batch that keeps little more memory alive than they need.
     pub(crate) fn compact(&self, stream: &Stream, rows: Range<usize>) -> Result<Batch> {
-        let columns = self.columns.iter().map(|column| (column, None)).collect_vec();
-        let mut columns = gathered(stream, &columns, rows.clone())?;
-        columns.iter_mut().try_for_each(|column| column.release_heaps(stream, rows.len()))?;
-        Ok(Batch { rows: rows.len(), columns })
+        let mut copy = self.copied(stream, rows)?;
+        copy.columns.iter_mut().try_for_each(|column| column.release_heaps(stream, copy.rows))?;
+        Ok(copy)
     }
 
-    /// Frees what it can of the memory that was allocated for `source_rows` rows, or that their
-    /// strings were in. No other batch may share its values.
-    pub(crate) fn shrunk(mut self, stream: &Stream, source_rows: usize) -> Result<Batch> {
-        if self.value_footprint() > SLACK * self.value_bytes() + SMALL_SLACK_BYTES {
-            return self.compact(stream, 0..self.rows);
-        }
-        self.release_heaps_if_sparse(stream, source_rows).map(|()| self)
-    }
-
-    /// Repacks its strings if its rows are few of the `source_rows` whose heaps they keep alive.
-    pub(crate) fn release_heaps_if_sparse(
-        &mut self,
-        stream: &Stream,
-        source_rows: usize,
-    ) -> Result<()> {
-        let is_sparse = SLACK * self.rows < source_rows;
-        let mut columns = self.columns.iter_mut().filter(|_| is_sparse);
-        columns.try_for_each(|column| column.release_heaps(stream, self.rows))
+    /// Copies its values if they fill little of the memory that was allocated for them.
+    pub(crate) fn shrunk(self, stream: &Stream) -> Result<Batch> {
+        let is_loose = self.value_footprint() > SLACK * self.value_bytes() + SMALL_SLACK_BYTES;
+        if is_loose { self.copied(stream, 0..self.rows) } else { Ok(self) }
     }
 
     /// Returns one batch over this one and `next`, if its rows follow these in the same buffers.

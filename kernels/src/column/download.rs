@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayData, ArrayRef, BinaryViewBuilder, BooleanArray, LargeBinaryArray, LargeStringArray,
+    ArrayData, ArrayRef, BinaryViewArray, BooleanArray, LargeBinaryArray, LargeStringArray,
     NullArray, RecordBatch, RecordBatchOptions, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
@@ -14,10 +14,12 @@ use bytemuck::cast_slice;
 use itertools::Itertools;
 
 use super::encoding::{decoded, encoded_type, max_values};
+use super::shared_heaps::{HostHeap, addressable, shared_views, total_len};
 use super::shred::assembled;
 use super::upload::Integer;
 use super::{
-    Batch, Column, INLINE_BYTES, Repacking, Repr, flat_types, head_type, is_nested, merge_heaps,
+    Batch, Column, INLINE_BYTES, Measuring, Repr, SharedHeaps, head_type, is_nested, leaves,
+    merge_heaps,
 };
 use crate::device::{self, Readback, Received, Stream};
 use crate::error::Result;
@@ -32,7 +34,7 @@ pub fn download(
     schema: &SchemaRef,
     piece_rows: usize,
 ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-    let download = PendingDownload::start(stream, batch)?.wait(stream)?;
+    let download = PendingDownload::start(stream, batch, &SharedHeaps::default())?.wait(stream)?;
     Ok(Arc::new(download).pieces(schema.clone(), 0..batch.rows, piece_rows))
 }
 
@@ -52,17 +54,21 @@ pub struct PendingDownload {
 }
 
 impl PendingDownload {
-    /// Queues the copies. It waits only if it must learn how many bytes of strings there are.
-    pub fn start(stream: &Stream, batch: &Batch) -> Result<Self> {
+    /// Queues the copies. It waits only if there are many bytes of strings. All the batches of one result
+    /// should be given the same `shared`.
+    pub fn start(stream: &Stream, batch: &Batch, shared: &SharedHeaps) -> Result<Self> {
+        shared.forget_freed();
         let batch = batch.slice(0..batch.rows);
-        let repackings = batch.columns.iter().map(|column| {
-            let is_large = column.has_long_strings() && total_len(&column.heaps) > SMALL_HEAPS;
-            let start = || Repacking::start(stream, &column.values, &column.heaps, batch.rows);
+        let measurings = batch.columns.iter().map(|column| {
+            let is_large =
+                column.has_long_strings() && total_len(&shared.find(&column.heaps).1) > SMALL_HEAPS;
+            let start = || Measuring::start(stream, &column.values, &column.heaps, batch.rows);
             is_large.then(start).transpose()
         });
-        let repackings: Vec<_> = repackings.try_collect()?;
-        let columns = batch.columns.iter().zip(repackings);
-        let columns = columns.map(|(column, repacking)| Incoming::start(stream, column, repacking));
+        let measurings: Vec<_> = measurings.try_collect()?;
+        let columns = batch.columns.iter().zip(measurings);
+        let columns =
+            columns.map(|(column, measuring)| Incoming::start(stream, column, measuring, shared));
         Ok(Self { columns: columns.try_collect()? })
     }
 
@@ -87,15 +93,21 @@ pub struct Download {
 
 impl Download {
     /// Converts `rows` to Arrow lazily, in pieces of at most `piece_rows`. Each piece owns its
-    /// memory.
+    /// memory, except for views of strings that rows share.
     pub fn pieces(
         self: Arc<Self>,
         schema: SchemaRef,
         mut rows: Range<usize>,
         piece_rows: usize,
     ) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-        let types = schema.fields().iter().map(|field| field.data_type().clone());
-        let types = flat_types(&types.collect_vec());
+        // The parts of lists are read as views, so that their elements can share bytes too.
+        let types = schema.fields().iter().flat_map(|field| {
+            let rest = leaves(field.data_type()).into_iter().skip(1);
+            let rest =
+                rest.map(|leaf| if leaf.is_part() { DataType::BinaryView } else { leaf.data_type });
+            [field.data_type().clone()].into_iter().chain(rest)
+        });
+        let types = types.collect_vec();
         std::iter::from_fn(move || {
             let columns = self.columns.iter().zip(&types);
             let count = columns.fold(piece_rows.min(rows.len()), |count, (column, data_type)| {
@@ -127,58 +139,65 @@ struct Incoming<Bytes> {
     repr: Repr,
     values: Bytes,
     validity: Option<Bytes>,
-    /// The string heaps with their device addresses, sorted by address.
+    /// The string heaps that this download copies, with their device addresses and sorted by those.
     heaps: Vec<(u64, Bytes)>,
-    /// Whether the heaps were copied without repacking, so that many rows may share their strings.
-    is_shared: bool,
+    /// Present if rows may share their strings. On arrival, `heaps` join these.
+    shared: Option<Vec<HostHeap>>,
     bytes: usize,
 }
 
-fn total_len(heaps: &[device::Buffer]) -> usize {
-    heaps.iter().map(device::Buffer::len).sum()
-}
-
 impl Incoming<Readback> {
-    fn start(stream: &Stream, column: &Column, repacking: Option<Repacking>) -> Result<Self> {
+    fn start(
+        stream: &Stream,
+        column: &Column,
+        measuring: Option<Measuring>,
+        known: &SharedHeaps,
+    ) -> Result<Self> {
         let (mut values, mut heaps) = (column.values.buffer.clone(), Vec::new());
-        if let Some(repacking) = repacking {
-            // Repacking pads each string to less than twice its length. So it exceeds this limit
-            // only if rows share strings.
-            let moved = stream.allocate(values.len())?;
-            if let Some(heap) = repacking.finish(stream, &moved, 2 * total_len(&column.heaps))? {
-                (values, heaps) = (moved, vec![heap]);
-            }
-        }
-        let is_shared = heaps.is_empty() && column.has_long_strings();
-        if is_shared {
+        let (mut shared, mut fetched_bytes) = (None, 0);
+        if column.has_long_strings() {
             merge_heaps(&mut heaps, &column.heaps);
+            let (mut copies, missing) = known.find(&heaps);
+            match measuring.map(|measuring| measuring.wait(stream)).transpose()? {
+                Some(repacking) if !missing.is_empty() && known.allows(&repacking, &missing) => {
+                    shared = (repacking.total_bytes > repacking.packed_bytes).then(Vec::new);
+                    values = stream.allocate(values.len())?;
+                    heaps = vec![repacking.finish(stream, &values)?];
+                }
+                Some(_) => {
+                    copies.extend(known.fetch(stream, &missing)?);
+                    (heaps, shared, fetched_bytes) =
+                        (Vec::new(), Some(copies), total_len(&missing));
+                }
+                None => (heaps, shared) = (missing, Some(copies)),
+            }
         }
         let validity = column.validity.as_ref().map(|validity| &validity.buffer);
         let read_heap =
             |heap: &device::Buffer| stream.read(heap).map(|read| (heap.address(), read));
         Ok(Self {
             repr: column.values.repr,
-            bytes: values.len() + validity.map_or(0, |flags| flags.len()) + total_len(&heaps),
+            bytes: values.len()
+                + validity.map_or(0, |flags| flags.len())
+                + total_len(&heaps)
+                + fetched_bytes,
             values: stream.read(&values)?,
             validity: validity.map(|validity| stream.read(validity)).transpose()?,
             heaps: heaps.iter().map(read_heap).try_collect()?,
-            is_shared,
+            shared,
         })
     }
 
     fn wait(self, stream: &Stream) -> Result<Incoming<Received>> {
-        let Self { repr, values, validity, heaps, is_shared, bytes } = self;
+        let Self { repr, values, validity, heaps, shared, bytes } = self;
         let heaps =
             heaps.into_iter().map(|(address, heap)| heap.wait(stream).map(|heap| (address, heap)));
+        let mut heaps: Vec<_> = heaps.try_collect()?;
+        // Arrow's batches may live long, so they must not keep the device's staging memory.
+        let copied = |(address, heap): (u64, Received)| (address, heap.as_slice::<u8>().into());
+        let shared = shared.map(|copies| addressable(heaps.drain(..).map(copied).chain(copies)));
         let validity = validity.map(|validity| validity.wait(stream)).transpose()?;
-        Ok(Incoming {
-            repr,
-            values: values.wait(stream)?,
-            validity,
-            heaps: heaps.try_collect()?,
-            is_shared,
-            bytes,
-        })
+        Ok(Incoming { repr, values: values.wait(stream)?, validity, heaps, shared, bytes })
     }
 }
 
@@ -188,7 +207,7 @@ impl Incoming<Received> {
     fn rows_that_fit(&self, data_type: &DataType, rows: Range<usize>) -> usize {
         const MAX_STRING_BYTES: usize = 256 << 20;
         let mut count = rows.len().min(max_values(data_type));
-        if !self.heaps.is_empty() && count > 0 {
+        if (!self.heaps.is_empty() || self.shared.is_some()) && count > 0 {
             let mut bytes = 0;
             let strings = &self.values.as_slice::<[u32; 4]>()[rows.start..][..count];
             let fitting = strings.iter().take_while(|[length, ..]| {
@@ -224,10 +243,13 @@ impl Incoming<Received> {
     }
 
     fn strings(&self, data_type: &DataType, values: &[u8], nulls: Option<NullBuffer>) -> ArrayRef {
+        let heaps = self.heaps.iter().map(|(address, heap)| (*address, heap.as_slice::<u8>()));
+        let shared =
+            self.shared.iter().flatten().map(|(address, heap)| (*address, heap.as_slice()));
+        let heaps = heaps.chain(shared).collect_vec();
         let bytes_at = |address: u64| {
-            let (start, heap) =
-                &self.heaps[self.heaps.partition_point(|(start, _)| *start <= address) - 1];
-            &heap.as_slice::<u8>()[(address - start) as usize..]
+            let (start, heap) = heaps[heaps.partition_point(|(start, _)| *start <= address) - 1];
+            &heap[(address - start) as usize..]
         };
         let strings = values.chunks_exact(self.repr.width()).enumerate().map(|(row, value)| {
             if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
@@ -242,15 +264,14 @@ impl Incoming<Received> {
             })
         });
         if matches!(data_type, DataType::Utf8View | DataType::BinaryView) {
-            let mut builder = BinaryViewBuilder::with_capacity(strings.len());
-            if self.is_shared {
-                builder = builder.with_deduplicate_strings();
-            }
-            builder.extend(strings);
+            let views = match &self.shared {
+                Some(heaps) => shared_views(heaps, cast_slice(values), nulls.clone()),
+                None => BinaryViewArray::from_iter(strings),
+            };
             return match data_type.is_string() {
                 // SAFETY: strings come from Arrow, and kernels write and cut only whole characters.
-                true => Arc::new(unsafe { builder.finish().to_string_view_unchecked() }),
-                false => Arc::new(builder.finish()),
+                true => Arc::new(unsafe { views.to_string_view_unchecked() }),
+                false => Arc::new(views),
             };
         }
         let binary = LargeBinaryArray::from_iter(strings);

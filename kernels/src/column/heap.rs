@@ -1,8 +1,10 @@
 //! Garbage collection of string heaps: copies the bytes that long strings still point to, which may
-//! be a small part of many heaps, into one new heap.
+//! be a small part of many heaps, into one new heap. Rows that share a string still do afterwards.
 
 use super::{Column, Vector, exclusive_scan};
-use crate::device::{Buffer, LibraryKernel, Readback, Stream, WithHeaps, abi, library_kernel};
+use crate::device::{
+    Atomic, Buffer, LibraryKernel, Readback, Stream, WithHeaps, abi, library_kernel,
+};
 use crate::error::Result;
 
 /// Freeing less than this is not worth three launches and a wait.
@@ -13,7 +15,11 @@ library_kernel! {
         rows: usize = "u32",
         stride: usize = "u32",
         strings: &'a Buffer = "const String*",
+        slots: Atomic<'a> = "u32*",
+        slot_bits: usize = "u32",
+        leaders: &'a Buffer = "u32*",
         sizes: &'a Buffer = "u32*",
+        total_bytes: Atomic<'a> = "u64*",
     }
 }
 
@@ -32,6 +38,7 @@ library_kernel! {
         rows: usize = "u32",
         stride: usize = "u32",
         strings: WithHeaps<'a> = "const String*",
+        leaders: &'a Buffer = "const u32*",
         starts: &'a Buffer = "const u64*",
         heap: &'a Buffer = "u64*",
         moved: &'a Buffer = "u8*",
@@ -59,59 +66,92 @@ impl Column {
         max_bytes: usize,
     ) -> Result<()> {
         if self.has_long_strings() {
-            let max_bytes = max_bytes.min(heap_bytes(&self.heaps));
-            let repacking = Repacking::start(stream, &self.values, &self.heaps, rows)?;
-            if let Some(heap) = repacking.finish(stream, &self.values.buffer, max_bytes)? {
-                self.heaps = vec![heap];
+            let repacking =
+                Measuring::start(stream, &self.values, &self.heaps, rows)?.wait(stream)?;
+            if repacking.packed_bytes <= max_bytes.min(heap_bytes(&self.heaps)) {
+                self.heaps = vec![repacking.finish(stream, &self.values.buffer)?];
             }
         }
         Ok(())
     }
 }
 
-/// Strings whose bytes are being counted. Several may start before the first waits for its count.
-pub(crate) struct Repacking<'a> {
+/// The long strings of some rows, and where each is to go in a new heap.
+struct Placement<'a> {
     strings: &'a Vector,
     heaps: &'a [Buffer],
     rows: usize,
+    leaders: Buffer,
     starts: Buffer,
-    words: Readback,
 }
 
-impl<'a> Repacking<'a> {
+/// Strings whose bytes are being counted. Several may start before the first waits for its counts.
+pub(crate) struct Measuring<'a> {
+    placement: Placement<'a>,
+    packed_words: Readback,
+    total_bytes: Readback,
+}
+
+impl<'a> Measuring<'a> {
     pub fn start(
         stream: &Stream,
         strings: &'a Vector,
         heaps: &'a [Buffer],
         rows: usize,
     ) -> Result<Self> {
-        let (sizes, stride) = (&stream.allocate(rows * 4)?, strings.step());
-        MeasureStrings { rows, stride, strings: &strings.buffer, sizes }.for_each(stream, rows)?;
-        let starts = exclusive_scan(stream, sizes, rows)?;
-        Ok(Self { strings, heaps, rows, words: stream.read(&starts.skip(rows * 8))?, starts })
+        let slot_bits = (rows + rows / 2).max(1).ilog2() as usize + 1;
+        let (slots, total_bytes) = (stream.zeroed(4 << slot_bits)?, stream.zeroed(8)?);
+        let (leaders, sizes) = (stream.allocate(rows * 4)?, stream.allocate(rows * 4)?);
+        MeasureStrings {
+            rows,
+            stride: strings.step(),
+            strings: &strings.buffer,
+            slots: Atomic(&slots),
+            slot_bits,
+            leaders: &leaders,
+            sizes: &sizes,
+            total_bytes: Atomic(&total_bytes),
+        }
+        .for_each(stream, rows)?;
+        let starts = exclusive_scan(stream, &sizes, rows)?;
+        Ok(Self {
+            packed_words: stream.read(&starts.skip(rows * 8))?,
+            total_bytes: stream.read(&total_bytes)?,
+            placement: Placement { strings, heaps, rows, leaders, starts },
+        })
     }
 
+    pub fn wait(self, stream: &Stream) -> Result<Repacking<'a>> {
+        Ok(Repacking {
+            placement: self.placement,
+            packed_bytes: self.packed_words.wait(stream)?.as_slice::<usize>()[0] * 8,
+            total_bytes: self.total_bytes.wait(stream)?.as_slice()[0],
+        })
+    }
+}
+
+/// Strings that have been measured, and may now be copied.
+pub(crate) struct Repacking<'a> {
+    placement: Placement<'a>,
+    /// The size of the new heap. It can exceed that of the old ones, if strings overlap there.
+    pub packed_bytes: usize,
+    /// The sum of the long strings' lengths, in which a string counts for each row that has it.
+    pub total_bytes: usize,
+}
+
+impl Repacking<'_> {
     /// Copies the long strings to a new heap, and writes all of them to `moved`, which has the same
-    /// layout and may be the same memory. Does nothing if the heap would be over `max_bytes`, as it
-    /// can be when rows share their strings.
-    pub fn finish(
-        self,
-        stream: &Stream,
-        moved: &Buffer,
-        max_bytes: usize,
-    ) -> Result<Option<Buffer>> {
-        let bytes = self.words.wait(stream)?.as_slice::<usize>()[0] * 8;
-        if bytes > max_bytes {
-            return Ok(None);
-        }
-        let (heap, rows, stride) = (stream.allocate(bytes)?, self.rows, self.strings.step());
-        let (strings, starts) = (|| WithHeaps(&self.strings.buffer, self.heaps), &self.starts);
-        if bytes >= 8 * abi::HUGE_WORDS {
+    /// layout and may be the same memory.
+    pub fn finish(self, stream: &Stream, moved: &Buffer) -> Result<Buffer> {
+        let Placement { strings, heaps, rows, ref leaders, ref starts } = self.placement;
+        let (heap, stride) = (stream.allocate(self.packed_bytes)?, strings.step());
+        let strings = || WithHeaps(&strings.buffer, heaps);
+        if heap.len() >= 8 * abi::HUGE_WORDS {
             CopyHugeStrings { rows, stride, strings: strings(), starts, heap: &heap }
-                .launch(stream, bytes.div_ceil(8 * abi::HUGE_WORDS))?;
+                .launch(stream, heap.len().div_ceil(8 * abi::HUGE_WORDS))?;
         }
-        MoveStrings { rows, stride, strings: strings(), starts, heap: &heap, moved }
+        MoveStrings { rows, stride, strings: strings(), leaders, starts, heap: &heap, moved }
             .for_each(stream, rows)?;
-        Ok(Some(heap))
+        Ok(heap)
     }
 }

@@ -14,6 +14,7 @@ mod nested;
 mod repr;
 mod scalar;
 mod scan;
+mod shared_heaps;
 mod shred;
 mod upload;
 mod upload_string;
@@ -25,20 +26,23 @@ use arrow::datatypes::DataType;
 
 use crate::device::{Buffer, Stream};
 use crate::error::Result;
-pub(crate) use concat::MAX_ROWS;
+pub(crate) use concat::{MAX_ROWS, SLACK};
 pub(crate) use dictionary::Dictionary;
 pub use download::{Download, PendingDownload, download};
 pub(crate) use encoding::{encoded, is_in_row_format};
 pub use encoding::{max_values, value_type, values_of, with_layout};
 pub(crate) use gather::{Gather, Move, gathered, move_rows};
-pub(crate) use heap::{CopyHugeStrings, MeasureStrings, MoveStrings, Repacking, heap_bytes};
+pub(crate) use heap::{
+    CopyHugeStrings, MeasureStrings, Measuring, MoveStrings, Repacking, heap_bytes,
+};
 pub(crate) use nested::{Leaf, PART_TYPE, Part, flat_types, head_type, is_nested, leaves, parts};
 pub use nested::{item_of, leaf_count, narrowed};
 pub(crate) use repr::{INLINE_BYTES, Repr};
 pub use repr::{check_key, check_type};
 pub(crate) use scalar::{scalar_bits, scalar_from_bits, scalar_from_bytes};
 pub(crate) use scan::{Scan, exclusive_scan, scan_total};
-pub(crate) use shred::{shredded, shredded_all};
+pub use shared_heaps::{SharedHeaps, memory_size};
+pub(crate) use shred::{shredded, shredded_all, view_bytes};
 pub(crate) use upload::{bound_of, sample_bound, upload_bits, upload_column};
 pub(crate) use upload_string::{string_bits, strings};
 pub(crate) use zone_map::{MapZones, PendingZoneMap, Zone, ZoneMap, zone_key, zone_rows};

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BooleanArray, FixedSizeListArray, Int64Array,
-    LargeBinaryArray, LargeListArray, MapArray, NullArray, StructArray, UInt32Array, make_array,
+    Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, BooleanArray, ByteView,
+    FixedSizeListArray, Int64Array, LargeBinaryArray, LargeListArray, MapArray, NullArray,
+    StructArray, UInt32Array, make_array, make_view,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{cast, take};
@@ -14,7 +15,7 @@ use itertools::Itertools;
 
 use super::encoding::{decoded, encoded_type};
 use super::nested::{Leaf, Part, is_nested, item_of, leaf_count, leaves};
-use super::{Repr, encoded, value_type, values_of, with_layout};
+use super::{Repr, encoded, strings, value_type, values_of, with_layout};
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
@@ -56,6 +57,22 @@ pub(crate) fn shredded_all(
         all.iter_mut().zip(shredded(array)?).for_each(|(own, leaf)| own.push(leaf));
     }
     Ok(all)
+}
+
+/// Returns the bytes of the long views in an array. Within a list, each element has its own copy of them
+/// on the device, however many share them here.
+pub(crate) fn view_bytes(array: &ArrayRef, is_in_list: bool) -> usize {
+    match array.data_type() {
+        DataType::Utf8View | DataType::BinaryView if is_in_list => strings(array).long_bytes(),
+        DataType::Utf8View | DataType::BinaryView => strings(array).heap_bytes(),
+        DataType::Struct(_) => {
+            array.as_struct().columns().iter().map(|field| view_bytes(field, is_in_list)).sum()
+        }
+        list if list == value_type(list) && item_of(list).is_some() => {
+            list_parts(array).map_or(0, |(_, elements)| view_bytes(&elements, true))
+        }
+        _ => 0,
+    }
 }
 
 /// Returns the offsets of a list of any kind from zero, and the elements that they span.
@@ -110,7 +127,8 @@ fn views(part: Part, values: &ArrayRef, offsets: &OffsetBuffer<i64>) -> LargeBin
     }
 }
 
-/// Takes the leaves of one column of `data_type` from `arrays`, and returns that column.
+/// Takes the leaves of one column of `data_type` from `arrays`, and returns that column. The parts of lists
+/// must be `BinaryView`s.
 pub(super) fn assembled(
     arrays: &mut dyn Iterator<Item = ArrayRef>,
     data_type: &DataType,
@@ -168,9 +186,12 @@ fn list_as(list: LargeListArray, data_type: &DataType) -> Result<ArrayRef> {
 /// Returns one leaf of all the elements of some lists, from its `parts`.
 fn elements(leaf: &Leaf, parts: &[ArrayRef], lengths: &[usize]) -> Result<ArrayRef> {
     let count = lengths.iter().sum();
+    let part = |wanted: Part| {
+        Some(parts[leaf.parts.iter().position(|&part| part == wanted)?].as_binary_view())
+    };
     let ranges = |wanted: Part| {
-        let part = parts[leaf.parts.iter().position(|&part| part == wanted)?].as_binary::<i64>();
-        let ranges = part.iter().map(Option::unwrap_or_default).zip(lengths.iter().copied());
+        let ranges =
+            part(wanted)?.iter().map(Option::unwrap_or_default).zip(lengths.iter().copied());
         Some(ranges.filter(|&(_, length)| length > 0))
     };
     let nulls = ranges(Part::Nulls).filter(|all| all.clone().any(|(flags, _)| flags.contains(&1)));
@@ -180,32 +201,29 @@ fn elements(leaf: &Leaf, parts: &[ArrayRef], lengths: &[usize]) -> Result<ArrayR
         };
         NullBuffer::from_iter(all.flat_map(each))
     });
+    let data_type = encoded_type(&leaf.data_type);
+    if let Some((starts, bytes)) = part(Part::Starts).zip(part(Part::Values)) {
+        let views = cut_into_strings(starts, bytes, lengths, nulls)?;
+        return match data_type {
+            // SAFETY: strings come from Arrow, and kernels write and cut only whole characters.
+            DataType::Utf8View => Ok(Arc::new(unsafe { views.to_string_view_unchecked() })),
+            _ if leaf.is_part() || data_type == DataType::BinaryView => Ok(Arc::new(views)),
+            _ => {
+                decoded(cast(&cast(&views, &DataType::LargeBinary)?, &data_type)?, &leaf.data_type)
+            }
+        };
+    }
     let Some(all) = ranges(Part::Values) else {
         return Ok(Arc::new(BooleanArray::new(BooleanBuffer::new_set(count), nulls)));
     };
     let mut bytes = MutableBuffer::new(all.clone().map(|(own, _)| own.len()).sum());
-    all.clone().for_each(|(own, _)| bytes.extend_from_slice(own));
-
-    let data_type = encoded_type(&leaf.data_type);
-    let array: ArrayRef = match ranges(Part::Starts) {
-        Some(starts) => {
-            let sizes = starts.zip(all).flat_map(|((starts, _), (own, _))| {
-                let starts = starts.as_chunks().0.iter().copied().map(u32::from_le_bytes);
-                let end = starts.clone().next().map(|first| first.wrapping_add(own.len() as u32));
-                starts
-                    .chain(end)
-                    .tuple_windows()
-                    .map(|(start, end)| end.wrapping_sub(start) as usize)
-            });
-            let strings =
-                LargeBinaryArray::try_new(OffsetBuffer::from_lengths(sizes), bytes.into(), nulls)?;
-            cast(&strings, &data_type)?
-        }
-        None if data_type.is_null() => Arc::new(NullArray::new(count)),
-        None if data_type == DataType::Boolean => {
+    all.for_each(|(own, _)| bytes.extend_from_slice(own));
+    let array: ArrayRef = match data_type {
+        DataType::Null => Arc::new(NullArray::new(count)),
+        DataType::Boolean => {
             Arc::new(BooleanArray::new(bytes.iter().map(|&byte| byte != 0).collect(), nulls))
         }
-        None => make_array(
+        _ => make_array(
             ArrayData::builder(data_type)
                 .len(count)
                 .nulls(nulls)
@@ -214,4 +232,25 @@ fn elements(leaf: &Leaf, parts: &[ArrayRef], lengths: &[usize]) -> Result<ArrayR
         ),
     };
     decoded(array, &leaf.data_type)
+}
+
+/// Returns a view of each element of some lists of strings, in the buffers of their `bytes`.
+fn cut_into_strings(
+    starts: &BinaryViewArray,
+    bytes: &BinaryViewArray,
+    lengths: &[usize],
+    nulls: Option<NullBuffer>,
+) -> Result<BinaryViewArray> {
+    let views = lengths.iter().positions(|&length| length > 0).flat_map(|row| {
+        let (all, place) = (bytes.value(row), ByteView::from(bytes.views()[row]));
+        let starts = starts.value(row).as_chunks().0.iter().copied().map(u32::from_le_bytes);
+        let first = starts.clone().next().unwrap_or(0);
+        let ends = starts.map(move |start| start.wrapping_sub(first)).chain([all.len() as u32]);
+        ends.tuple_windows().map(move |(start, end)| {
+            // A list whose bytes are inline has no offset, and nor do its elements need one.
+            let offset = place.offset.wrapping_add(start);
+            make_view(&all[start as usize..end as usize], place.buffer_index, offset)
+        })
+    });
+    BinaryViewArray::try_new(views.collect(), bytes.data_buffers().to_vec(), nulls)
 }

@@ -1,7 +1,10 @@
 //! Stages strings in the forms of `string.cuh` and `column.cuh`.
 
 use arrow::array::{Array, ArrayRef, AsArray, ByteView, GenericByteArray, GenericByteViewArray};
+use arrow::buffer::Buffer;
 use arrow::datatypes::{ByteArrayType, ByteViewType, DataType};
+use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::upload::{Integer, Staged};
 use super::{INLINE_BYTES, Repr};
@@ -36,14 +39,18 @@ pub(super) fn stage_strings<'a>(
         Repr::Short(4) => pack::<i32>(&arrays, values.as_mut()),
         Repr::Short(_) => pack::<i64>(&arrays, values.as_mut()),
         _ => {
-            let mut staging = stream.stage(arrays.iter().map(|array| array.heap_bytes()).sum())?;
+            let sizes = arrays.iter().map(|array| array.heap_bytes()).collect_vec();
+            let (is_whole, whole) = whole_buffers(&arrays, &sizes);
+            let by_row = sizes.iter().zip(&is_whole).filter(|(_, is_whole)| !**is_whole);
+            let mut staging =
+                stream.stage(whole.bytes() + by_row.map(|(size, _)| size).sum::<usize>())?;
             let mut rest = Heap { address: staging.device_address(), bytes: staging.as_mut() };
-            let mut strings = values.as_mut();
-            let longest = arrays.iter().map(|array| {
-                array.write(
-                    strings.split_off_mut(..array.len()).expect("sized for all rows"),
-                    &mut rest,
-                )
+            let (addresses, mut strings) = (whole.push_to(&mut rest), values.as_mut());
+            let longest = arrays.iter().zip(is_whole).map(|(array, is_whole)| {
+                let copies =
+                    || array.buffers().iter().map(|own| addresses[&own.as_ptr()]).collect();
+                let strings = strings.split_off_mut(..array.len()).expect("sized for all rows");
+                array.write(strings, &mut rest, is_whole.then(copies))
             });
             let longest = longest.max().unwrap_or(0);
             heap = (longest as u128 > INLINE_BYTES).then_some(staging);
@@ -56,6 +63,50 @@ pub(super) fn stage_strings<'a>(
         )));
     }
     Ok(Staged { values, heap, bound: longest as u128 })
+}
+
+/// Returns which arrays have their buffers copied whole and not string by string, and those buffers. That
+/// keeps views sharing their bytes, as those from a join or a Parquet dictionary do within and across arrays.
+/// `sizes` are the arrays' [`Strings::heap_bytes`].
+fn whole_buffers<'a>(arrays: &[&'a dyn Strings], sizes: &[usize]) -> (Vec<bool>, BufferUnion<'a>) {
+    let all = BufferUnion::of(arrays.iter().flat_map(|array| array.buffers()));
+    let takes_all = all.bytes() <= sizes.iter().sum();
+    let is_whole = arrays.iter().zip(sizes).map(|(array, &size)| {
+        !array.buffers().is_empty() && (takes_all || size == buffer_bytes(*array))
+    });
+    let is_whole = is_whole.collect_vec();
+    let chosen = arrays.iter().zip(&is_whole).filter(|(_, is_whole)| **is_whole);
+    let whole = BufferUnion::of(chosen.flat_map(|(array, _)| array.buffers()));
+    (is_whole, whole)
+}
+
+/// Buffers that may overlap, in the order of their addresses. Each comes with the distance from its start
+/// to the end of those before it, if it starts within them.
+struct BufferUnion<'a>(Vec<(&'a Buffer, usize)>);
+
+impl<'a> BufferUnion<'a> {
+    fn of(buffers: impl Iterator<Item = &'a Buffer>) -> Self {
+        let mut end = 0usize;
+        let buffers = buffers.sorted_unstable_by_key(|buffer| buffer.as_ptr()).map(|buffer| {
+            let covered = end.saturating_sub(buffer.as_ptr().addr());
+            end = end.max(buffer.as_ptr().addr() + buffer.len());
+            (buffer, covered)
+        });
+        Self(buffers.collect())
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.iter().map(|(buffer, covered)| buffer.len().saturating_sub(*covered)).sum()
+    }
+
+    /// Copies each byte once, and returns the device address of each buffer by its own.
+    fn push_to(&self, heap: &mut Heap) -> HashMap<*const u8, u64> {
+        let copies = self.0.iter().map(|&(buffer, covered)| {
+            let rest = heap.push(buffer.get(covered..).unwrap_or_default());
+            (buffer.as_ptr(), rest - covered as u64)
+        });
+        copies.collect()
+    }
 }
 
 /// Writes `Short` strings, and returns the bitwise OR of their lengths. That bounds the longest,
@@ -101,10 +152,19 @@ pub(crate) trait Strings: Array {
         None
     }
     fn bytes(&self, row: usize) -> &[u8];
-    /// Returns the heap bytes that `write` may need.
-    fn heap_bytes(&self) -> usize;
-    /// Writes device `String`s, and returns the greatest length.
-    fn write(&self, strings: &mut [u128], heap: &mut Heap) -> usize;
+    /// Returns the buffers that its views point into, if it has views.
+    fn buffers(&self) -> &[Buffer] {
+        &[]
+    }
+    /// Returns the sum of the lengths of the strings that are not inline.
+    fn long_bytes(&self) -> usize;
+    /// Returns the heap bytes that it needs on its own.
+    fn heap_bytes(&self) -> usize {
+        self.long_bytes()
+    }
+    /// Writes device `String`s, and returns the greatest length. Long ones go to `heap`, unless the device
+    /// addresses of `copies` of its buffers are given.
+    fn write(&self, strings: &mut [u128], heap: &mut Heap, copies: Option<Vec<u64>>) -> usize;
 }
 
 pub(crate) fn strings(array: &ArrayRef) -> &dyn Strings {
@@ -123,11 +183,11 @@ impl<T: ByteArrayType> Strings for GenericByteArray<T> {
         self.value(row).as_ref()
     }
 
-    fn heap_bytes(&self) -> usize {
+    fn long_bytes(&self) -> usize {
         self.offsets().lengths().filter(|&length| length as u128 > INLINE_BYTES).sum()
     }
 
-    fn write(&self, strings: &mut [u128], heap: &mut Heap) -> usize {
+    fn write(&self, strings: &mut [u128], heap: &mut Heap, _: Option<Vec<u64>>) -> usize {
         for (row, string) in strings.iter_mut().enumerate() {
             let bytes = self.bytes(row);
             let is_long = bytes.len() as u128 > INLINE_BYTES;
@@ -137,8 +197,8 @@ impl<T: ByteArrayType> Strings for GenericByteArray<T> {
     }
 }
 
-fn buffer_bytes<T: ByteViewType>(array: &GenericByteViewArray<T>) -> usize {
-    array.data_buffers().iter().map(|buffer| buffer.len()).sum()
+fn buffer_bytes(array: &dyn Strings) -> usize {
+    array.buffers().iter().map(Buffer::len).sum()
 }
 
 impl<T: ByteViewType> Strings for GenericByteViewArray<T> {
@@ -150,24 +210,30 @@ impl<T: ByteViewType> Strings for GenericByteViewArray<T> {
         self.value(row).as_ref()
     }
 
+    fn buffers(&self) -> &[Buffer] {
+        self.data_buffers()
+    }
+
+    fn long_bytes(&self) -> usize {
+        self.total_buffer_bytes_used()
+    }
+
     /// Views that repeat a string, as those from a Parquet dictionary do, share one copy of it.
     fn heap_bytes(&self) -> usize {
         match buffer_bytes(self) {
             0 => 0,
-            held => held.min(self.total_buffer_bytes_used()),
+            held => held.min(self.long_bytes()),
         }
     }
 
-    fn write(&self, strings: &mut [u128], heap: &mut Heap) -> usize {
-        let buffer_addresses: Option<Vec<u64>> = (self.heap_bytes() == buffer_bytes(self))
-            .then(|| self.data_buffers().iter().map(|buffer| heap.push(buffer)).collect());
+    fn write(&self, strings: &mut [u128], heap: &mut Heap, copies: Option<Vec<u64>>) -> usize {
         let mut longest = 0;
         for (row, (string, &bits)) in strings.iter_mut().zip(self.views()).enumerate() {
             let view = ByteView::from(bits);
             longest = longest.max(view.length);
             *string = bits;
             if u128::from(view.length) > INLINE_BYTES {
-                let address = match &buffer_addresses {
+                let address = match &copies {
                     Some(starts) => starts[view.buffer_index as usize] + u64::from(view.offset),
                     None => heap.push(self.bytes(row)),
                 };

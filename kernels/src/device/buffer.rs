@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::allocator::Allocation;
 use super::backend::Space;
@@ -16,6 +16,8 @@ pub(crate) struct Buffer {
     len: usize,
     /// Whether something else, such as a cached table, has reserved its memory.
     is_borrowed: bool,
+    /// Whether more is written to it while it is being read.
+    is_growing: bool,
     _account: Option<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -27,12 +29,31 @@ impl Buffer {
 
     /// Returns a buffer with no memory, for a rehearsal.
     pub(super) fn pretended(len: usize) -> Self {
-        Self { allocation: None, offset: 0, len, is_borrowed: false, _account: None }
+        Self {
+            allocation: None,
+            offset: 0,
+            len,
+            is_borrowed: false,
+            is_growing: false,
+            _account: None,
+        }
     }
 
     /// Keeps `account` alive for as long as this buffer, or any slice of it, lives.
     pub(super) fn accounted_in(self, account: Box<dyn Any + Send + Sync>) -> Self {
         Self { _account: Some(account.into()), ..self }
+    }
+
+    /// Says that more will be written to it after it has been read.
+    pub fn growing(self) -> Self {
+        Self { is_growing: true, ..self }
+    }
+
+    /// Returns a handle that keeps no memory alive. While that can be upgraded, these addresses hold the
+    /// same bytes, so a buffer that is growing has none.
+    pub fn downgrade(&self) -> Option<Weak<dyn Any + Send + Sync>> {
+        let allocation = self.allocation.as_ref().filter(|_| !self.is_growing)?;
+        Some(Arc::<Allocation>::downgrade(allocation))
     }
 
     pub fn address(&self) -> u64 {

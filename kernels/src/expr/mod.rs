@@ -334,6 +334,11 @@ impl Expr {
         }
     }
 
+    /// Returns whether it reads the row's position in its source, and not only rows that joins have carried.
+    pub(crate) fn reads_source_row(&self) -> bool {
+        Self::nodes_of([self]).any(|node| matches!(node.as_position(), Some((0, _))))
+    }
+
     /// Returns each row number from the cursor that `exprs` read.
     pub(crate) fn positions_in(exprs: &[Expr]) -> Vec<Expr> {
         let all = Self::nodes_of(exprs).filter(|node| node.as_position().is_some());

@@ -7,7 +7,7 @@
 use arrow::datatypes::DataType;
 
 use crate::column::{Column, Dictionary, INLINE_BYTES, Repr, string_bits};
-use crate::device::Stream;
+use crate::device::{Buffer, Stream};
 use crate::error::Result;
 
 /// Enough for countries or categories. An aggregate's direct table has a record for each, used or not.
@@ -30,8 +30,10 @@ impl Entries {
     pub fn new(stream: &Stream, data_type: &DataType, bound: u128) -> Result<Self> {
         let strings = stream.zeroed(MAX_ENTRIES * Repr::String.width())?;
         let heap = (bound > INLINE_BYTES).then(|| stream.zeroed(MAX_BYTES)).transpose()?;
-        let (column, heaps) =
-            (Column::from_buffer(data_type.clone(), &strings), Vec::from_iter(heap));
+        let (column, heaps) = (
+            Column::from_buffer(data_type.clone(), &strings),
+            Vec::from_iter(heap.map(Buffer::growing)),
+        );
         Ok(Self {
             column: Column { bound, heaps, is_entries: true, is_dictionary: true, ..column },
             count: 0,

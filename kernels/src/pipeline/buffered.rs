@@ -59,7 +59,7 @@ impl BufferedBatches {
         };
         let pipeline = pipeline.clone().by_entry(stream)?;
         let mut batch = pipeline.write(stream, &pipeline.columns, &mut targets)?;
-        batch.release_heaps_if_sparse(stream, source_rows)?;
+        pipeline.release_heaps_if_sparse(stream, &pipeline.columns, &mut batch)?;
         self.spare = self.spare.take().map(|spare| spare.slice(batch.rows..spare.rows));
         self.push(batch);
         Ok(())
@@ -157,6 +157,6 @@ impl BufferedBatches {
     /// Returns all its rows as one batch of `types`.
     pub(crate) fn concat(self, stream: &Stream, types: &[DataType]) -> Result<Batch> {
         let all = Batch::concat(stream, types, self.batches)?;
-        if self.spare.is_some() { all.shrunk(stream, 0) } else { Ok(all) }
+        if self.spare.is_some() { all.shrunk(stream) } else { Ok(all) }
     }
 }

@@ -16,7 +16,7 @@ use super::describe::Described;
 use super::launch::{Launch, MAX_STRING_ROWS};
 use super::{MAX_SIZE, Pipeline};
 use crate::codegen::{CollectFields, Form, Sink};
-use crate::column::{Batch, Column, Repr, Vector, flat_types, gathered};
+use crate::column::{Batch, Column, Repr, SLACK, Vector, flat_types, gathered};
 use crate::device::{Atomic, Stream};
 use crate::error::{Error, Result};
 use crate::expr::{Expr, RowAt};
@@ -86,12 +86,31 @@ impl Pipeline {
         if written.is_empty() {
             return Batch::concat(stream, &self.types(), Vec::new());
         }
-        let Batch { rows, columns } = written.shrunk(stream, self.max_len())?;
+        let mut written = written.shrunk(stream)?;
+        self.release_heaps_if_sparse(stream, &wanted, &mut written)?;
+        let Batch { rows, columns } = written;
         let written: HashMap<usize, Column> =
             wanted.iter().map(Expr::identity).zip(columns).collect();
         let column =
             |expr: &Expr| unmoved(expr).unwrap_or_else(|| written[&expr.identity()].clone());
         Ok(Batch { rows, columns: self.columns.iter().map(column).collect() })
+    }
+
+    /// Repacks the strings of `exprs`, just `written`, if few of the source's rows are left to keep their heaps
+    /// alive. Those of a join's build side stay, as every batch shares them and a copy would free nothing.
+    pub(super) fn release_heaps_if_sparse(
+        &self,
+        stream: &Stream,
+        exprs: &[Expr],
+        written: &mut Batch,
+    ) -> Result<()> {
+        let is_sparse = SLACK * written.rows < self.max_len();
+        for (expr, column) in exprs.iter().zip(&mut written.columns).filter(|_| is_sparse) {
+            if !column.heaps.is_empty() && (expr.0.builds_string || expr.reads_source_row()) {
+                column.release_heaps(stream, written.rows)?;
+            }
+        }
+        Ok(())
     }
 
     /// Removes and collects a prefix of the rows. That is all of them, unless the strings that they

@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use super::by_entry::FEW_ENTRIES;
 use super::late::Fetches;
 use super::{Forecast, Pipeline};
-use crate::column::{Column, Repr, is_nested, leaves, shredded_all, strings, value_type};
+use crate::column::{
+    Column, Repr, is_nested, leaves, shredded_all, strings, value_type, view_bytes,
+};
 use crate::device::Stream;
 use crate::error::Result;
 use crate::expr::Expr;
@@ -151,7 +153,7 @@ impl Uploader {
             (_, DataType::Utf8View | DataType::BinaryView) => {
                 array.len() * Repr::String.width() + strings(array).heap_bytes()
             }
-            _ => array.to_data().get_slice_memory_size().unwrap_or(0),
+            _ => array.to_data().get_slice_memory_size().unwrap_or(0) + view_bytes(array, false),
         }
     }
 

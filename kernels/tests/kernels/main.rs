@@ -13,6 +13,7 @@ mod math;
 mod numerals;
 mod regex;
 mod row_by_row;
+mod shared_strings;
 mod string;
 mod time;
 

@@ -5,7 +5,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use super::AggregationPlan;
 use super::table::{GroupTable, Layout};
 use crate::codegen::{Form, validity_words};
-use crate::column::{Column, INLINE_BYTES, Repacking, Repr, heap_bytes};
+use crate::column::{Column, INLINE_BYTES, Measuring, Repr, heap_bytes};
 use crate::device::{Buffer, Stream};
 use crate::error::Result;
 use crate::expr::{Comparison, Expr};
@@ -101,8 +101,8 @@ impl Records {
                 && table.records() > 0
             {
                 let strings = table.field((first_word + field.word) * 8, Repr::String);
-                let repacking = Repacking::start(stream, &strings, &self.heaps, table.records())?;
-                heaps.extend(repacking.finish(stream, &strings.buffer, usize::MAX)?);
+                let measuring = Measuring::start(stream, &strings, &self.heaps, table.records())?;
+                heaps.push(measuring.wait(stream)?.finish(stream, &strings.buffer)?);
             }
         }
         self.keep_only(heaps);
