@@ -55,22 +55,3 @@ template <class T> DEVICE T interpolated(T low, T high, i64 count, f64 fraction)
     f64 place = fraction * (count - 1), rest = place - round_to_zero(place);
     return rest == 0 ? low : plain_nan((T)(low + ((f64)high - low) * (round_to_zero(rest * 1e6) / 1e6)));
 }
-
-// `approx_percentile_cont` gives what DataFusion's t-digest would if it never merged two values. That
-// takes the value in whose share of the ranks the percentile lies, and its two neighbours.
-DEVICE i64 digest_place(i64 count, f64 fraction) { return least((i64)(fraction * count), count - 1); }
-
-// Like `is_at_fraction`, for the value `OFFSET` places after that one, or else the nearest.
-template <i32 OFFSET> DEVICE bool is_near_fraction(i64 times, i64 so_far, i64 count, f64 fraction) {
-    i64 wanted = least(greatest(digest_place(count, fraction) + OFFSET, (i64)0), count - 1);
-    return so_far - times <= wanted && wanted < so_far;
-}
-
-// The value stands at the middle of its share, and the slope there is that between its neighbours.
-template <class T> DEVICE T digest_quantile(T before, T value, T after, i64 count, f64 fraction) {
-    if (fraction <= 0 || fraction >= 1) return value;
-    i64 place = digest_place(count, fraction);
-    f64 slope = count > 1 ? ((f64)after - before) / (place > 0 && place < count - 1 ? 2 : 1) : 0;
-    f64 estimate = (value + 0.0) + (fraction * count - place - 0.5) * slope;
-    return plain_nan((T)(estimate < before ? before : estimate > after ? after : estimate));
-}

@@ -53,8 +53,8 @@ pub use export::{
 pub use expr::{Arithmetic, Comparison, Expr, List, Zeros, function_names};
 pub use library::library;
 pub use operators::aggregate::{
-    Aggregate, AggregateFunction, Aggregation, AggregationPlan, Expansion, Feeder, GroupingSet,
-    Intake, Phase, Selection, Sequel,
+    Aggregate, AggregateFunction, Aggregation, AggregationPlan, DigestPlan, Digester, Expansion,
+    Feeder, GroupingSet, Intake, Phase, Selection, Sequel,
 };
 pub use operators::join::{
     Band, BandEnd, Join, JoinKind, JoinPlan, KeyRange, Nulls, RuntimeFilter,

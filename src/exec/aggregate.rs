@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use datafusion_cuda_kernels::{
-    self as kernels, Aggregation, AggregationPlan, Expr, Intake, Pipeline, Selection, Sequel,
-    Stream,
+    self as kernels, Aggregation, AggregationPlan, Digester, Expr, Intake, Pipeline, Selection,
+    Sequel, Stream,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -172,7 +172,8 @@ impl Aggregating {
         generate(move |mut output| async move {
             let (execution, plan) = (self.execution.clone(), self.plan.clone());
             for (index, feeder) in std::mem::take(&mut self.feeders).into_iter().enumerate() {
-                let mut fed = followed(&execution, feeder.finish(), &plan.feeders()[index].sequel);
+                let mut fed =
+                    followed(&execution, feeder.finish(&execution), &plan.feeders()[index].sequel);
                 while let Some(rows) = fed.try_next().await? {
                     let add = move |state: &mut Self, stream: &Arc<Stream>| {
                         state.add_from(stream, Some(index), rows)
@@ -204,6 +205,8 @@ impl Aggregating {
 enum Feeding {
     Groups(Box<Aggregating>),
     Rows(Arc<Selection>, Box<RowBuffer>),
+    /// The buffer has the centroids that the digester had no room for.
+    Digest(Box<Digester>, Box<RowBuffer>),
 }
 
 impl Feeding {
@@ -218,6 +221,10 @@ impl Feeding {
                 Self::Groups(Box::new(Aggregating::new(stream, execution, plan, round)?))
             }
             Intake::Rows(selection) => Self::Rows(selection, Box::new(RowBuffer::new(execution))),
+            Intake::Digest(plan) => Self::Digest(
+                Box::new(Digester::new(stream, plan)?),
+                Box::new(RowBuffer::new(execution)),
+            ),
         })
     }
 
@@ -228,13 +235,23 @@ impl Feeding {
                 .select(stream, rows)?
                 .iter()
                 .try_for_each(|rows| buffer.push(stream, rows)),
+            Self::Digest(digester, buffer) => {
+                digester.push(stream, rows, |centroids| buffer.push(stream, &centroids))
+            }
         }
     }
 
-    fn finish(self) -> PipelineStream {
+    fn finish(self, execution: &Execution) -> PipelineStream {
         match self {
             Self::Groups(groups) => groups.finish(),
             Self::Rows(_, buffer) => buffer.finish(),
+            Self::Digest(digester, buffer) => {
+                let execution = execution.clone();
+                let rest = deferred(async move {
+                    execution.on_device(move |stream| digester.finish(stream)).await
+                });
+                rest.chain(buffer.finish()).boxed()
+            }
         }
     }
 }

@@ -242,9 +242,9 @@ impl Lowering {
                 let number = self.accept(Expr::input(self.input_width(schema), &DataType::UInt64));
                 order_by.extend(number.map(|value| SortKey { value, options: Default::default() }));
             }
-            // A number of centroids may follow, which an exact method has no use for.
-            (Some(Percentile | ApproxPercentile), [_, given, ..]) => {
+            (Some(Percentile | ApproxPercentile), [_, given, centroids @ ..]) => {
                 lowered.extend(self.accept(fraction(call, given)));
+                lowered.extend(centroids.iter().map(|count| self.expr(count, schema)));
                 arguments.truncate(1);
             }
             (Some(StringAgg), [_, separator]) => {

@@ -12,7 +12,12 @@ const BATCH_ROWS: usize = 700;
 
 /// Runs `plan` and its feeders as the plan node does. With `spills`, every table's states are drained
 /// and merged again.
-fn run(stream: &Stream, plan: &Arc<AggregationPlan>, input: &[Pipeline], spills: bool) -> Pipeline {
+pub fn run(
+    stream: &Stream,
+    plan: &Arc<AggregationPlan>,
+    input: &[Pipeline],
+    spills: bool,
+) -> Pipeline {
     let mut groups = Aggregation::new(stream, plan.clone()).unwrap();
     let own = plan.reads_input().then(|| (None, input.to_vec()));
     let fed = plan.feeders().iter().enumerate();
@@ -34,6 +39,9 @@ fn feed(stream: &Stream, feeder: &Feeder, input: &[Pipeline], spills: bool) -> V
         Intake::Rows(selection) => {
             input.iter().flat_map(|rows| selection.select(stream, rows.clone()).unwrap()).collect()
         }
+        Intake::Digest(plan) => {
+            digested(stream, Digester::new(stream, plan.clone()).unwrap(), input)
+        }
     };
     all.retain(|rows| rows.max_len() > 0);
     match &feeder.sequel {
@@ -53,6 +61,20 @@ fn feed(stream: &Stream, feeder: &Feeder, input: &[Pipeline], spills: bool) -> V
     }
 }
 
+/// Returns all the centroids that `digester` makes of `input`.
+pub fn digested(stream: &Stream, mut digester: Digester, input: &[Pipeline]) -> Vec<Pipeline> {
+    let mut all = Vec::new();
+    for rows in input {
+        let keep = |centroids| {
+            all.push(centroids);
+            Ok(())
+        };
+        digester.push(stream, rows.clone(), keep).unwrap();
+    }
+    all.extend(digester.finish(stream).unwrap());
+    all
+}
+
 pub fn windowed(
     stream: &Stream,
     plan: Arc<WindowPlan>,
@@ -69,17 +91,17 @@ pub fn windowed(
 
 /// The groups of a test: none, those of column 0, or both as grouping sets.
 #[derive(Clone, Copy, PartialEq)]
-enum Grouping {
+pub enum Grouping {
     None,
     ByKey,
     Rollup,
 }
 
 /// A group's key. The outer `None` is the group of all rows.
-type Key = Option<Option<i64>>;
+pub type Key = Option<Option<i64>>;
 
 /// Returns the key of each group, and the columns of `calls`.
-fn aggregated(
+pub fn aggregated(
     batch: &RecordBatch,
     grouping: Grouping,
     calls: &[Aggregate],
@@ -108,7 +130,7 @@ fn aggregated(
 }
 
 /// Returns the rows of each group.
-fn members(batch: &RecordBatch, grouping: Grouping) -> BTreeMap<Key, Vec<usize>> {
+pub fn members(batch: &RecordBatch, grouping: Grouping) -> BTreeMap<Key, Vec<usize>> {
     let mut groups = BTreeMap::<Key, Vec<usize>>::new();
     if grouping != Grouping::ByKey {
         groups.insert(None, (0..batch.num_rows()).collect());

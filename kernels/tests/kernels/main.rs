@@ -3,6 +3,7 @@
 
 mod bytes;
 mod cached_lists;
+mod digests;
 mod export;
 mod feeders;
 mod formats;

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | `DISTINCT` | The value and the keys | Aggregated as rows |
 //! | Percentiles | The same, and counts the rows | Sorted, and given a running count |
+//! | Approximate percentiles | The same, until it has many groups, which it then compresses to a digest | As for percentiles |
 //! | Grouping sets | All the keys | Repeated for each set, and their states merged |
 //! | `approx_distinct` | A register of a sketch and the keys | Summed |
 //! | `string_agg`, `array_agg` | Nothing, or as for `DISTINCT` | Sorted, and concatenated |
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Int64Type, UInt64Type};
 
-use super::{AggregationPlan, Selection};
+use super::{AggregationPlan, DigestPlan, Selection};
 use crate::column::Repr;
 use crate::device::Stream;
 use crate::error::Result;
@@ -43,6 +44,8 @@ pub enum Intake {
     Groups(Arc<AggregationPlan>),
     /// Some of the rows, in order.
     Rows(Arc<Selection>),
+    /// The centroids of a t-digest of each group.
+    Digest(Arc<DigestPlan>),
 }
 
 /// The step between a [`Feeder`] and the main table.
@@ -168,16 +171,22 @@ impl Feeder {
 
         // The first column is the value or its ordinal, which sorts alike.
         let identity = Expr::column(0, &types[0]);
-        let weight = weight.only_when(!identity.clone().is_null());
         let mut window = WindowPlan::new(keys.clone(), Vec::new(), types);
-        let [so_far, total] = [Edge::Rows(0), Edge::Unbounded].map(|end| {
-            let frame = Frame { start: Edge::Unbounded, end };
-            window.push(WindowFunction::Sum(weight.clone()), frame, DataType::Int64)
-        });
+        let counts = running_counts(&mut window, weight, &identity);
         let order = keys.iter().chain([&identity]).map(ascending).collect();
-        let tally = Tally { value, counts: Some([weight, so_far, total]) };
+        let tally = Tally { value, counts: Some(counts) };
         (feeder(Sequel::Window(order, Arc::new(window))), tally)
     }
+}
+
+/// Adds the calls that give the [counts](Tally::counts) of rows with this `weight`, unless `value` is null.
+pub(super) fn running_counts(window: &mut WindowPlan, weight: Expr, value: &Expr) -> [Expr; 3] {
+    let weight = weight.only_when(!value.clone().is_null());
+    let [so_far, total] = [Edge::Rows(0), Edge::Unbounded].map(|end| {
+        let frame = Frame { start: Edge::Unbounded, end };
+        window.push(WindowFunction::Sum(weight.clone()), frame, DataType::Int64)
+    });
+    [weight, so_far, total]
 }
 
 /// Returns `sets` for a feeder that groups by one more key, which comes first and is in every set.

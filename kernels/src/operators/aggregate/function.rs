@@ -28,7 +28,8 @@ pub enum AggregateFunction {
     Median,
     /// Its arguments are a constant fraction and then the values.
     Percentile,
-    /// These are like the last two, but interpolate as a t-digest of every value would.
+    /// These are like the last two, but estimated from a t-digest. A constant number of centroids may follow
+    /// the fraction.
     ApproxMedian,
     ApproxPercentile,
     ApproxDistinct,

@@ -17,12 +17,13 @@
 //! The host does not wait for a launch. A kernel stops taking rows before its table is full, and
 //! the host runs the rest once it has heard of that and grown the table. If the table cannot grow,
 //! the caller drains the partial states, spills them and merges them later. Grouping sets,
-//! `DISTINCT`, percentiles, sketches and concatenations take their rows from a [`Feeder`] each. The
-//! device side is `aggregate.cuh`, `codes.cuh`, `groups.cuh` and `accumulator.cuh`.
+//! `DISTINCT`, percentiles, sketches, digests and concatenations take their rows from a [`Feeder`]
+//! each. The device side is `aggregate.cuh`, `codes.cuh`, `groups.cuh` and `accumulator.cuh`.
 
 mod accumulator;
 mod coding;
 mod concatenation;
+mod digest;
 mod feeder;
 mod function;
 mod job;
@@ -42,6 +43,7 @@ use crate::expr::Expr;
 use crate::pipeline::{Outcome, Pipeline};
 use coding::{Domain, KeyCoding};
 pub use concatenation::Selection;
+pub use digest::{DigestPlan, Digester};
 pub use feeder::{Expansion, Feeder, GroupingSet, Intake, Sequel};
 pub use function::{Aggregate, AggregateFunction, Phase};
 use job::{Gate, Job};
@@ -302,6 +304,17 @@ impl Aggregation {
         (self.table, self.consumed) = (Self::new(stream, self.plan.clone())?.table, 0);
         self.records.keep_only(Vec::new());
         Ok(groups)
+    }
+
+    /// Returns the results so far, and starts again with none. As for [`Self::drain`], no launch may be pending.
+    fn take_results(&mut self, stream: &Stream) -> Result<Pipeline> {
+        let results = self.finish();
+        self.drain(stream).map(|_| results)
+    }
+
+    /// Returns the groups in a hash table, as far as the host has been told.
+    fn known_groups(&self) -> usize {
+        self.table.as_ref().map_or(0, |table| table.groups)
     }
 
     fn groups(&self) -> Pipeline {

@@ -83,6 +83,14 @@ impl AggregationPlan {
         Self { results, ..planner.plan }
     }
 
+    /// Returns the plan that finds each group's sum of `weight`, the weighted mean, the least and the
+    /// greatest of `value`, and whether `flag` is ever true. A weight is null where its value is.
+    pub(super) fn averaging(keys: Vec<Expr>, value: &Expr, weight: &Expr, flag: &Expr) -> Self {
+        let mut planner = Planner::new(keys, Vec::new(), true);
+        let results = planner.weighted_summary(value, weight, flag);
+        Self { results, ..planner.plan }
+    }
+
     pub(super) fn output_types(&self) -> Vec<DataType> {
         self.keys.iter().chain(&self.results).map(|column| column.data_type().clone()).collect()
     }

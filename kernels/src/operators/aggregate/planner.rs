@@ -10,6 +10,7 @@ use itertools::Itertools;
 
 use super::accumulator::Accumulator;
 use super::concatenation::{Concatenated, Elements};
+use super::digest::{Centroids, digesting, quantile, steps_for};
 use super::feeder::{Counting, Expansion, Tally, columns_of};
 use super::sketch::{estimate, sketching};
 use super::{
@@ -29,11 +30,6 @@ use crate::operators::sort::SortKey;
 /// Each key of a first or a last value takes two of the 64 bits that give the parts' directions.
 const MAX_ORDER_KEYS: usize = 31;
 
-/// The functions of `statistics.cuh` that pick the values that a percentile is computed from.
-const EITHER_SIDE: [&str; 2] = ["is_at_fraction<false>", "is_at_fraction<true>"];
-const NEIGHBOURS: [&str; 3] =
-    ["is_near_fraction<-1>", "is_near_fraction<0>", "is_near_fraction<1>"];
-
 pub(super) struct Planner {
     pub plan: AggregationPlan,
     /// The keys, over the input.
@@ -43,12 +39,15 @@ pub(super) struct Planner {
     feeder: Option<usize>,
     /// The number of each tally's feeder, by the identity of its value.
     tallies: HashMap<(usize, Counting), (usize, Tally)>,
+    /// The same for digests, which also differ in their steps.
+    digests: HashMap<(usize, usize), (usize, Centroids)>,
 }
 
 impl Planner {
     pub fn new(keys: Vec<Expr>, sets: Vec<GroupingSet>, reads_input: bool) -> Self {
         let plan = AggregationPlan { keys: keys.clone(), ..AggregationPlan::default() };
-        let mut planner = Self { plan, keys, sets, feeder: None, tallies: HashMap::new() };
+        let (tallies, digests) = Default::default();
+        let mut planner = Self { plan, keys, sets, feeder: None, tallies, digests };
         if reads_input {
             planner.count_rows();
         }
@@ -105,6 +104,19 @@ impl Planner {
         tally
     }
 
+    /// Like [`Self::read_tally`], for a digest.
+    fn read_digest(&mut self, value: &Expr, steps: usize) -> Centroids {
+        let known = (value.identity(), steps);
+        if let Some((feeder, centroids)) = self.digests.get(&known) {
+            self.feeder = Some(*feeder);
+            return centroids.clone();
+        }
+        let (feeder, centroids) = digesting(value, steps, &self.keys, &self.sets);
+        self.digests.insert(known, (self.plan.feeders.len(), centroids.clone()));
+        self.read_feeder(feeder);
+        centroids
+    }
+
     /// Returns an aggregate's columns, as expressions over the states.
     pub fn results(
         &mut self,
@@ -127,9 +139,15 @@ impl Planner {
             return self.concatenation(aggregate);
         } else if let (ApproxDistinct, [value]) = (aggregate.function, arguments.as_slice()) {
             return self.approx_distinct(value);
+        } else if let (ApproxMedian | ApproxPercentile, [options @ .., value]) =
+            (aggregate.function, arguments.as_slice())
+            && matches!(value.data_type(), Float32 | Float64)
+            && !aggregate.is_distinct
+        {
+            return Ok(self.approx_percentile(value, options, result));
         } else if aggregate.is_fed() {
             let value = match (aggregate.function, arguments.as_mut_slice()) {
-                (_, [value]) | (Percentile | ApproxPercentile, [_, value]) => value,
+                (_, [value]) | (Percentile | ApproxPercentile, [.., value]) => value,
                 _ => return refuse("DISTINCT with several arguments"),
             };
             check_key(value.data_type())?;
@@ -140,7 +158,6 @@ impl Planner {
             };
             Tally { value: *value, counts } = self.read_tally(value, counting);
         }
-        let half = || Expr::number::<Float64Type>(0.5);
         let is_float = |value: &Expr| matches!(value.data_type(), Float32 | Float64);
         Ok(match (aggregate.function, arguments.as_slice()) {
             _ if result.is_null() => Expr::null(result),
@@ -154,18 +171,12 @@ impl Planner {
                 bivariate(which, self.pair_moments(y, x))
             }
             (Median, [value]) if is_float(value) || digits_of(value.data_type()).is_some() => {
-                midpoint(self.around(value, counts, &half(), &EITHER_SIDE), result)
+                midpoint(self.around(value, counts, &half()), result)
             }
             (Percentile, [fraction, value]) if is_float(value) => {
-                let mut args = self.around(value, counts, fraction, &EITHER_SIDE);
+                let mut args = self.around(value, counts, fraction);
                 args.push(fraction.clone());
                 Function::new("statistics.cuh", "interpolated").of(args, result.clone())
-            }
-            (ApproxMedian | ApproxPercentile, [fraction @ .., value]) if is_float(value) => {
-                let fraction = fraction.first().cloned().unwrap_or_else(half);
-                let mut args = self.around(value, counts, &fraction, &NEIGHBOURS);
-                args.push(fraction);
-                Function::new("statistics.cuh", "digest_quantile").of(args, result.clone())
             }
             (First | Last, [value, is_counted]) => {
                 aggregate.order_by.iter().try_for_each(|key| check_key(key.value.data_type()))?;
@@ -357,23 +368,39 @@ impl Planner {
         self.add_accumulator(AccumulatorKind::PairMoments, &fields).1
     }
 
-    /// Returns the value that each of `tests` picks for a percentile, and the group's number of values.
-    fn around(
-        &mut self,
-        value: &Expr,
-        counts: Option<[Expr; 3]>,
-        fraction: &Expr,
-        tests: &[&str],
-    ) -> Vec<Expr> {
+    /// Returns the values on either side of a percentile, and the group's number of values.
+    fn around(&mut self, value: &Expr, counts: Option<[Expr; 3]>, fraction: &Expr) -> Vec<Expr> {
         let counts = counts.expect("a percentile's tally has counts");
-        let picked = tests.iter().map(|&test| {
-            let test = Function::new("statistics.cuh", test);
+        let [low, high] = [false, true].map(|is_above| {
+            let test = Function::new("statistics.cuh", format!("is_at_fraction<{is_above}>"));
             let is_it = test.of([counts.as_slice(), slice::from_ref(fraction)].concat(), Boolean);
             self.reduce(AccumulatorKind::Max, &value.clone().only_when(is_it))
         });
-        let mut around = picked.collect_vec();
-        around.push(self.reduce(AccumulatorKind::Sum, &counts[0]));
-        around
+        vec![low, high, self.reduce(AccumulatorKind::Sum, &counts[0])]
+    }
+
+    /// The `options` are the fraction and the number of centroids, as far as they are given.
+    fn approx_percentile(&mut self, value: &Expr, options: &[Expr], result: &DataType) -> Expr {
+        let centroids = self.read_digest(value, steps_for(options.get(1)));
+        let fraction = options.first().cloned().unwrap_or_else(half);
+        let near = centroids.near(&fraction).map(|own| self.reduce(AccumulatorKind::Max, &own));
+        quantile(near, self.reduce(AccumulatorKind::Sum, centroids.weight()), fraction, result)
+    }
+
+    /// Returns the results of [`AggregationPlan::averaging`]. The mean is kept as such and not as a sum, which
+    /// could overflow, or round away what tells large values apart.
+    pub fn weighted_summary(&mut self, value: &Expr, weight: &Expr, flag: &Expr) -> Vec<Expr> {
+        let count = weight.clone().converted(Float64).or_if_null(Expr::number::<Float64Type>(0.0));
+        let fields: [_; abi::MOMENTS_FIELDS] = [count, value.clone(), deviation(value)];
+        let mut results = self.add_accumulator(AccumulatorKind::Moments, &fields).1;
+        results.truncate(2);
+        let extremes = [
+            (AccumulatorKind::Min, value),
+            (AccumulatorKind::Max, value),
+            (AccumulatorKind::Max, flag),
+        ];
+        results.extend(extremes.map(|(kind, own)| self.reduce(kind, own)));
+        results
     }
 
     /// Returns the least and the greatest of a positive `value`. The greatest shows that a record is
@@ -465,6 +492,10 @@ impl Planner {
         let args = vec![rank.clone(), number.clone()];
         Ok(value.clone().only_when(Function::new("greatest.cuh", "has_value").of(args, Boolean)))
     }
+}
+
+fn half() -> Expr {
+    Expr::number::<Float64Type>(0.5)
 }
 
 /// Returns a value's deviation from itself: zero if it is finite, and else NaN.
