@@ -146,7 +146,8 @@ impl Device {
         self.settings.failures.count(Failure::Alloc)?;
         let pinned = self.pinned.used + self.memory.mapped();
         if size > self.settings.pin_limit - pinned {
-            fail!(OutOfMemory, "cannot pin {size} bytes more, with {pinned} pinned");
+            let message = format!("cannot pin {size} bytes more, with {pinned} pinned");
+            return Err(Error { code: self.settings.pin_error, message });
         }
         let peak = &mut self.counters.peak_pinned_bytes;
         *peak = (*peak).max((pinned + size) as u64);
@@ -224,8 +225,11 @@ impl Device {
             return self.enqueue(stream, Work::Download { to, from });
         }
         self.counters.download_pageable_bytes += size as u64;
+        // The call spins while earlier work runs. The copy itself keeps the thread busy anyway.
+        let earlier = self.end_of(stream)?;
+        self.counters.spinning_waits += u64::from(!self.reached(earlier));
         self.enqueue(stream, Work::DownloadStaged { from, size })?;
-        self.synchronize_stream(stream)?;
+        self.wait_for_stream(stream)?;
         let bytes = self.memory.bytes(from, size)?;
         // SAFETY: the caller vouches for `to`, and device memory is never lent out.
         unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), size) };
@@ -266,6 +270,11 @@ impl Device {
     }
 
     pub fn synchronize_stream(&mut self, stream: Handle) -> Result<()> {
+        self.counters.spinning_waits += 1;
+        self.wait_for_stream(stream)
+    }
+
+    fn wait_for_stream(&mut self, stream: Handle) -> Result<()> {
         self.counters.synchronisations += 1;
         let end = self.end_of(stream)?;
         self.wait_for(end)

@@ -8,21 +8,28 @@ use crate::error::{Result, fail};
 use crate::handles::Handle;
 use crate::stream::{Mark, Work};
 
+/// Values of `CUevent_flags`.
+const BLOCKING_SYNC: u32 = 1;
+const DISABLE_TIMING: u32 = 2;
+
 pub(crate) struct Event {
     /// Where it was last recorded.
     mark: Option<Mark>,
     /// When its stream got there. Absent if timing is disabled.
     time: Option<Arc<OnceLock<Instant>>>,
+    /// Whether a thread that waits for it sleeps, where it would otherwise spin.
+    is_blocking: bool,
 }
 
 impl Device {
     /// Creates an event with timing disabled.
     pub fn create_event(&mut self) -> Handle {
-        self.events.insert(Event { mark: None, time: None })
+        self.create_event_with(DISABLE_TIMING)
     }
 
-    pub fn create_timed_event(&mut self) -> Handle {
-        self.events.insert(Event { mark: None, time: Some(Arc::default()) })
+    pub fn create_event_with(&mut self, flags: u32) -> Handle {
+        let time = (flags & DISABLE_TIMING == 0).then(Arc::default);
+        self.events.insert(Event { mark: None, time, is_blocking: flags & BLOCKING_SYNC != 0 })
     }
 
     pub fn destroy_event(&mut self, event: Handle) -> Result<()> {
@@ -51,7 +58,8 @@ impl Device {
 
     pub fn synchronize_event(&mut self, event: Handle) -> Result<()> {
         self.counters.synchronisations += 1;
-        let mark = self.events.get_mut(event)?.mark;
+        let Event { mark, is_blocking, .. } = *self.events.get_mut(event)?;
+        self.counters.spinning_waits += u64::from(!is_blocking);
         mark.map_or(Ok(()), |mark| self.wait_for(mark))
     }
 
@@ -76,7 +84,7 @@ impl Device {
     }
 
     fn time_of(&mut self, event: Handle) -> Result<Instant> {
-        let Event { mark: Some(_), time: Some(time) } = self.events.get_mut(event)? else {
+        let Event { mark: Some(_), time: Some(time), .. } = self.events.get_mut(event)? else {
             fail!(InvalidHandle, "the event was never recorded, or has timing disabled");
         };
         match time.get() {

@@ -37,7 +37,8 @@ pub const THREAD_INDEX: Register = 1;
 pub const BLOCK_INDEX: Register = 2;
 pub const BLOCK_SIZE: Register = 3;
 pub const GRID_SIZE: Register = 4;
-pub const FIRST_FREE: Register = 5;
+pub const GLOBAL_TIMER: Register = 5;
+pub const FIRST_FREE: Register = 6;
 pub const CONSTANT: Register = 1 << 31;
 /// Every kernel's first constant.
 pub const ZERO: Register = CONSTANT;

@@ -8,6 +8,7 @@
 //! race     the check for data races, within a launch and between streams
 //! ```
 
+mod capture;
 mod counters;
 mod cubin;
 mod device;

@@ -15,6 +15,8 @@ pub struct Settings {
     pub memory: usize,
     /// Bytes of host memory that may be pinned at once, mapped or not.
     pub pin_limit: usize,
+    /// The error with which more is refused.
+    pub pin_error: Code,
     /// Makes the GPU an integrated one, with this many bytes of its memory in the page cache.
     pub page_cache: Option<usize>,
     /// Whether `cuInit` answers as a toolkit's stub does.
@@ -26,6 +28,11 @@ pub struct Settings {
     pub resident_blocks: usize,
     /// Instructions that one warp may execute in one launch.
     pub step_limit: u64,
+    /// Gives the GPU a watchdog, which ends a launch once its warps have executed this many
+    /// instructions in all.
+    pub watchdog: Option<u64>,
+    /// Milliseconds that it takes to create a context.
+    pub open_ms: u64,
     /// Milliseconds added to each wait for a stream.
     pub wait_ms: u64,
     pub driver_version: i32,
@@ -43,6 +50,7 @@ impl Default for Settings {
             // Device memory is host memory, so an H100's 80 GB would be a false promise.
             memory: 4 << 30,
             pin_limit: usize::MAX,
+            pin_error: Code::OutOfMemory,
             page_cache: None,
             is_stub: false,
             failures: Failures::default(),
@@ -50,6 +58,8 @@ impl Default for Settings {
             check_races: false,
             resident_blocks: 4,
             step_limit: 50_000_000,
+            watchdog: None,
+            open_ms: 0,
             wait_ms: 0,
             driver_version: 13000,
             capability: 90,
@@ -72,6 +82,7 @@ impl Settings {
         read("CUDA_SIM_RESIDENT_BLOCKS", &mut settings.resident_blocks)?;
         read("CUDA_SIM_STEP_LIMIT", &mut settings.step_limit)?;
         read("CUDA_SIM_WAIT_MS", &mut settings.wait_ms)?;
+        read("CUDA_SIM_OPEN_MILLISECONDS", &mut settings.open_ms)?;
         read("CUDA_SIM_DRIVER_VERSION", &mut settings.driver_version)?;
         read("CUDA_SIM_CAPABILITY", &mut settings.capability)?;
         read("CUDA_SIM_DEVICES", &mut settings.devices)?;
@@ -79,14 +90,11 @@ impl Settings {
         if variable("CUDA_SIM_PAGE_CACHE").is_some() {
             read("CUDA_SIM_PAGE_CACHE", settings.page_cache.insert(0))?;
         }
-        let mut number = settings.context_error as u32;
-        read("CUDA_SIM_CONTEXT_ERROR", &mut number)?;
-        settings.context_error = match Code::from_number(number) {
-            None | Some(Code::Success) => {
-                fail!(InvalidValue, "CUDA_SIM_CONTEXT_ERROR names no known error: {number}")
-            }
-            Some(code) => code,
-        };
+        let mut watchdog = 0;
+        read("CUDA_SIM_WATCHDOG", &mut watchdog)?;
+        settings.watchdog = (watchdog > 0).then_some(watchdog);
+        read_error("CUDA_SIM_CONTEXT_ERROR", &mut settings.context_error)?;
+        read_error("CUDA_SIM_PIN_ERROR", &mut settings.pin_error)?;
         settings.is_stub = flag("CUDA_SIM_STUB")?;
         settings.check_races = flag("CUDA_SIM_CHECK_RACES")?;
         if settings.resident_blocks == 0 {
@@ -107,6 +115,16 @@ fn flag(name: &str) -> Result<bool> {
         Some("1") => Ok(true),
         Some(text) => fail!(InvalidValue, "{name} takes 0 or 1, not `{text}`"),
     }
+}
+
+fn read_error(name: &str, setting: &mut Code) -> Result<()> {
+    let mut number = *setting as u32;
+    read(name, &mut number)?;
+    *setting = match Code::from_number(number) {
+        None | Some(Code::Success) => fail!(InvalidValue, "{name} names no known error: {number}"),
+        Some(code) => code,
+    };
+    Ok(())
 }
 
 fn read<T: FromStr>(name: &str, setting: &mut T) -> Result<()> {

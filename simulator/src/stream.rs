@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use crate::capture::Capture;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::handles::Handle;
@@ -20,6 +21,7 @@ pub struct Stream {
     /// Each with a job if races are checked.
     queue: VecDeque<(Work, Option<Arc<Job>>)>,
     done: usize,
+    pub capture: Option<Capture>,
 }
 
 /// A place in a stream, which is what an event records.
@@ -80,7 +82,8 @@ pub enum Work {
 
 impl Device {
     pub(crate) fn enqueue(&mut self, stream: Handle, work: Work) -> Result<()> {
-        let Stream { queue, done } = self.streams.get_mut(stream)?;
+        self.check_work(stream, &work)?;
+        let Stream { queue, done, .. } = self.streams.get_mut(stream)?;
         let end = Mark { stream, position: *done + queue.len() + 1 };
         queue.push_back((work, self.settings.check_races.then(|| self.open_jobs.add(end))));
         if queue.len() > QUEUE_LIMIT {
@@ -92,7 +95,7 @@ impl Device {
 
     /// The place after all the work that a stream has been given so far.
     pub(crate) fn end_of(&mut self, stream: Handle) -> Result<Mark> {
-        let Stream { queue, done } = self.streams.get_mut(stream)?;
+        let Stream { queue, done, .. } = self.streams.get_mut(stream)?;
         Ok(Mark { stream, position: *done + queue.len() })
     }
 
@@ -165,6 +168,7 @@ impl Device {
                     counters: self.kernel_counters.entry(kernel.name.clone()).or_default(),
                     rng: &mut self.rng,
                     upsets: Default::default(),
+                    steps: 0,
                     races: self.settings.check_races.then(|| Races::new(&kernel)),
                 };
                 launch.run(&mut self.resident)?;

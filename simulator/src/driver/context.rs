@@ -119,7 +119,8 @@ pub extern "C" fn cuDeviceGetAttribute(
             12 | 82 => REGISTERS_PER_BLOCK,             // and per multiprocessor
             13 => 1_980_000,                            // CLOCK_RATE, kHz
             16 => 132,                                  // MULTIPROCESSOR_COUNT
-            17 | 20 => 0,                               // KERNEL_EXEC_TIMEOUT, COMPUTE_MODE
+            17 => settings.watchdog.is_some().into(),   // KERNEL_EXEC_TIMEOUT
+            20 => 0,                                    // COMPUTE_MODE
             36 => 2_619_000,                            // MEMORY_CLOCK_RATE, kHz
             37 => 5120,                                 // GLOBAL_MEMORY_BUS_WIDTH
             38 => 50 << 20,                             // L2_CACHE_SIZE
@@ -141,6 +142,10 @@ pub extern "C" fn cuDeviceGetAttribute(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuDevicePrimaryCtxRetain(context: Out<Handle>, device: c_int) -> Code {
+    take_time(|driver| match driver.context(device) {
+        Ok(Context { retained: 0, device }) => device.settings.open_ms,
+        _ => 0,
+    });
     with_driver("cuDevicePrimaryCtxRetain", |driver| {
         driver.context(device)?.retained += 1;
         put(context, FIRST_CONTEXT + device as usize)
@@ -182,7 +187,11 @@ pub extern "C" fn cuCtxSetCurrent(context: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuCtxSynchronize() -> Code {
-    with_idle_device("cuCtxSynchronize", Device::synchronize)
+    with_idle_device("cuCtxSynchronize", |device| {
+        device.check_context_wait()?;
+        device.counters.spinning_waits += 1;
+        device.synchronize()
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -201,8 +210,8 @@ pub extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamSynchronize(stream: Handle) -> Code {
-    take_time();
-    with_device("cuStreamSynchronize", |device| device.synchronize_stream(stream))
+    take_time(|driver| driver.settings.wait_ms);
+    outside_capture("cuStreamSynchronize", |device| device.synchronize_stream(stream))
 }
 
 #[unsafe(no_mangle)]
@@ -212,11 +221,7 @@ pub extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: c_uin
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuEventCreate(event: Out<Handle>, flags: c_uint) -> Code {
-    const DISABLE_TIMING: c_uint = 2;
-    with_device("cuEventCreate", |device| match flags & DISABLE_TIMING {
-        0 => put(event, device.create_timed_event()),
-        _ => put(event, device.create_event()),
-    })
+    with_device("cuEventCreate", |device| put(event, device.create_event_with(flags)))
 }
 
 #[unsafe(no_mangle)]
@@ -233,7 +238,7 @@ pub extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuEventQuery(event: Handle) -> Code {
-    with_device("cuEventQuery", |device| match device.query_event(event)? {
+    outside_capture("cuEventQuery", |device| match device.query_event(event)? {
         true => Ok(()),
         false => quietly(Code::NotReady),
     })
@@ -241,8 +246,8 @@ pub extern "C" fn cuEventQuery(event: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuEventSynchronize(event: Handle) -> Code {
-    take_time();
-    with_device("cuEventSynchronize", |device| device.synchronize_event(event))
+    take_time(|driver| driver.settings.wait_ms);
+    outside_capture("cuEventSynchronize", |device| device.synchronize_event(event))
 }
 
 #[unsafe(no_mangle)]
@@ -251,7 +256,7 @@ pub extern "C" fn cuEventDestroy_v2(event: Handle) -> Code {
 }
 
 /// Sleeps without the lock, so that other threads can queue work meanwhile, as they can on a GPU.
-fn take_time() {
-    let wait_ms = lock().as_ref().map_or(0, |driver| driver.settings.wait_ms);
-    sleep(Duration::from_millis(wait_ms));
+fn take_time(milliseconds: impl FnOnce(&mut Driver) -> u64) {
+    let milliseconds = lock().as_mut().map_or(0, milliseconds);
+    sleep(Duration::from_millis(milliseconds));
 }

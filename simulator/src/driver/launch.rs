@@ -13,7 +13,7 @@ const PREFERRED_SHARED_MEMORY_CARVEOUT: c_uint = 9;
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuModuleLoadData(module: Out<Handle>, image: *const c_char) -> Code {
-    with_device("cuModuleLoadData", |device| {
+    outside_capture("cuModuleLoadData", |device| {
         if image.is_null() {
             fail!(InvalidValue, "the image is null");
         }

@@ -18,7 +18,7 @@ pub extern "C" fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) -> Code {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemAlloc_v2(address: Out<u64>, size: usize) -> Code {
-    with_device("cuMemAlloc", |device| put(address, device.allocate(size)?))
+    outside_capture("cuMemAlloc", |device| put(address, device.allocate(size)?))
 }
 
 #[unsafe(no_mangle)]
@@ -39,7 +39,7 @@ pub extern "C" fn cuMemFreeAsync(address: u64, stream: Handle) -> Code {
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemHostAlloc(start: Out<*mut u8>, size: usize, flags: c_uint) -> Code {
     const DEVICE_MAP: c_uint = 2;
-    with_device("cuMemHostAlloc", |device| match flags & DEVICE_MAP {
+    outside_capture("cuMemHostAlloc", |device| match flags & DEVICE_MAP {
         0 => put(start, device.allocate_pinned(size)?),
         _ => put(start, device.allocate_mapped(size)?),
     })

@@ -8,6 +8,7 @@
 
 #![allow(non_snake_case, clippy::missing_safety_doc)]
 
+mod capture;
 mod context;
 mod hooks;
 mod launch;
@@ -19,6 +20,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use capture::*;
 pub use context::*;
 pub use hooks::*;
 pub use launch::*;
@@ -116,10 +118,15 @@ fn with_device(name: &str, body: impl FnOnce(&mut Device) -> Result<()>) -> Code
     })
 }
 
-/// As [`with_device`], for a call that waits for every stream of the context.
+/// As [`with_device`], for a call that the capture of a graph may forbid.
+fn outside_capture(name: &str, body: impl FnOnce(&mut Device) -> Result<()>) -> Code {
+    with_device(name, |device| device.check_unsafe_call().and_then(|()| body(device)))
+}
+
+/// As [`outside_capture`], for a call that waits for every stream of the context.
 fn with_idle_device(name: &str, body: impl FnOnce(&mut Device) -> Result<()>) -> Code {
     CONTEXT_WAITS.set(CONTEXT_WAITS.get() + 1);
-    with_device(name, body)
+    outside_capture(name, body)
 }
 
 /// Where a call puts a result. It has the layout of a C pointer.

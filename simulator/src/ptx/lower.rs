@@ -371,6 +371,7 @@ impl<'a> Lowering<'a> {
             "%ctaid.x" => return Some(BLOCK_INDEX),
             "%ntid.x" => return Some(BLOCK_SIZE),
             "%nctaid.x" => return Some(GRID_SIZE),
+            "%globaltimer" => return Some(GLOBAL_TIMER),
             "%tid.y" | "%tid.z" | "%ctaid.y" | "%ctaid.z" => return Some(ZERO),
             "%ntid.y" | "%ntid.z" | "%nctaid.y" | "%nctaid.z" => |_| 1,
             "WARP_SZ" => |_| 32,

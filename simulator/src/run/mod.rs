@@ -15,6 +15,9 @@ use crate::race::Races;
 use crate::settings::Settings;
 use warp::Warp;
 
+/// The time after which a watchdog ends a launch, which is the default on Windows.
+const WATCHDOG_NANOSECONDS: u128 = 2_000_000_000;
+
 /// The size of a one-dimensional launch.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
@@ -34,6 +37,8 @@ pub struct Launch<'a> {
     pub rng: &'a mut Rng,
     pub upsets: Upsets,
     pub races: Option<Races<'a>>,
+    /// The instructions that all its warps have executed, which is the clock that they read.
+    pub steps: u64,
 }
 
 /// Picks the memory accesses at which a warp is interrupted or split. They start dense and thin
@@ -73,7 +78,7 @@ impl Launch<'_> {
             if !races.rewind(self.memory)? {
                 return outcome;
             }
-            (*self.counters, self.upsets) = (counters.clone(), Upsets::default());
+            (*self.counters, self.upsets, self.steps) = (counters.clone(), Upsets::default(), 0);
         }
     }
 
@@ -113,6 +118,22 @@ impl Launch<'_> {
             runnable.extend((0..warps).map(|warp| (slot, warp)));
         }
         Ok(())
+    }
+
+    /// Returns the nanoseconds since the launch began. With no watchdog, an instruction takes one.
+    fn time(&self) -> u64 {
+        let scaled = |most| u128::from(self.steps) * WATCHDOG_NANOSECONDS / u128::from(most);
+        self.settings.watchdog.map_or(self.steps, |most| scaled(most) as u64)
+    }
+
+    /// Returns why the launch must end, if it must, when one of its warps has taken `warp_steps`.
+    fn timeout(&self, warp_steps: u64) -> Option<String> {
+        let Settings { step_limit, watchdog, .. } = *self.settings;
+        if warp_steps > step_limit {
+            return Some(format!("step limit of {step_limit} instructions reached: a hang?"));
+        }
+        let most = watchdog.filter(|&most| self.steps > most)?;
+        Some(format!("the watchdog ended the launch after {most} instructions"))
     }
 
     /// Whether to keep the counters that cost time.

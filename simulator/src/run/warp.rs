@@ -114,6 +114,7 @@ impl Warp {
     /// Runs for a while. False once every lane has exited or waits for others.
     pub fn take_turn(&mut self, launch: &mut Launch, shared: &mut [u8]) -> Result<bool> {
         self.turn_ends = self.steps + TURN;
+        self.registers[GLOBAL_TIMER as usize] = [launch.time(); 32];
         self.wake(State::Held);
         while self.steps < self.turn_ends {
             let Some((path, next)) = self.take_hindmost() else {
@@ -122,17 +123,14 @@ impl Warp {
                 }
                 return Ok(false);
             };
-            if self.steps > launch.settings.step_limit {
-                let message = format!(
-                    "step limit of {} instructions reached: a hang?",
-                    launch.settings.step_limit
-                );
+            if let Some(message) = launch.timeout(self.steps) {
                 let error = Error { code: Code::LaunchTimeout, message };
                 return Err(self.blame(launch.kernel, path.pc, path.mask, error));
             }
             let steps = self.run(launch, shared, path, next)?;
             // Even a loop of jumps that are free must reach the step limit.
             self.steps += steps.max(1);
+            launch.steps += steps.max(1);
             if launch.measuring() {
                 self.count(launch, steps, path.mask);
             }
