@@ -57,7 +57,8 @@ pub(crate) trait Backend: Send + Sync {
     /// Returns an address aligned to 256 bytes, or `None` if the space is full.
     fn allocate(&self, space: Space, bytes: usize) -> Result<Option<u64>>;
 
-    /// Frees memory. This may wait for every queue, so only the reaper should call it.
+    /// Frees memory. On a GPU this waits for every queue, other libraries' included, so only the
+    /// reaper should call it.
     ///
     /// # Safety
     /// The arguments are those of one call to `allocate`, and nothing uses the memory any more.
@@ -68,11 +69,6 @@ pub(crate) trait Backend: Send + Sync {
     fn load(&self, image: &[u8], name: &str) -> Result<Function>;
 
     fn queue(&self) -> Result<Box<dyn Queue>>;
-
-    /// Waits for every queue, other libraries' included, so only the reaper should call it.
-    fn synchronize(&self) -> Result<()> {
-        Ok(())
-    }
 }
 
 /// A backend's stream. Its work runs in order, at the latest during `synchronize`.

@@ -6,12 +6,18 @@
 //! |---|---|
 //! | It reads before our kernels have written | A [`Loan`] has an event for its stream to wait for |
 //! | It gives the memory back while its kernels are still queued | The reaper waits for the whole context before the memory returns to the pool |
+//!
+//! The driver's own wait for a context would invalidate any graph that the consumer is capturing
+//! just then. A free waits for the context too and is allowed during a capture, so each loan has a
+//! *fence*, a tiny allocation that exists only to be freed.
 
 use std::sync::Arc;
 
-use super::backend::Timestamp;
+use super::backend::{Space, Timestamp};
 use super::{Buffer, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Stream, reaper};
 use crate::error::{Error, Result};
+
+const FENCE_BYTES: usize = 1;
 
 /// The CUDA stream on which a consumer will read a tensor. The host device ignores it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,12 +76,20 @@ impl LoanBuilder {
     pub fn finish(self) -> Result<Arc<Loan>> {
         let Self { stream, buffers, reservation } = self;
         let (device, written) = (stream.device(), stream.timestamp()?);
-        if !stream.is_idle() && device.id() != DeviceId::Host {
+        // On the host, a consumer that has let go has no work left that could read the memory.
+        let fence = (device.id() != DeviceId::Host).then(|| new_fence(device)).transpose()?;
+        if !stream.is_idle() && fence.is_some() {
             // Dropping a stream waits for its work.
             reaper::defer(move || drop(stream));
         }
-        Ok(Arc::new(Loan { device, written, memory: Some((buffers, reservation)) }))
+        Ok(Arc::new(Loan { device, written, fence, memory: Some((buffers, reservation)) }))
     }
+}
+
+/// Allocates a fence. That is done as a loan starts, so that nothing can fail as it ends.
+fn new_fence(device: &Device) -> Result<u64> {
+    let full = || Error::TooLarge("the GPU is full: stop other programs that use it".into());
+    device.backend.allocate(Space::Device, FENCE_BYTES)?.ok_or_else(full)
 }
 
 /// Buffers that a consumer may read for as long as this lives. It depends on no query or session,
@@ -83,6 +97,7 @@ impl LoanBuilder {
 pub(crate) struct Loan {
     pub device: &'static Device,
     written: Box<dyn Timestamp>,
+    fence: Option<u64>,
     /// Absent only while the loan is dropped.
     memory: Option<(Vec<Buffer>, DeviceReservation)>,
 }
@@ -107,16 +122,12 @@ impl Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        // On the host, a consumer that has let go has no work left that could read the memory.
-        if self.device.id() == DeviceId::Host {
-            return;
-        }
+        let Some(fence) = self.fence else { return };
         let (device, memory) = (self.device, self.memory.take());
         reaper::defer(move || {
-            if let Err(why @ Error::Device(_)) = device.backend.synchronize() {
-                log::warn!("exported memory may still be in use, and will not be reused: {why}");
-                std::mem::forget(memory);
-            }
+            // SAFETY: it came from `allocate` with this size, and nothing has ever used it.
+            unsafe { device.backend.release(Space::Device, fence, FENCE_BYTES) };
+            drop(memory);
         });
     }
 }

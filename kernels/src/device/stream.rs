@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::abi::MAX_BLOCK_TILES;
-use super::backend::{Direction, Queue, Timestamp};
+use super::backend::{Direction, Queue, Space, Timestamp};
 use super::pending::{Failure, Pending};
 use super::profile::Activity;
 use super::rehearsal::Pretence;
@@ -185,6 +185,10 @@ impl Stream {
             return Ok(());
         }
         self.device().faults.check(Operation::Copy)?;
+        if to.space() == Space::Pageable {
+            // The driver returns only when such a copy is done, and would spin on the earlier work.
+            self.drain()?;
+        }
         let activity = self.device().profiler.describe(|| Activity::Copy);
         self.enqueue([to.clone(), from.clone()], activity, |queue| {
             // SAFETY: both ranges were checked above, and are held until the copy is done.

@@ -8,17 +8,18 @@ use datafusion_cuda_kernels::*;
 
 use super::*;
 
-const ROWS: usize = 5000;
+pub const ROWS: usize = 5000;
 
 /// While a wait is slow, no other thread runs our kernels before the consumer reads, so one that is
 /// not made to wait for them reads garbage.
-const SLOW_WAITS: [(&str, &str); 2] = [("CUDA_SIM_WAIT_MS", "200"), ("CUDA_SIM_CHECK_RACES", "1")];
+pub const SLOW_WAITS: [(&str, &str); 2] =
+    [("CUDA_SIM_WAIT_MS", "200"), ("CUDA_SIM_CHECK_RACES", "1")];
 
-fn numbers(first: i64) -> Vec<i64> {
+pub fn numbers(first: i64) -> Vec<i64> {
     (first..).take(ROWS).collect()
 }
 
-fn table_of(device: &'static Device, first: i64, limit: Option<usize>) -> ResultTable {
+pub fn table_of(device: &'static Device, first: i64, limit: Option<usize>) -> ResultTable {
     let stream = stream_on(device, limit);
     let schema = Schema::new(vec![Field::new("n", DataType::Int64, false)]);
     let mut table = ResultTable::new(&stream, schema.into(), limit);
@@ -27,19 +28,19 @@ fn table_of(device: &'static Device, first: i64, limit: Option<usize>) -> Result
     table
 }
 
-fn lend(table: &ResultTable, stream: usize) -> NonNull<DLManagedTensorVersioned> {
+pub fn lend(table: &ResultTable, stream: usize) -> NonNull<DLManagedTensorVersioned> {
     // SAFETY: the test never destroys a stream.
     let stream = unsafe { ConsumerStream::from_dlpack((stream != 0).then_some(stream as isize)) };
     table.column("n", None).unwrap().to_dlpack(stream.unwrap()).unwrap()
 }
 
-fn address_of(tensor: NonNull<DLManagedTensorVersioned>) -> u64 {
+pub fn address_of(tensor: NonNull<DLManagedTensorVersioned>) -> u64 {
     // SAFETY: its deleter has not been called.
     unsafe { tensor.as_ref().dl_tensor.data as u64 }
 }
 
 /// Calls the deleter on a thread that has no context, and which must not be made to wait.
-fn delete(tensor: NonNull<DLManagedTensorVersioned>) {
+pub fn delete(tensor: NonNull<DLManagedTensorVersioned>) {
     let address = tensor.as_ptr() as usize;
     let delete = move || {
         let tensor = address as *mut DLManagedTensorVersioned;

@@ -3,6 +3,7 @@
 //! Run these with `scripts/simulate cargo test --test driver -- --include-ignored`.
 
 mod atomics;
+mod capture;
 mod contexts;
 mod exports;
 mod headers;
@@ -11,6 +12,7 @@ mod memory;
 mod pinning;
 mod profile;
 mod simulator;
+mod waiting;
 mod work;
 
 use std::env;

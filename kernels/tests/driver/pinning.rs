@@ -21,7 +21,10 @@ fn copies_past_the_bound_are_pageable() {
 #[test]
 #[ignore = "needs the simulator"]
 fn queries_run_when_the_driver_pins_nothing_and_do_not_keep_asking() {
-    in_child(&[("CUDA_SIM_PIN_LIMIT", "0"), ("CUDA_SIM_CHECK_RACES", "1")], || {
+    let cases = ["2", "304"].map(|code| {
+        [("CUDA_SIM_PIN_LIMIT", "0"), ("CUDA_SIM_PIN_ERROR", code), ("CUDA_SIM_CHECK_RACES", "1")]
+    });
+    in_children(&cases.each_ref().map(|case| case.as_slice()), |_| {
         let stream = stream_on(gpu(), None);
         let columns = [KIB; 50].map(|bytes| work::occupy(&stream, bytes));
         assert!(simulator::counter(c"pinned_allocations") < 10);

@@ -106,3 +106,21 @@ pub fn read(stream: usize, from: u64, count: usize) -> Vec<i64> {
     };
     values
 }
+
+const CAPTURE_MODE_GLOBAL: c_uint = 0;
+
+/// Runs `body` while `stream` captures a graph in the global mode, as PyTorch does by default. The
+/// capture must survive, and this thread must be left in that mode.
+pub fn while_capturing<T>(stream: usize, body: impl FnOnce() -> T) -> T {
+    let (mut graph, mut mode) = (0, CAPTURE_MODE_GLOBAL);
+    // SAFETY: this is the function's signature, and the simulator checks handles.
+    unsafe { call!(cuStreamBeginCapture_v2(stream => usize, mode => c_uint)) };
+    let outcome = body();
+    // SAFETY: these are the functions' signatures, and the pointers are to locals.
+    unsafe {
+        call!(cuStreamEndCapture(stream => usize, &mut graph => *mut usize));
+        call!(cuThreadExchangeStreamCaptureMode(&mut mode => *mut c_uint));
+    }
+    assert_eq!(mode, CAPTURE_MODE_GLOBAL);
+    outcome
+}

@@ -234,3 +234,59 @@ fn events_are_timed_once_their_stream_has_got_there() {
         assert_eq!(cuEventElapsedTime(None, start, untimed), Code::InvalidHandle);
     });
 }
+
+#[test]
+fn only_a_wait_for_a_blocking_event_does_not_spin() {
+    in_child(&[], || {
+        open_context();
+        // SAFETY: the name is a C string.
+        let spins = || get(|out| unsafe { cuSimCounter(out, c"spinning_waits".as_ptr(), 0) });
+        let [plain, blocking] = [0, 1].map(|flags| get(|out| cuEventCreate(out, flags)));
+        assert_eq!((cuEventSynchronize(blocking), spins()), (Code::Success, 0));
+        assert_eq!((cuEventSynchronize(plain), spins()), (Code::Success, 1));
+        assert_eq!((cuStreamSynchronize(0), spins()), (Code::Success, 2));
+        assert_eq!((cuCtxSynchronize(), spins()), (Code::Success, 3));
+    });
+}
+
+#[test]
+fn the_modes_decide_which_calls_of_another_thread_invalidate_a_capture() {
+    let [global, thread_local, relaxed] = [0, 1, 2];
+    let allocate: fn() -> Code = || cuMemAlloc_v2(Some(&mut MaybeUninit::uninit()), 1);
+    let cases = [
+        (global, global, allocate, false),
+        (global, thread_local, allocate, true),
+        (global, relaxed, allocate, true),
+        (thread_local, global, allocate, true),
+        (relaxed, relaxed, || cuCtxSynchronize(), false),
+    ];
+    in_child(&[], || {
+        let (context, stream) = (open_context(), get(|out| cuStreamCreate(out, 1)));
+        for (capture_mode, mut thread_mode, call, survives) in cases {
+            assert_eq!(cuStreamBeginCapture_v2(stream, capture_mode), Code::Success);
+            let other = std::thread::spawn(move || {
+                assert_eq!(cuCtxSetCurrent(context), Code::Success);
+                assert_eq!(
+                    cuThreadExchangeStreamCaptureMode(Some(&mut thread_mode)),
+                    Code::Success
+                );
+                call()
+            });
+            let called = other.join().unwrap();
+            let ended = cuStreamEndCapture(stream, Some(&mut MaybeUninit::uninit()));
+            let failures = [Code::CaptureUnsupported, Code::CaptureInvalidated];
+            assert_eq!([called, ended], if survives { [Code::Success; 2] } else { failures });
+        }
+    });
+}
+
+#[test]
+fn a_watchdog_ends_a_launch_before_the_step_limit_does() {
+    let stderr = in_child(&[("CUDA_SIM_WATCHDOG", "10000")], || {
+        open_context();
+        assert_eq!(get(|out| cuDeviceGetAttribute(out, 17, 0)), 1);
+        assert_eq!(launch(""), Code::Success);
+        assert_eq!(launch("again: bra again;"), Code::LaunchTimeout);
+    });
+    assert!(stderr.contains("the watchdog ended the launch after 10000"), "{stderr}");
+}

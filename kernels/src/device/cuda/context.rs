@@ -1,10 +1,9 @@
 //! A GPU's primary context: making calls in it, and noticing when it is lost.
 
-use std::ffi::c_int;
-use std::ops::RangeInclusive;
+use std::ffi::{c_int, c_uint};
 use std::sync::OnceLock;
 
-use super::driver::{Code, Driver, Handle, OUT_OF_MEMORY, SUCCESS, call};
+use super::driver::{Code, Driver, Handle, SUCCESS, call};
 use crate::error::{Error, Result};
 
 /// The errors that leave the context unusable.
@@ -27,12 +26,10 @@ const FATAL: [Code; 16] = [
     911, // EXTERNAL_DEVICE
 ];
 
-/// The errors that mean another library in the process is capturing a CUDA graph. That forbids some
-/// calls, but only for a while.
-const STREAM_CAPTURE: RangeInclusive<Code> = 900..=908;
+const CAPTURE_MODE_RELAXED: c_uint = 2;
 
-/// A GPU's primary context. It is shared with every other library in the process, and is never
-/// released.
+/// A GPU's primary context. It is shared with every other library in the process, so its flags are
+/// left alone, and it is never released.
 pub struct Context {
     driver: &'static Driver,
     handle: Handle,
@@ -47,6 +44,32 @@ impl Drop for Restore {
         // SAFETY: the handle is null or was current on this thread just now. If its owner has
         // destroyed it meanwhile, the call fails, and there is nothing to restore.
         unsafe { (self.0.cuCtxSetCurrent)(self.1) };
+    }
+}
+
+/// Puts a thread in the relaxed capture mode until it is dropped.
+///
+/// While another library captures a CUDA graph, any thread in the default mode that allocates,
+/// frees, waits or queries an event invalidates that graph. Our work is no part of it.
+struct RelaxedCapture(&'static Driver, c_uint);
+
+impl RelaxedCapture {
+    fn enter(driver: &'static Driver) -> Self {
+        let mut relaxed = Self(driver, CAPTURE_MODE_RELAXED);
+        relaxed.exchange();
+        relaxed
+    }
+
+    fn exchange(&mut self) {
+        // SAFETY: the pointer is to a field. The call fails only once the driver has shut down,
+        // which the call that it guards then reports.
+        unsafe { (self.0.cuThreadExchangeStreamCaptureMode)(&mut self.1) };
+    }
+}
+
+impl Drop for RelaxedCapture {
+    fn drop(&mut self) {
+        self.exchange();
     }
 }
 
@@ -68,20 +91,15 @@ impl Context {
         self.check(name, self.enter(call))
     }
 
-    /// Makes a call that allocates, and returns false if the driver is out of memory.
-    pub fn allocate(&self, name: &str, call: impl FnOnce(&Driver) -> Code) -> Result<bool> {
-        self.attempt(name, OUT_OF_MEMORY, call)
-    }
-
-    /// Makes a call for which the code `refusal` is no failure, and returns false for that code.
+    /// Makes a call for which the codes `refusals` are no failure, and returns false for those.
     pub fn attempt(
         &self,
         name: &str,
-        refusal: Code,
+        refusals: &[Code],
         call: impl FnOnce(&Driver) -> Code,
     ) -> Result<bool> {
         match self.enter(call) {
-            code if code == refusal => Ok(false),
+            code if refusals.contains(&code) => Ok(false),
             code => self.check(name, code).map(|()| true),
         }
     }
@@ -90,6 +108,7 @@ impl Context {
     /// which would otherwise find itself moved to our GPU.
     fn enter(&self, call: impl FnOnce(&Driver) -> Code) -> Code {
         let (driver, mut previous) = (self.driver, 0);
+        let _relaxed = RelaxedCapture::enter(driver);
         // SAFETY: the pointer is to a local.
         match unsafe { (driver.cuCtxGetCurrent)(&mut previous) } {
             SUCCESS if previous == self.handle => return call(driver),
@@ -121,10 +140,10 @@ impl Context {
     /// complete, so after an unlisted one this probes the context: a lost one fails every later
     /// call.
     fn survived(&self, code: Code) -> bool {
-        let is_harmless = |code| code == SUCCESS || STREAM_CAPTURE.contains(&code);
-        // SAFETY: it takes no argument.
-        let probe = || self.enter(|driver| unsafe { (driver.cuCtxSynchronize)() });
-        !FATAL.contains(&code) && (is_harmless(code) || is_harmless(probe()))
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        let probe = |driver: &Driver| unsafe { (driver.cuMemGetInfo_v2)(&mut free, &mut total) };
+        !FATAL.contains(&code) && self.enter(probe) == SUCCESS
     }
 }
 

@@ -22,7 +22,9 @@ pub const SUCCESS: Code = 0;
 pub const OUT_OF_MEMORY: Code = 2;
 const STUB_LIBRARY: Code = 34;
 const NO_DEVICE: Code = 100;
+pub const OPERATING_SYSTEM: Code = 304;
 pub const NOT_READY: Code = 600;
+pub const STREAM_CAPTURE_IMPLICIT: Code = 906;
 
 /// One of the driver's opaque pointers: a context, a module, a function, a stream or an event.
 pub type Handle = usize;
@@ -52,6 +54,8 @@ macro_rules! functions {
     };
 }
 
+// `cuStreamSynchronize` and `cuCtxSynchronize` are left out on purpose. Both spin under a context's
+// default flags, and the second invalidates any graph that another library is capturing.
 functions! {
     cuInit(c_uint);
     cuDriverGetVersion(*mut c_int);
@@ -64,7 +68,7 @@ functions! {
     cuDevicePrimaryCtxRetain(*mut Handle, c_int);
     cuCtxGetCurrent(*mut Handle);
     cuCtxSetCurrent(Handle);
-    cuCtxSynchronize();
+    cuThreadExchangeStreamCaptureMode(*mut c_uint);
     cuMemGetInfo_v2(*mut usize, *mut usize);
     cuMemAlloc_v2(*mut u64, usize);
     cuMemFree_v2(u64);
@@ -85,7 +89,7 @@ functions! {
     );
     cuStreamCreate(*mut Handle, c_uint);
     cuStreamWaitEvent(Handle, Handle, c_uint);
-    cuStreamSynchronize(Handle);
+    cuStreamIsCapturing(Handle, *mut c_uint);
     cuStreamDestroy_v2(Handle);
     cuEventCreate(*mut Handle, c_uint);
     cuEventRecord(Handle, Handle);

@@ -19,7 +19,7 @@ use crate::error::Result;
 use context::{Context, warn_of};
 use discovery::Gpu;
 pub(super) use discovery::examine;
-use driver::{Driver, Handle, call};
+use driver::{Driver, Handle, OPERATING_SYSTEM, OUT_OF_MEMORY, call};
 use nvrtc::Nvrtc;
 pub use nvrtc::set_python_path;
 use stream::CudaStream;
@@ -69,8 +69,10 @@ impl Cuda {
     /// too.
     fn pin(&self, bytes: usize, flags: c_uint) -> Result<Option<u64>> {
         let mut host = null_mut();
+        // Some drivers pass on the system's refusal to lock more pages under a code of its own.
+        let refusals = [OUT_OF_MEMORY, OPERATING_SYSTEM];
         // SAFETY: the pointer is to a local.
-        let has_room = self.context.allocate("cuMemHostAlloc", |driver| unsafe {
+        let has_room = self.context.attempt("cuMemHostAlloc", &refusals, |driver| unsafe {
             (driver.cuMemHostAlloc)(&mut host, bytes, flags)
         })?;
         Ok(has_room.then_some(host as u64))
@@ -114,9 +116,10 @@ impl Backend for Cuda {
             Space::Device => {
                 let mut address = 0;
                 // SAFETY: the pointer is to a local.
-                let has_room = self.context.allocate("cuMemAlloc_v2", |driver| unsafe {
-                    (driver.cuMemAlloc_v2)(&mut address, bytes)
-                })?;
+                let has_room =
+                    self.context.attempt("cuMemAlloc_v2", &[OUT_OF_MEMORY], |driver| unsafe {
+                        (driver.cuMemAlloc_v2)(&mut address, bytes)
+                    })?;
                 Ok(has_room.then_some(address))
             }
             Space::Pinned => self.pin(bytes, 0),
@@ -166,11 +169,6 @@ impl Backend for Cuda {
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
         Ok(Box::new(CudaStream::new(self.context)?))
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        // SAFETY: it takes no argument.
-        unsafe { call!(self.context, cuCtxSynchronize()) }
     }
 }
 

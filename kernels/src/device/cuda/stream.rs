@@ -7,18 +7,18 @@ use std::time::Duration;
 
 use super::BLOCK;
 use super::context::{Context, warn_of};
-use super::driver::{Handle, NOT_READY, call};
+use super::driver::{Handle, NOT_READY, STREAM_CAPTURE_IMPLICIT, call};
 use crate::device::backend::{Direction, Function, Queue, Timestamp};
 use crate::error::Result;
 
 const STREAM_NON_BLOCKING: c_uint = 1;
-const EVENT_DEFAULT: c_uint = 0;
+const EVENT_BLOCKING_SYNC: c_uint = 1;
 const EVENT_DISABLE_TIMING: c_uint = 2;
 
 pub struct CudaStream {
     context: &'static Context,
     handle: Handle,
-    /// The event that `record_event` records, again at each call.
+    /// The event that `record_event` and `synchronize` record, again at each call.
     event: Event,
 }
 
@@ -83,14 +83,14 @@ impl Queue for CudaStream {
     }
 
     fn timestamp(&self) -> Result<Box<dyn Timestamp>> {
-        let event = Event::new(self.context, EVENT_DEFAULT)?;
+        let event = Event::new(self.context, 0)?;
         self.record(&event)?;
         Ok(Box::new(event))
     }
 
     fn synchronize(&self) -> Result<()> {
-        // SAFETY: the stream is ours.
-        unsafe { call!(self.context, cuStreamSynchronize(self.handle)) }
+        self.record(&self.event)?;
+        self.event.wait()
     }
 }
 
@@ -101,6 +101,8 @@ impl Drop for CudaStream {
     }
 }
 
+/// An event on which a waiting thread sleeps. By default it would spin, and so take a core from the
+/// threads that read and decompress.
 struct Event {
     context: &'static Context,
     handle: Handle,
@@ -110,7 +112,7 @@ impl Event {
     fn new(context: &'static Context, flags: c_uint) -> Result<Self> {
         let mut handle = 0;
         // SAFETY: the pointer is to a local.
-        unsafe { call!(context, cuEventCreate(&mut handle, flags))? };
+        unsafe { call!(context, cuEventCreate(&mut handle, flags | EVENT_BLOCKING_SYNC))? };
         Ok(Self { context, handle })
     }
 }
@@ -118,7 +120,7 @@ impl Event {
 impl Timestamp for Event {
     fn is_reached(&self) -> Result<bool> {
         // SAFETY: the event is ours.
-        self.context.attempt("cuEventQuery", NOT_READY, |driver| unsafe {
+        self.context.attempt("cuEventQuery", &[NOT_READY], |driver| unsafe {
             (driver.cuEventQuery)(self.handle)
         })
     }
@@ -143,6 +145,16 @@ impl Timestamp for Event {
     }
 
     unsafe fn order_before(&self, stream: Handle) -> Result<()> {
+        let (refusals, mut status) = ([STREAM_CAPTURE_IMPLICIT], 0);
+        // SAFETY: the caller vouches for the stream, and the pointer is to a local.
+        let is_usable =
+            self.context.attempt("cuStreamIsCapturing", &refusals, |driver| unsafe {
+                (driver.cuStreamIsCapturing)(stream, &mut status)
+            })?;
+        // A graph that is being captured cannot depend on work outside it, so the host waits.
+        if !is_usable || status != 0 {
+            return self.wait();
+        }
         // SAFETY: the event is ours, and the caller vouches for the stream.
         unsafe { call!(self.context, cuStreamWaitEvent(stream, self.handle, 0)) }
     }
