@@ -21,10 +21,10 @@ class Assembly:
 
 def product_options(version: str) -> list[str]:
     source = (ROOT / "kernels/src/device/cuda/nvrtc.rs").read_text()
-    (listed,) = re.findall(r"const OPTIONS: .*? =\s+\[(.*?)\];", source, re.DOTALL)
-    options = re.findall(r'"(.*?)"', listed)
-    # Line information crashes 12.0, so the product leaves it out there too.
-    return [option for option in options if (option, version) != ("-lineinfo", "12.0")]
+    listed = re.findall(r'\(Version\((\d+), (\d+)\), "(.*?)"\)', source)
+    assert listed, "OPTIONS in nvrtc.rs has changed its form"
+    own = tuple(map(int, version.split(".")))
+    return [option for major, minor, option in listed if own >= (int(major), int(minor))]
 
 
 @cache

@@ -31,6 +31,8 @@ pub(crate) struct Description {
     pub compiler: String,
     /// About how long the compiler takes over a small kernel.
     pub compile_time: Duration,
+    /// The most threads that the compiler can keep busy, if it has a limit of its own.
+    pub max_compile_threads: Option<usize>,
     /// Whether the host can read and write device memory in place.
     pub addressable: bool,
     /// The blocks that it takes to keep every multiprocessor or core busy.

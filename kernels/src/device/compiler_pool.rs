@@ -30,7 +30,7 @@ const MAX_EXIT_WAIT: Duration = Duration::from_secs(30);
 /// NVRTC recurses over expressions on the caller's stack.
 const STACK_BYTES: usize = 16 << 20;
 
-/// How many kernels are compiled at once for running queries.
+/// How many kernels are compiled at once for running queries, if their compiler scales.
 pub(super) static THREADS: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS));
 
@@ -166,11 +166,11 @@ impl Pool {
         let kernels = self.queue.iter().enumerate().rev();
         let kernels = kernels.filter_map(|(index, kernel)| Some((index, kernel.upgrade()?)));
         let (index, kernel) = kernels.max_by_key(|(_, kernel)| kernel.demand())?;
-        let is_urgent = kernel.demand() > 0;
+        let (is_urgent, threads) = (kernel.demand() > 0, kernel.compile_threads());
         let has_room = match is_urgent {
             _ if self.is_exiting => false,
-            true => self.urgent < *THREADS,
-            false => self.urgent + self.background < THREADS.div_ceil(2),
+            true => self.urgent < threads,
+            false => self.urgent + self.background < threads.div_ceil(2),
         };
         has_room.then(|| {
             self.queue.remove(index);

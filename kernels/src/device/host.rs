@@ -64,6 +64,7 @@ impl Host {
             memory: system.total(),
             compiler: format!("{version} {} {flags}", std::env::consts::ARCH),
             compile_time: Duration::from_millis(100),
+            max_compile_threads: None,
             addressable: true,
             busy_blocks: threads.current_num_threads(),
         };

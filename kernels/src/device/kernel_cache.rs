@@ -157,6 +157,12 @@ impl Kernel {
             .mul_f64(1.0 + self.text.len() as f64 / BYTES_PER_BASE)
     }
 
+    /// Returns how many kernels of its device are compiled at once for running queries.
+    pub fn compile_threads(&self) -> usize {
+        let most = self.device.backend.description().max_compile_threads;
+        compiler_pool::THREADS.min(most.unwrap_or(usize::MAX))
+    }
+
     /// Returns how often queries have run without it, counting this time. Without a disk cache no
     /// later process would gain from a wait, so that is never.
     pub fn note_deferral(&self) -> usize {

@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::compiler_pool::THREADS;
 use super::kernel_cache::{Demand, Kernel};
 use super::{Device, Source};
 use crate::error::Result;
@@ -64,7 +63,8 @@ impl KernelSet {
     pub fn compile_time(&self) -> Duration {
         let times = self.0.iter().map(|kernel| kernel.compile_time());
         let longest = times.clone().max().unwrap_or_default();
-        longest.max(times.sum::<Duration>() / *THREADS as u32)
+        let threads = self.0.first().map_or(1, |kernel| kernel.compile_threads());
+        longest.max(times.sum::<Duration>() / threads as u32)
     }
 
     /// Records on disk that a query ran without them, and returns how often that has happened to

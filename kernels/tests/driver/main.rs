@@ -4,6 +4,7 @@
 
 mod atomics;
 mod capture;
+mod compilers;
 mod contexts;
 mod exports;
 mod headers;
@@ -28,7 +29,8 @@ const MIB: usize = 1 << 20;
 const CHILD: &str = "DRIVER_TEST_CHILD";
 
 /// Devices and drivers belong to a process, so this runs `body` in one of its own, with `variables`
-/// set. That process runs the calling test again, so a test may call this only once.
+/// set, or removed if they are empty. That process runs the calling test again, so a test may call
+/// this only once.
 fn in_child(variables: &[(&str, &str)], body: impl FnOnce()) {
     in_children(&[variables], |_| body());
 }
@@ -41,7 +43,13 @@ fn in_children(cases: &[&[(&str, &str)]], body: impl FnOnce(usize)) {
     for (index, variables) in cases.iter().enumerate() {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--exact", "--include-ignored", std::thread::current().name().unwrap()]);
-        command.env_remove("DATAFUSION_CUDA_UNPOOLED").envs(variables.iter().copied());
+        command.env_remove("DATAFUSION_CUDA_UNPOOLED");
+        for &(name, value) in *variables {
+            match value {
+                "" => command.env_remove(name),
+                _ => command.env(name, value),
+            };
+        }
         let output = command.env(CHILD, index.to_string()).output().unwrap();
         let [out, err] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());

@@ -59,9 +59,12 @@ fn describe(out: Out<*const c_char>, text: Option<&'static CStr>) -> Result<()> 
     text.map_or(quietly(Code::InvalidValue), |_| Ok(()))
 }
 
-/// NVRTC asks for the driver's private tables, and does without them.
+/// NVRTC asks for the driver's private tables to reach its own cache, and does without them.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuGetExportTable(_table: *mut c_void, _id: *const c_void) -> Code {
+    if let Some(driver) = &mut *lock() {
+        driver.contexts[0].device.counters.private_calls += 1;
+    }
     Code::NotSupported
 }
 

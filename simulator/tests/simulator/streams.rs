@@ -65,6 +65,7 @@ fn pinned_copies_are_late_and_pageable_ones_are_not() {
         module_loads: 1,
         synchronisations: 4,
         spinning_waits: 3,
+        private_calls: 0,
         device_allocations: 1,
         pinned_allocations: 1,
         peak_device_bytes: 512,

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int, c_uint};
 
 use super::Nvrtc;
-use super::driver::{Driver, call};
+use super::driver::{Driver, Version, call};
 use crate::device::Finding;
 use crate::error::{Error, Result};
 
@@ -68,14 +68,13 @@ impl Gpu {
 
 /// Checks the driver, the GPU and NVRTC separately, so that one fault does not hide another.
 pub fn examine(ordinal: u16) -> Vec<Finding> {
-    const NEWEST: (i32, i32) = (13_000, 90);
+    const NEWEST: (Version, i32) = (Version(13, 0), 90);
     let driver = Driver::get();
     let gpu = driver.as_ref().ok().map(|driver| Gpu::find(driver, ordinal));
     let driver = driver.map(|driver| driver.version);
     let capability = gpu.iter().flatten().next().map_or(NEWEST.1, |gpu| gpu.capability);
-    let nvrtc = Nvrtc::find(driver.as_ref().unwrap_or(&NEWEST.0) / 1000, capability);
-    let driver =
-        driver.map(|version| format!("supports CUDA {}.{}", version / 1000, version % 1000 / 10));
+    let nvrtc = Nvrtc::find(*driver.as_ref().unwrap_or(&NEWEST.0), capability);
+    let driver = driver.map(|version| format!("supports CUDA {version}"));
     let gpu = gpu.map(|gpu| {
         gpu.map(|gpu| {
             format!("{}, compute capability {}.{}", gpu.name, capability / 10, capability % 10)
@@ -84,7 +83,7 @@ pub fn examine(ordinal: u16) -> Vec<Finding> {
     let findings = [
         ("driver", Some(driver)),
         ("GPU", gpu),
-        ("NVRTC", Some(nvrtc.map(|nvrtc| nvrtc.version()))),
+        ("NVRTC", Some(nvrtc.map(|nvrtc| nvrtc.describe()))),
     ];
     findings.into_iter().filter_map(|(subject, outcome)| Some((subject, outcome?))).collect()
 }

@@ -1,6 +1,7 @@
 //! Loading the NVIDIA driver, and the few of its functions that we call.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::fmt;
 use std::ptr::null;
 use std::sync::LazyLock;
 
@@ -12,7 +13,7 @@ use crate::error::{Error, Result};
 const LIBRARY: &str = "libcuda.so.1";
 
 /// CUDA 12.0, which came with version 525 of the driver.
-const OLDEST_VERSION: c_int = 12_000;
+const OLDEST_VERSION: Version = Version(12, 0);
 const ADVICE: &str = "install version 525 or newer";
 
 /// A `CUresult`. It is not an enum, because a newer driver may return a value that we do not know.
@@ -26,6 +27,16 @@ pub const OPERATING_SYSTEM: Code = 304;
 pub const NOT_READY: Code = 600;
 pub const STREAM_CAPTURE_IMPLICIT: Code = 906;
 
+/// A major and a minor version of CUDA.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub c_int, pub c_int);
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
 /// One of the driver's opaque pointers: a context, a module, a function, a stream or an event.
 pub type Handle = usize;
 
@@ -35,8 +46,8 @@ macro_rules! functions {
         #[expect(non_snake_case)]
         pub struct Driver {
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> Code,)+
-            /// The newest CUDA that it supports, as 1000 × major + 10 × minor.
-            pub version: c_int,
+            /// The newest CUDA that it supports.
+            pub version: Version,
             _library: Library,
         }
 
@@ -46,7 +57,7 @@ macro_rules! functions {
                 Ok(Self {
                     // SAFETY: the signature is that of cuda.h, and the library is kept beside it.
                     $($name: *unsafe { library.get(stringify!($name)) }.or(Err(stringify!($name)))?,)+
-                    version: 0,
+                    version: OLDEST_VERSION,
                     _library: library,
                 })
             }
@@ -146,13 +157,11 @@ impl Driver {
         // SAFETY: the pointer is to a local.
         unsafe { call!(driver, cuDriverGetVersion(&mut version)) }
             .map_err(|why| why.to_string())?;
-        if version < OLDEST_VERSION {
-            return Err(format!(
-                "the NVIDIA driver supports CUDA {} only: {ADVICE}",
-                version / 1000
-            ));
+        driver.version = Version(version / 1000, version % 1000 / 10);
+        if driver.version < OLDEST_VERSION {
+            let major = driver.version.0;
+            return Err(format!("the NVIDIA driver supports CUDA {major} only: {ADVICE}"));
         }
-        driver.version = version;
         Ok(driver)
     }
 

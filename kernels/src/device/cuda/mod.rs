@@ -46,7 +46,7 @@ impl Cuda {
     pub fn open(ordinal: u16) -> Result<Self> {
         let driver = Driver::get()?;
         let gpu = Gpu::find(driver, ordinal)?;
-        let nvrtc = Nvrtc::find(driver.version / 1000, gpu.capability)?;
+        let nvrtc = Nvrtc::find(driver.version, gpu.capability)?;
         let system = gpu.is_integrated.then(SystemMemory::find);
         Ok(Self {
             context: Box::leak(Box::new(Context::retain(driver, gpu.handle)?)),
@@ -56,6 +56,7 @@ impl Cuda {
                 memory: system.as_ref().map_or(gpu.memory, |system| system.total().min(gpu.memory)),
                 compiler: nvrtc.identity(),
                 compile_time: std::time::Duration::from_millis(150),
+                max_compile_threads: nvrtc.max_threads(),
                 addressable: false,
                 busy_blocks: gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR,
             },

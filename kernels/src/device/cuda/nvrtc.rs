@@ -1,9 +1,13 @@
 //! Finding an NVRTC that suits the driver and the GPU, and compiling with it.
 //!
-//! The first library that the system's loader finds by name may be one that the driver cannot run.
+//! The first library that the system's loader finds by name may be one that the driver cannot run,
+//! or an old one that compiles slowly. So every one that can be found is tried.
 
+use std::cmp::Reverse;
 use std::env;
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::ptr::{null, null_mut};
@@ -12,19 +16,32 @@ use std::sync::OnceLock;
 use itertools::Itertools;
 use libloading::Library;
 
+use super::driver::Version;
 use crate::error::{Error, Result};
 
 const FOLDER_VARIABLE: &str = "DATAFUSION_CUDA_NVRTC";
 const NAMES: [&str; 2] = ["libnvrtc.so.13", "libnvrtc.so.12"];
 
-/// NVRTC takes a generic lambda for host code unless it is told otherwise. There is no fused
-/// multiply-add, so floats round as DataFusion's do. Line information lets profilers show source, and
-/// puts the PTX in the image without changing the machine code.
-const OPTIONS: [&str; 5] =
-    ["--std=c++17", "-default-device", "--device-int128", "--fmad=false", "-lineinfo"];
+/// Each option, after the first version that is given it. `benches/ptxas.py` reads this list.
+const OPTIONS: [(Version, &str); 6] = [
+    (Version(12, 0), "--std=c++17"),
+    // NVRTC takes a generic lambda for host code unless it is told otherwise.
+    (Version(12, 0), "-default-device"),
+    (Version(12, 0), "--device-int128"),
+    // With no fused multiply-add, floats round as DataFusion's do.
+    (Version(12, 0), "--fmad=false"),
+    // Line information lets profilers show source, and puts the PTX in the image without changing
+    // the machine code. With it, 12.0 and 12.1 crash the process on some inlined calls.
+    (Version(12, 4), "-lineinfo"),
+    // NVRTC's own cache would store each kernel a second time. It would also make a run warm when
+    // our cache is empty, and a hit there comes with no report from the assembler.
+    (Version(12, 9), "--no-cache"),
+];
 
-/// With line information, NVRTC 12.0 and 12.1 crash the process on some inlined calls.
-const FIRST_WITH_LINES: (c_int, c_int) = (12, 4);
+/// Older versions let one thread at a time into their optimiser, where most of the time goes. Of
+/// twelve threads that compiled with 12.0, about two were runnable at once.
+const FIRST_CONCURRENT: Version = Version(12, 3);
+const THREADS_BEFORE_CONCURRENT: usize = 2;
 
 type Program = *mut c_void;
 
@@ -44,7 +61,7 @@ macro_rules! call {
 pub(super) struct Nvrtc {
     library: Library,
     _builtins: Option<Library>,
-    version: (c_int, c_int),
+    version: Version,
     target: Target,
 }
 
@@ -72,11 +89,11 @@ impl Target {
     }
 }
 
-/// Returns the folders in which NVRTC may be, best first. An empty path leaves the search to the
-/// system's loader.
-fn folders() -> Box<dyn Iterator<Item = PathBuf>> {
+/// Returns the folders in which NVRTC may be, in the order that decides between equal versions. An
+/// empty path leaves the search to the system's loader.
+fn folders() -> Vec<PathBuf> {
     if let Some(folder) = env::var_os(FOLDER_VARIABLE) {
-        return Box::new([folder.into()].into_iter());
+        return vec![folder.into()];
     }
     let prefixes = [("CUDA_HOME", "lib64"), ("CUDA_PATH", "lib64"), ("CONDA_PREFIX", "lib")];
     let named = prefixes
@@ -85,10 +102,10 @@ fn folders() -> Box<dyn Iterator<Item = PathBuf>> {
     let toolkits = ["/usr/local/cuda*/lib64", "/opt/cuda/lib64"]
         .into_iter()
         .flat_map(|pattern| glob::glob(pattern).into_iter().flatten().flatten());
-    let wheels = std::iter::once_with(python_package_folders).flatten().flat_map(|packages| {
+    let wheels = python_package_folders().into_iter().flat_map(|packages| {
         ["nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"].map(|lib| packages.join(lib))
     });
-    Box::new(named.chain([PathBuf::new()]).chain(toolkits).chain(wheels))
+    named.chain([PathBuf::new()]).chain(toolkits).chain(wheels).collect()
 }
 
 static PYTHON_PATH: OnceLock<Vec<PathBuf>> = OnceLock::new();
@@ -112,22 +129,36 @@ fn path_of_python3() -> Vec<PathBuf> {
     String::from_utf8_lossy(&listing).lines().map(PathBuf::from).collect()
 }
 
+/// Returns the file that a library was loaded from. If it was asked for by name, that may be any
+/// file, such as one of pip's that PyTorch has loaded.
+fn file_of(library: &Library) -> Option<PathBuf> {
+    let mut found = MaybeUninit::uninit();
+    // SAFETY: the function is not called. On success `dladdr` fills the struct, whose name is a C
+    // string that lives as long as the library.
+    unsafe {
+        let function = *library.get::<*const c_void>("nvrtcVersion").ok()?;
+        (libc::dladdr(function, found.as_mut_ptr()) != 0).then(|| {
+            OsStr::from_bytes(CStr::from_ptr(found.assume_init().dli_fname).to_bytes()).into()
+        })
+    }
+}
+
 impl Nvrtc {
-    /// Returns the first NVRTC that a driver for CUDA `driver_major` can run and that supports the
-    /// GPU.
-    pub fn find(driver_major: c_int, capability: c_int) -> Result<Self> {
-        let mut refusals = Vec::new();
-        for path in folders().flat_map(|folder| NAMES.map(|name| folder.join(name))) {
+    /// Returns the newest NVRTC that this driver can run and that supports the GPU.
+    pub fn find(driver: Version, capability: c_int) -> Result<Self> {
+        let paths = folders().into_iter().flat_map(|folder| NAMES.map(|name| folder.join(name)));
+        let found = paths.filter_map(|path| {
             // SAFETY: NVRTC runs no code with preconditions when it loads.
             let opened = match unsafe { Library::new(&path) } {
-                Ok(library) => Self::adopt(library, &path, driver_major, capability),
+                Ok(library) => Self::adopt(library, driver, capability),
                 Err(why) if path.is_file() => Err(format!("does not load ({why})")),
-                Err(_) => continue,
+                Err(_) => return None,
             };
-            match opened {
-                Ok(nvrtc) => return Ok(nvrtc),
-                Err(why) => refusals.push(format!("{} {why}", path.display())),
-            }
+            Some(opened.map_err(|why| format!("{} {why}", path.display())))
+        });
+        let (usable, refusals): (Vec<_>, Vec<_>) = found.partition_result();
+        if let Some(newest) = usable.into_iter().min_by_key(|nvrtc| Reverse(nvrtc.version)) {
+            return Ok(newest);
         }
         let problem = match refusals.is_empty() {
             true => "NVRTC, CUDA's run-time compiler, was not found".into(),
@@ -142,12 +173,7 @@ impl Nvrtc {
         )))
     }
 
-    fn adopt(
-        library: Library,
-        path: &Path,
-        driver_major: c_int,
-        capability: c_int,
-    ) -> Result<Self, String> {
+    fn adopt(library: Library, driver: Version, capability: c_int) -> Result<Self, String> {
         let (mut major, mut minor, mut count) = (0, 0, 0);
         // SAFETY: the signatures are those of nvrtc.h, and the list is as long as NVRTC asks.
         let supported = unsafe {
@@ -157,27 +183,52 @@ impl Nvrtc {
             call!(library, "nvrtcGetSupportedArchs", (supported.as_mut_ptr() => *mut c_int))?;
             supported
         };
-        if major > driver_major {
+        let version = Version(major, minor);
+        if major > driver.0 {
             return Err(format!(
-                "is for CUDA {major}, but the driver supports CUDA {driver_major} only"
+                "is for CUDA {major}, but the driver supports CUDA {} only",
+                driver.0
             ));
         }
         let target = Target::choose(&supported, capability).ok_or_else(|| {
             format!("no longer supports compute capability {}.{}", capability / 10, capability % 10)
         })?;
-        // Version 13 looks for this by name only, so it must be loaded already.
-        let builtins = path.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}"));
+        // A driver loads machine code from any NVRTC of its major version, but no newer PTX.
+        if matches!(target, Target::Ptx(_)) && version > driver {
+            return Err(format!("gives PTX for CUDA {version}, which is newer than the driver"));
+        }
+        // Pip's version 13 looks for this by name only, so it must be loaded already.
+        let name = format!("libnvrtc-builtins.so.{version}");
+        let builtins = file_of(&library).map(|file| file.with_file_name(name));
         // SAFETY: it holds only data.
-        let _builtins = unsafe { Library::new(builtins) }.ok();
-        Ok(Self { library, _builtins, version: (major, minor), target })
+        let _builtins = builtins.and_then(|file| unsafe { Library::new(file) }.ok());
+        Ok(Self { library, _builtins, version, target })
     }
 
-    pub fn version(&self) -> String {
-        format!("{}.{}", self.version.0, self.version.1)
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// Returns how many threads are worth compiling at once, if there is a limit besides the cores.
+    pub fn max_threads(&self) -> Option<usize> {
+        (self.version < FIRST_CONCURRENT).then_some(THREADS_BEFORE_CONCURRENT)
+    }
+
+    /// Returns the version for people to read, with advice if it is a slow one.
+    pub fn describe(&self) -> String {
+        let advice = self.max_threads().map(|threads| {
+            format!(", which compiles only {threads} kernels at once: {FIRST_CONCURRENT} and newer use every core")
+        });
+        format!("{}{}", self.version, advice.unwrap_or_default())
     }
 
     pub fn identity(&self) -> String {
-        format!("NVRTC {} {:?} {OPTIONS:?}", self.version(), self.target)
+        format!("NVRTC {} {:?}", self.version, self.options())
+    }
+
+    fn options(&self) -> Vec<String> {
+        let taken = OPTIONS.iter().filter(|(first, _)| self.version >= *first);
+        taken.map(|(_, option)| option.to_string()).chain([self.target.option()]).collect()
     }
 
     pub fn compile(&self, source: &str) -> Result<Vec<u8>> {
@@ -200,14 +251,12 @@ impl Nvrtc {
             })
         };
         image.map_err(|why| {
-            Error::Device(format!("NVRTC {} could not build a kernel: {why}", self.version()))
+            Error::Device(format!("NVRTC {} could not build a kernel: {why}", self.version))
         })
     }
 
     unsafe fn build(&self, program: Program) -> Result<Vec<u8>, String> {
-        let mut options = OPTIONS.map(String::from).to_vec();
-        options.retain(|option| option != "-lineinfo" || self.version >= FIRST_WITH_LINES);
-        options.push(self.target.option());
+        let mut options = self.options();
         let reports = log::log_enabled!(log::Level::Debug);
         if reports {
             options.push("--ptxas-options=-v".into());
