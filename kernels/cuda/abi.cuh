@@ -41,12 +41,15 @@ constexpr unsigned INLINE_BYTES = 12;
 constexpr unsigned HUGE_WORDS = 1024;
 
 // The size of `Status` and the offset of each field after the first, in 8-byte words.
-constexpr unsigned STATUS_WORDS = 28;
+constexpr unsigned STATUS_WORDS = 29;
 constexpr unsigned STATUS_OPERANDS = 1;
 constexpr unsigned STATUS_STRING_BYTES = 9;
 constexpr unsigned STATUS_TICKETS = 10;
 constexpr unsigned STATUS_PRODUCED = 11;
-constexpr unsigned STATUS_COUNTERS = 12;
+constexpr unsigned STATUS_DEADLINE = 12;
+constexpr unsigned STATUS_COUNTERS = 13;
+// What a deadline is set to once it has passed. As a time, it is long ago.
+constexpr unsigned DEADLINE_PASSED = 1;
 
 // The words that a `WideExtreme` takes in a group's record.
 constexpr unsigned WIDE_EXTREME_WORDS = 4;

@@ -5,6 +5,7 @@
 // each of the shorter. Neighbouring cells differ by at most one, so 32 such differences are two
 // masks. A block of 32 rows crosses a column in a few word operations, and leaves the differences
 // along its last row for the next block.
+#include "deadline.cuh"
 #include "utf8.cuh"
 #include "writer.cuh"
 
@@ -47,7 +48,7 @@ DEVICE Differences advance_column(Differences& vertical, u32 matches, Difference
     return {horizontal.plus >> 31, horizontal.minus >> 31};
 }
 
-NOINLINE u32 edit_distance(Arena arena, String a, String b) {
+NOINLINE u32 edit_distance(Arena arena, Deadline deadline, String a, String b) {
     // A row's differences take a word for 32 columns. Only those of long strings go to the arena.
     constexpr u32 OWN_WORDS = 4;
     u32 in_a = count_characters(a), in_b = count_characters(b), rows = greatest(in_a, in_b), columns = least(in_a, in_b);
@@ -58,6 +59,7 @@ NOINLINE u32 edit_distance(Arena arena, String a, String b) {
     // The kernel will run again, with a larger arena.
     if (!last_row) return 0;
     NO_UNROLL for (u32 row = 0, in_longer = 0; row < rows; row += 32) {
+        if (row && deadline.forbids_reading(shorter)) return 0;
         u32 height = least(rows - row, 32u);
         BitPlanes characters = {in_a == a.size() && in_b == b.size()};
         NO_UNROLL for (u32 i = 0; i < height; i++) characters.set(i, read_character(longer, in_longer));

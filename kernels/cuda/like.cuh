@@ -3,6 +3,7 @@
 // one before, so nothing is ever taken back.
 //
 // `folds` is zero for LIKE. ILIKE compares character with character, so "ß" is not "ss".
+#include "deadline.cuh"
 #include "needle.cuh"
 #include "unicode.cuh"
 
@@ -67,7 +68,7 @@ DEVICE String between_ends(String string, String pattern, u64 folds) { return st
 
 // An inner piece that is not a plain needle is tried at each character. Constant patterns avoid that
 // by an automaton: see `like.rs`.
-DEVICE bool like(String string, String pattern, u64 folds) {
+DEVICE bool like(Deadline deadline, String string, String pattern, u64 folds) {
     if (!strip_ends(string, pattern, folds)) return false;
     u32 at = 0;
     NO_UNROLL for (u32 step = 0; step < pattern.size() && at != NONE;) {
@@ -79,7 +80,9 @@ DEVICE bool like(String string, String pattern, u64 folds) {
             continue;
         }
         u32 start = at;
-        NO_UNROLL while ((at = past_piece(string, start, text, folds)) == NONE && start < string.size()) start = next_character(string, start);
+        NO_UNROLL while ((at = past_piece(string, start, text, folds)) == NONE && start < string.size() && !deadline.forbids_reading(text)) {
+            start = next_character(string, start);
+        }
     }
     return at != NONE;
 }

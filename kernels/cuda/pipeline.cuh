@@ -14,14 +14,16 @@ struct Status {
     u64 string_bytes;  // the arena bytes that built strings asked for
     u64 tickets;       // tiles handed out
     u64 produced;      // rows or groups, as the sink counts them
+    u64 deadline;      // see `deadline.cuh`
     u64 counters[16];  // rows that passed each counted point
 };
 
 // NVRTC has no `offsetof`, so the offsets are checked on a `Status` whose words hold their numbers.
-constexpr Status NUMBERED = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
+constexpr Status NUMBERED = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13};
 static_assert(sizeof(Status) == 8 * STATUS_WORDS && NUMBERED.failure == 0 && NUMBERED.operands[0] == STATUS_OPERANDS);
 static_assert(NUMBERED.string_bytes == STATUS_STRING_BYTES && NUMBERED.tickets == STATUS_TICKETS);
-static_assert(NUMBERED.produced == STATUS_PRODUCED && NUMBERED.counters[0] == STATUS_COUNTERS);
+static_assert(NUMBERED.produced == STATUS_PRODUCED && NUMBERED.deadline == STATUS_DEADLINE);
+static_assert(NUMBERED.counters[0] == STATUS_COUNTERS);
 
 DEVICE i128 operand(String string) { return join_words(string.head, string.tail); }
 

@@ -46,6 +46,13 @@ DEVICE void sync_block() { __syncthreads(); }
 DEVICE void sync_warp(u32 among = ~0u) { __syncwarp(among); }
 DEVICE void backoff() { __nanosleep(32); }
 
+// The time by a clock that all multiprocessors share.
+DEVICE u64 nanoseconds() {
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
 // A GPU does not prefetch, as other warps run while one waits for memory.
 constexpr bool PREFETCHES = false;
 DEVICE void prefetch(const void*) {}

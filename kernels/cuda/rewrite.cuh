@@ -1,4 +1,5 @@
 // Strings with parts replaced or reordered.
+#include "deadline.cuh"
 #include "needle.cuh"
 #include "writer.cuh"
 
@@ -17,9 +18,9 @@ NOINLINE String with_replaced(Arena arena, String string, String needle, String 
 
 // `translate`: each character of `from` becomes the one at the same position in `to`, or is removed
 // if there is none.
-NOINLINE String translated(Arena arena, String string, String from, String to) {
+NOINLINE String translated(Arena arena, Deadline deadline, String string, String from, String to) {
     return make_string(arena, [&](Writer& out) {
-        NO_UNROLL for (u32 at = 0; at < string.size();) {
+        NO_UNROLL for (u32 at = 0; at < string.size() && !deadline.forbids_reading(from);) {
             u32 first = at, index = character_index(from, read_character(string, at));
             String source = string;
             if (index != NONE) source = to, first = skip_characters(to, 0, index);

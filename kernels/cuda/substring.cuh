@@ -1,4 +1,5 @@
 // Parts of a string, chosen by counting characters or by trimming them.
+#include "deadline.cuh"
 #include "utf8.cuh"
 
 // Characters count from 1. A start before that uses up part of the count.
@@ -42,6 +43,8 @@ template <bool START, bool END> NOINLINE String trim_string(String string) {
     return trim_while<START, END>(string, [](u32 code) { return code == ' '; });
 }
 
-template <bool START, bool END> NOINLINE String trim_string(String string, String unwanted) {
-    return trim_while<START, END>(string, [&](u32 code) { return character_index(unwanted, code) != NONE; });
+template <bool START, bool END> NOINLINE String trim_string(Deadline deadline, String string, String unwanted) {
+    return trim_while<START, END>(string, [&](u32 code) {
+        return !deadline.forbids_reading(unwanted) && character_index(unwanted, code) != NONE;
+    });
 }

@@ -15,7 +15,7 @@ pub enum Error {
     /// One batch would build this many bytes of strings, and could not be split.
     #[error("one batch builds {} of strings, past the device's limit of 2 GiB: lower gpu.batch_rows, or build shorter strings", bytes(*.0))]
     StringsTooLarge(usize),
-    /// The driver or a compiler failed.
+    /// The driver or a compiler failed, or a kernel ran out of time. The device is still usable.
     #[error("{0}")]
     Device(String),
     /// The driver has failed permanently, and nothing more will run on the device.
@@ -33,6 +33,19 @@ pub enum Error {
     /// Arrow refused a result.
     #[error(transparent)]
     Arrow(#[from] ArrowError),
+}
+
+/// What to do about a kernel that takes longer than a GPU's watchdog allows.
+pub(crate) const WATCHDOG_ADVICE: &str = "lower gpu.batch_rows, run queries on very long strings \
+    or lists on the CPU, or use a GPU that drives no display";
+
+impl Error {
+    /// Returns the error of a kernel that gave up at its deadline. See `deadline.cuh`.
+    pub(crate) fn out_of_time() -> Self {
+        Self::Device(format!(
+            "a kernel stopped early, as the GPU's watchdog limits its time: {WATCHDOG_ADVICE}"
+        ))
+    }
 }
 
 /// Why something cannot run on the device. Each message is a noun phrase.

@@ -15,6 +15,13 @@ impl Emitter<'_, '_> {
         "Arena{arena, arena_bytes, &status->string_bytes}"
     }
 
+    /// Returns C++ for the deadline, which the kernel then has.
+    pub(super) fn deadline(&mut self) -> &'static str {
+        self.generator.has_deadline = true;
+        self.generator.headers.insert("deadline.cuh");
+        "Deadline{status}"
+    }
+
     pub(super) fn call(&mut self, function: &Function, args: &[Value], result: &DataType) -> Value {
         self.generator.headers.insert(function.header);
         self.generator.definitions.extend(function.definition.clone());
@@ -24,6 +31,10 @@ impl Emitter<'_, '_> {
         let mut list = args.iter().map(|arg| &arg.code).join(", ");
         let mut site = self.site(args, function.failure.unwrap_or(Failure::Error));
         let (mut bound, mut wanted) = (repr.loosest(), None);
+        if function.is_superlinear {
+            list = format!("{}, {list}", self.deadline());
+            self.generator.loops += 1;
+        }
         if function.builds_string {
             list = format!("{}, {list}", self.arena());
             // A string that nothing will read must not fill the arena.

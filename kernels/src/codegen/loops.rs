@@ -44,7 +44,17 @@ impl Emitter<'_, '_> {
             Value { code: at.clone(), valid: None, repr: Repr::UInt(4), bound: high.bound };
         self.values.insert(index, counter);
         self.values.extend(state.map(|state| (state, result.clone())));
+        let earlier_loops = self.generator.loops;
         let body = self.value(body).or_zero();
+        if kind != Loop::BinarySearch {
+            if self.generator.loops > earlier_loops {
+                // The test follows the body, so that a join never puts a piece that an inner loop
+                // gave up on. That could be longer than the piece that it has measured.
+                let deadline = self.deadline();
+                self.line(format_args!("if ({deadline}.has_passed()) break;"));
+            }
+            self.generator.loops += 1;
+        }
         self.line(match kind {
             Loop::BinarySearch => format!("return {body}; }});"),
             Loop::LinearSearch => format!("if ({body}) {{ {name} = {at}; break; }} }}"),

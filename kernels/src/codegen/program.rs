@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::guards::guard_depths;
 use super::{Description, Emitter, FieldId, FieldType, Grouping, Id, Sink, Step};
 use crate::column::Repr;
-use crate::device::{Atomic, Buffer, Field, Fields, Outline, Source, abi, fields};
+use crate::device::{Atomic, Buffer, Field, Fields, Outline, Source, Stream, abi, fields};
 
 /// A description is some kilobytes, and making its program again takes under a millisecond.
 const MAX_PROGRAMS: usize = 8192;
@@ -63,11 +63,17 @@ pub(crate) struct Program {
     pub arena_row_bytes: AtomicUsize,
     /// Whether blocks take their tiles by ticket, so that the tickets show how far a launch got.
     pub takes_tickets: bool,
-    /// Whether the kernel uses its `Status`.
-    pub reports: bool,
+    /// Whether the kernel uses its `Status` on every device.
+    reports: bool,
+    has_deadline: bool,
 }
 
 impl Program {
+    /// Returns whether the kernel uses its `Status` on the device of `stream`.
+    pub fn reports_on(&self, stream: &Stream) -> bool {
+        self.reports || (self.has_deadline && stream.has_watchdog())
+    }
+
     pub fn of(description: Description) -> Arc<Self> {
         static PROGRAMS: LazyLock<Mutex<HashMap<Description, Arc<Program>>>> =
             LazyLock::new(Mutex::default);
@@ -94,6 +100,9 @@ pub(super) struct Generator<'d> {
     words: usize,
     pub failures: Vec<Option<Id>>,
     pub builds_strings: bool,
+    pub has_deadline: bool,
+    /// The linear loops and superlinear calls so far. A loop around one of them needs a deadline.
+    pub loops: usize,
     pub is_wide: bool,
     /// The joins whose build keys have a method to read them, by the field of their slots.
     pub key_readers: BTreeSet<FieldId>,
@@ -111,6 +120,8 @@ impl<'d> Generator<'d> {
             words: 0,
             failures: Vec::new(),
             builds_strings: false,
+            has_deadline: false,
+            loops: 0,
             is_wide: description.nodes.len() > MANY_NODES,
             key_readers: BTreeSet::new(),
         };
@@ -166,6 +177,7 @@ impl<'d> Generator<'d> {
                 || counters.iter().any(Option::is_some)
                 || !self.failures.is_empty()
                 || self.builds_strings,
+            has_deadline: self.has_deadline,
             tile,
             forms,
             failures: self.failures,

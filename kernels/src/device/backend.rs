@@ -37,6 +37,8 @@ pub(crate) struct Description {
     pub addressable: bool,
     /// The blocks that it takes to keep every multiprocessor or core busy.
     pub busy_blocks: usize,
+    /// Whether a kernel that runs for some seconds is ended, which loses the device.
+    pub has_watchdog: bool,
 }
 
 /// A loaded kernel.

@@ -66,6 +66,7 @@ impl Host {
             compile_time: Duration::from_millis(100),
             max_compile_threads: None,
             addressable: true,
+            has_watchdog: false,
             busy_blocks: threads.current_num_threads(),
         };
         Ok(Self { description, compiler, flags, system, threads: Arc::new(threads) })

@@ -258,6 +258,11 @@ impl Stream {
         self.device().backend.description().busy_blocks
     }
 
+    /// Returns whether the device ends a kernel that takes too long.
+    pub(crate) fn has_watchdog(&self) -> bool {
+        self.device().backend.description().has_watchdog
+    }
+
     /// Queues a kernel with enough blocks for `tiles`. This waits only if it must be compiled first.
     ///
     /// The caller sizes the argument's buffers for the algorithm, which is all that keeps the

@@ -14,6 +14,7 @@ pub(crate) struct Function {
     pub failure: Option<Failure>,
     pub bound: Option<u128>,
     pub builds_string: bool,
+    pub is_superlinear: bool,
     /// The source of a user's function, which follows the header.
     pub definition: Option<Arc<str>>,
 }
@@ -30,6 +31,7 @@ impl Function {
             failure: None,
             bound: None,
             builds_string: false,
+            is_superlinear: false,
             definition: None,
         }
     }
@@ -54,6 +56,12 @@ impl Function {
     /// first. Without this, a string result must be a slice of the first argument.
     pub fn building_string(self) -> Self {
         Self { builds_string: true, ..self }
+    }
+
+    /// Declares that its time grows with the product of its arguments' sizes. It then takes a
+    /// `Deadline` first, or after its `Arena`.
+    pub fn superlinear(self) -> Self {
+        Self { is_superlinear: true, ..self }
     }
 
     pub fn of(self, args: Vec<Expr>, result: DataType) -> Expr {

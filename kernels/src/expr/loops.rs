@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 use foldhash::{HashSet, HashSetExt};
 use itertools::Itertools;
 
-use super::{Comparison, Expr, Op};
+use super::{Comparison, Expr, Function, Op};
 
 /// What a loop over a range of indices makes of its body. Its result is null if an end of the range is.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -100,6 +100,18 @@ impl Expr {
         let index = Self::variable(DataType::UInt32);
         let reached = reached(&index);
         Self::new(Op::Loop(Loop::BinarySearch), vec![low, high, index, reached], DataType::UInt32)
+    }
+
+    /// Returns whether any of `exprs` has a superlinear call, or a loop around another.
+    pub(crate) fn are_superlinear<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> bool {
+        let body_of = |expr: &'a Expr| match expr.0.op {
+            Op::Loop(kind) if kind != Loop::BinarySearch => Some(&expr.0.args[3]),
+            _ => None,
+        };
+        Self::nodes_of(exprs).any(|expr| {
+            matches!(expr.0.op, Op::Call(Function { is_superlinear: true, .. }))
+                || Self::nodes_of(body_of(expr)).any(|inner| body_of(inner).is_some())
+        })
     }
 
     /// Returns whether one row sorts before another, given each key's two values. The result is

@@ -174,7 +174,7 @@ impl Pipeline {
         });
         let groups: Vec<(&[Expr], Described)> = groups.try_collect()?;
         for alike in groups.chunk_by(|a, b| Arc::ptr_eq(&a.1.program, &b.1.program)) {
-            if alike.len() < MIN_PARTS || alike[0].1.program.reports {
+            if alike.len() < MIN_PARTS || alike[0].1.program.reports_on(stream) {
                 for (group, _) in alike {
                     batch.columns.extend(rest.write(stream, group, targets)?.columns);
                 }

@@ -38,7 +38,7 @@ impl<'a> Described<'a> {
     /// Binds the inputs, with an arena of `arena_bytes` if the kernel builds strings.
     pub fn bind(&self, stream: &Stream, arena_bytes: usize) -> Result<Launch<'a>> {
         let Self { pipeline, program, inputs, exprs } = self;
-        let status = program.reports.then(|| stream.zeroed(STATUS_BYTES)).transpose()?;
+        let status = program.reports_on(stream).then(|| stream.zeroed(STATUS_BYTES)).transpose()?;
         let arena = program.builds_strings.then(|| stream.allocate(arena_bytes)).transpose()?;
         let skipped = pipeline.skipped_bits().map(|bits| stream.upload(&bits)).transpose()?;
         let mut argument = Argument::of(&SourceFields {

@@ -47,7 +47,7 @@ use arrow::datatypes::{DataType, UInt64Type};
 use foldhash::{HashSet, HashSetExt};
 
 use crate::column::{Batch, Column};
-use crate::device::Buffer;
+use crate::device::{Buffer, Stream};
 use crate::expr::{Expr, Op, RowAt};
 pub use buffered::BufferedBatches;
 pub use cache::{CacheEntry, CachedColumn};
@@ -211,6 +211,12 @@ impl Pipeline {
     pub(crate) fn can_fuse(&self) -> bool {
         !self.builds_string()
             && Expr::size_of(self.step_exprs().chain(&self.columns)) < 2 * MAX_SIZE
+    }
+
+    /// Returns whether a kernel may give up on some rows at its deadline. Two kernels could then
+    /// disagree about them.
+    pub(crate) fn may_give_up(&self, stream: &Stream) -> bool {
+        stream.has_watchdog() && Expr::are_superlinear(self.step_exprs().chain(&self.columns))
     }
 
     fn builds_string(&self) -> bool {

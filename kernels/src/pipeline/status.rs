@@ -26,6 +26,7 @@ struct Status {
     string_bytes: u64,
     tickets: u64,
     produced: u64,
+    deadline: u64,
     counters: [u64; MAX_OBSERVERS],
 }
 
@@ -37,6 +38,7 @@ const _: () = {
     assert!(offset_of!(Status, string_bytes) == 8 * abi::STATUS_STRING_BYTES);
     assert!(offset_of!(Status, tickets) == 8 * abi::STATUS_TICKETS);
     assert!(offset_of!(Status, produced) == 8 * abi::STATUS_PRODUCED);
+    assert!(offset_of!(Status, deadline) == 8 * abi::STATUS_DEADLINE);
     assert!(offset_of!(Status, counters) == 8 * abi::STATUS_COUNTERS);
 };
 
@@ -94,6 +96,9 @@ impl Reporter {
         };
         let (produced, string_bytes) = (status.produced as usize, status.string_bytes as usize);
         self.outcome.set(Counts { consumed, produced, string_bytes });
+        if status.deadline == abi::DEADLINE_PASSED as u64 {
+            return Some(Box::new(|_| Error::out_of_time()));
+        }
         // With too small an arena, nothing that the kernel computed counts, and it runs again.
         if string_bytes > self.arena_bytes {
             return None;

@@ -14,6 +14,7 @@ mod pinning;
 mod profile;
 mod simulator;
 mod waiting;
+mod watchdog;
 mod work;
 
 use std::env;

@@ -30,7 +30,7 @@ fn check_profile(id: DeviceId) {
             .filter(|kernel| kernel.name.starts_with("collect_kernel-"))
             .max_by_key(|kernel| kernel.launches);
         // It has 5,000 rows of 2 bytes in and out, status words, and a link for each of 3 tiles.
-        let bytes = 2 * 10_000 + 224 + 3 * 8;
+        let bytes = 2 * 10_000 + 232 + 3 * 8;
         assert_eq!(filter.map(|filter| (filter.launches, filter.bytes)), Some((2, 2 * bytes)));
         for kernel in &profile.kernels {
             let pattern =

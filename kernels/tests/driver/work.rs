@@ -10,7 +10,7 @@ use itertools::Itertools;
 /// Makes a number too wide for staging to narrow, so that a row takes 8 bytes.
 pub const WIDE: i64 = 1 << 40;
 
-fn upload_columns(
+pub fn upload_columns(
     stream: &Stream,
     columns: impl IntoIterator<Item = ArrayRef>,
 ) -> Result<Pipeline> {
@@ -42,7 +42,7 @@ fn number(index: usize) -> Expr {
 }
 
 /// Downloads one column.
-fn fetch(
+pub fn fetch(
     stream: &Stream,
     all: impl IntoIterator<Item = Pipeline>,
     column: usize,

@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_uint};
 use std::sync::OnceLock;
 
-use super::driver::{Code, Driver, Handle, SUCCESS, call};
-use crate::error::{Error, Result};
+use super::driver::{Code, Driver, Handle, LAUNCH_TIMEOUT, SUCCESS, call};
+use crate::error::{Error, Result, WATCHDOG_ADVICE};
 
 /// The errors that leave the context unusable.
 const FATAL: [Code; 16] = [
@@ -129,9 +129,12 @@ impl Context {
         }
         let failure = self.driver.describe_failure(name, code);
         if self.loss.get().is_none() && !self.survived(code) {
-            self.loss.get_or_init(|| {
-                format!("{failure}, which lost the GPU: restart the process to use it again")
-            });
+            let mut loss =
+                format!("{failure}, which lost the GPU: restart the process to use it again");
+            if code == LAUNCH_TIMEOUT {
+                loss += &format!(". Its watchdog ended a long kernel, so {WATCHDOG_ADVICE}");
+            }
+            self.loss.get_or_init(|| loss);
         }
         Err(self.loss().map_or(Error::Device(failure), Error::Lost))
     }

@@ -12,6 +12,7 @@ const OLDEST_CAPABILITY: i32 = 70;
 
 /// Values of `CUdevice_attribute`.
 const MULTIPROCESSOR_COUNT: c_uint = 16;
+const KERNEL_EXEC_TIMEOUT: c_uint = 17;
 const INTEGRATED: c_uint = 18;
 const COMPUTE_CAPABILITY_MAJOR: c_uint = 75;
 const COMPUTE_CAPABILITY_MINOR: c_uint = 76;
@@ -26,6 +27,8 @@ pub struct Gpu {
     pub multiprocessors: usize,
     /// Whether its memory is the system's, as on a Jetson or a DGX Spark.
     pub is_integrated: bool,
+    /// Whether the driver limits a kernel's time, as it does on a GPU that drives a display.
+    pub has_watchdog: bool,
 }
 
 impl Gpu {
@@ -62,7 +65,17 @@ impl Gpu {
         }
         let multiprocessors = attribute(MULTIPROCESSOR_COUNT)? as usize;
         let (capability, is_integrated) = (major * 10 + minor, attribute(INTEGRATED)? != 0);
-        Ok(Self { handle, name, memory, capability, multiprocessors, is_integrated })
+        let has_watchdog = attribute(KERNEL_EXEC_TIMEOUT)? != 0;
+        Ok(Self { handle, name, memory, capability, multiprocessors, is_integrated, has_watchdog })
+    }
+
+    fn describe(&self) -> String {
+        let (major, minor) = (self.capability / 10, self.capability % 10);
+        let watchdog = match self.has_watchdog {
+            true => ", with a watchdog: slow work on very long strings or lists moves to the CPU",
+            false => "",
+        };
+        format!("{}, compute capability {major}.{minor}{watchdog}", self.name)
     }
 }
 
@@ -75,11 +88,7 @@ pub fn examine(ordinal: u16) -> Vec<Finding> {
     let capability = gpu.iter().flatten().next().map_or(NEWEST.1, |gpu| gpu.capability);
     let nvrtc = Nvrtc::find(*driver.as_ref().unwrap_or(&NEWEST.0), capability);
     let driver = driver.map(|version| format!("supports CUDA {version}"));
-    let gpu = gpu.map(|gpu| {
-        gpu.map(|gpu| {
-            format!("{}, compute capability {}.{}", gpu.name, capability / 10, capability % 10)
-        })
-    });
+    let gpu = gpu.map(|gpu| gpu.map(|gpu| gpu.describe()));
     let findings = [
         ("driver", Some(driver)),
         ("GPU", gpu),

@@ -25,6 +25,7 @@ const STUB_LIBRARY: Code = 34;
 const NO_DEVICE: Code = 100;
 pub const OPERATING_SYSTEM: Code = 304;
 pub const NOT_READY: Code = 600;
+pub const LAUNCH_TIMEOUT: Code = 702;
 pub const STREAM_CAPTURE_IMPLICIT: Code = 906;
 
 /// A major and a minor version of CUDA.

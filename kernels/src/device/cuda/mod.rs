@@ -46,7 +46,7 @@ impl Cuda {
     pub fn open(ordinal: u16) -> Result<Self> {
         let driver = Driver::get()?;
         let gpu = Gpu::find(driver, ordinal)?;
-        let nvrtc = Nvrtc::find(driver.version, gpu.capability)?;
+        let nvrtc = Nvrtc::find(driver.version, gpu.capability)?.with_watchdog(gpu.has_watchdog);
         let system = gpu.is_integrated.then(SystemMemory::find);
         Ok(Self {
             context: Box::leak(Box::new(Context::retain(driver, gpu.handle)?)),
@@ -58,6 +58,7 @@ impl Cuda {
                 compile_time: std::time::Duration::from_millis(150),
                 max_compile_threads: nvrtc.max_threads(),
                 addressable: false,
+                has_watchdog: gpu.has_watchdog,
                 busy_blocks: gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR,
             },
             nvrtc,

@@ -63,6 +63,7 @@ pub(super) struct Nvrtc {
     _builtins: Option<Library>,
     version: Version,
     target: Target,
+    has_watchdog: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -202,7 +203,12 @@ impl Nvrtc {
         let builtins = file_of(&library).map(|file| file.with_file_name(name));
         // SAFETY: it holds only data.
         let _builtins = builtins.and_then(|file| unsafe { Library::new(file) }.ok());
-        Ok(Self { library, _builtins, version, target })
+        Ok(Self { library, _builtins, version, target, has_watchdog: false })
+    }
+
+    /// Says whether kernels must keep to their deadlines. See `deadline.cuh`.
+    pub fn with_watchdog(self, has_watchdog: bool) -> Self {
+        Self { has_watchdog, ..self }
     }
 
     pub fn version(&self) -> Version {
@@ -228,7 +234,9 @@ impl Nvrtc {
 
     fn options(&self) -> Vec<String> {
         let taken = OPTIONS.iter().filter(|(first, _)| self.version >= *first);
-        taken.map(|(_, option)| option.to_string()).chain([self.target.option()]).collect()
+        let taken =
+            taken.map(|(_, option)| *option).chain(self.has_watchdog.then_some("-DWATCHDOG"));
+        taken.map(String::from).chain([self.target.option()]).collect()
     }
 
     pub fn compile(&self, source: &str) -> Result<Vec<u8>> {

@@ -55,7 +55,8 @@ impl Job {
             Vec::new(),
         );
         while rows.max_len() > 0 {
-            let rows = match rows.can_fuse() {
+            // Only the first of a job's kernels leaves room in the table for new groups.
+            let rows = match rows.can_fuse() && !rows.may_give_up(stream) {
                 true => rows.take_first(rows.max_len()),
                 false => Pipeline::from(&rows.collect_some(stream)?).followed_by(rows.rows_ahead()),
             };

@@ -66,7 +66,7 @@ fn general(mut args: Vec<Expr>, ignores_case: bool, result: &DataType) -> Expr {
             return found;
         }
     }
-    Function::new("like.cuh", "like").of(args, result.clone())
+    Function::new("like.cuh", "like").superlinear().of(args, result.clone())
 }
 
 fn pieces_as_regexes(pattern: &str) -> Vec<String> {

@@ -68,7 +68,7 @@ pub(super) const FUNCTIONS: &[(&str, Builder)] = &[
         plain("split.cuh", "outer_fields", &[Utf8, Utf8, Integer], args, result)
     }),
     ("to_hex", to_hex),
-    ("translate", |args, result| rewrite("translated", &[Utf8, Utf8, Utf8], args, result)),
+    ("translate", translate),
     ("upper", |args, result| change_case("upper_case", &[&unicode::UPPERS], args, result)),
 ];
 
@@ -109,7 +109,9 @@ fn search(name: &str, args: &[Expr], result: &DataType) -> Built {
 }
 
 fn trim(name: &str, args: &[Expr], result: &DataType) -> Built {
-    Ok(Function::new("substring.cuh", name).of(fit(args, &[Utf8], Some(Utf8))?, result.clone()))
+    let function = Function::new("substring.cuh", name);
+    let function = if args.len() > 1 { function.superlinear() } else { function };
+    Ok(function.of(fit(args, &[Utf8], Some(Utf8))?, result.clone()))
 }
 
 fn rewrite(name: &str, kinds: &[Kind], args: &[Expr], result: &DataType) -> Built {
@@ -124,8 +126,14 @@ fn change_case(name: &str, tables: &[&unicode::Table], args: &[Expr], result: &D
     Ok(Function::new("letter_case.cuh", name).building_string().of(args, result.clone()))
 }
 
+fn translate(args: &[Expr], result: &DataType) -> Built {
+    let function = Function::new("rewrite.cuh", "translated").building_string().superlinear();
+    Ok(function.of(fit(args, &[Utf8, Utf8, Utf8], None)?, result.clone()))
+}
+
 fn levenshtein(args: &[Expr], result: &DataType) -> Built {
-    let function = Function::new("levenshtein.cuh", "edit_distance").building_string();
+    let function =
+        Function::new("levenshtein.cuh", "edit_distance").building_string().superlinear();
     Ok(function.of(fit(args, &[Utf8, Utf8], None)?, result.clone()))
 }
 
