@@ -16,6 +16,7 @@ mod cuda;
 mod disk_cache;
 mod doctor;
 mod eviction;
+mod exit;
 mod faults;
 mod headers;
 mod host;
@@ -24,6 +25,7 @@ mod kernel_set;
 mod library;
 mod loan;
 mod memory_pool;
+mod opening;
 mod pageable;
 mod pending;
 mod pinned;
@@ -36,7 +38,6 @@ mod stream;
 mod system;
 mod transfer;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Weak;
@@ -44,18 +45,18 @@ use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use allocator::SlabAllocator;
 pub use allocator::Usage;
 pub(crate) use argument::{Argument, Atomic, Field, Fields, List, WithHeaps, fields};
 use backend::{Backend, Queue, Space};
 pub use bandwidth::Bandwidth;
 pub(crate) use buffer::Buffer;
-pub use compiler_pool::exit_at_once;
 pub use cuda::set_python_path;
 pub use doctor::{Finding, examine};
 pub(crate) use eviction::Evictable;
 pub use eviction::Victims;
+pub use exit::exit_at_once;
 use faults::Faults;
 pub use faults::Operation;
 pub use headers::{override_headers, write_headers};
@@ -127,27 +128,7 @@ pub struct Device {
     profiler: Profiler,
 }
 
-static DEVICES: Mutex<BTreeMap<DeviceId, Result<&'static Device, String>>> =
-    Mutex::new(BTreeMap::new());
-
 impl Device {
-    /// Opens a device, or says what is missing. A failure is remembered for the life of the
-    /// process.
-    pub fn open(id: DeviceId) -> Result<&'static Device> {
-        let mut devices = DEVICES.lock();
-        let opened = devices.entry(id).or_insert_with(|| match Self::new(id) {
-            Ok(device) => Ok(Box::leak(Box::new(device))),
-            Err(error) => Err(error.to_string()),
-        });
-        let device = opened.clone().map_err(Error::Unavailable)?;
-        device.backend.loss().map_or(Ok(device), |loss| Err(Error::Lost(loss)))
-    }
-
-    /// Returns the devices that have been opened.
-    pub fn all() -> Vec<&'static Device> {
-        DEVICES.lock().values().flatten().copied().collect()
-    }
-
     fn new(id: DeviceId) -> Result<Self> {
         let backend: &'static dyn Backend = match id {
             DeviceId::Cuda(ordinal) => Box::leak(Box::new(cuda::Cuda::open(ordinal)?)),

@@ -10,6 +10,7 @@ mod exports;
 mod headers;
 mod loading;
 mod memory;
+mod opening;
 mod pinning;
 mod profile;
 mod simulator;

@@ -27,6 +27,15 @@ pub fn counter(name: &CStr) -> usize {
     count as usize
 }
 
+/// Returns whether any thread has called `cuInit`.
+pub fn is_initialised() -> bool {
+    // SAFETY: this is the function's signature, and the pointer is to a local.
+    unsafe {
+        let count = LIBRARY.get::<unsafe extern "C" fn(*mut c_int) -> c_uint>("cuDeviceGetCount");
+        count.unwrap()(&mut 0) == 0
+    }
+}
+
 /// How many of this thread's calls have waited for every stream.
 pub fn context_waits() -> u64 {
     let mut count = 0;

@@ -49,17 +49,15 @@ macro_rules! functions {
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> Code,)+
             /// The newest CUDA that it supports.
             pub version: Version,
-            _library: Library,
         }
 
         impl Driver {
             /// Fails with the name of the first function that is missing.
-            fn link(library: Library) -> Result<Self, &'static str> {
+            fn link(library: &'static Library) -> Result<Self, &'static str> {
                 Ok(Self {
-                    // SAFETY: the signature is that of cuda.h, and the library is kept beside it.
+                    // SAFETY: the signature is that of cuda.h, and the library is never unloaded.
                     $($name: *unsafe { library.get(stringify!($name)) }.or(Err(stringify!($name)))?,)+
                     version: OLDEST_VERSION,
-                    _library: library,
                 })
             }
         }
@@ -122,6 +120,14 @@ macro_rules! call {
 }
 pub(super) use call;
 
+// SAFETY: the driver runs no code with preconditions when it loads.
+static LOADED: LazyLock<Option<Library>> = LazyLock::new(|| unsafe { Library::new(LIBRARY) }.ok());
+
+/// Returns whether the driver's library loads. That is quick, unlike initialising it.
+pub fn has_driver() -> bool {
+    LOADED.is_some()
+}
+
 impl Driver {
     /// Returns the driver, which is loaded and initialised at the first call. An error says how to
     /// fix it.
@@ -131,9 +137,9 @@ impl Driver {
     }
 
     fn start() -> Result<Self, String> {
-        // SAFETY: the driver runs no code with preconditions when it loads.
-        let library = unsafe { Library::new(LIBRARY) }
-            .map_err(|_| format!("no NVIDIA driver was found ({LIBRARY}): {ADVICE}"))?;
+        let library = LOADED
+            .as_ref()
+            .ok_or_else(|| format!("no NVIDIA driver was found ({LIBRARY}): {ADVICE}"))?;
         let mut driver = Self::link(library)
             .map_err(|name| format!("the NVIDIA driver ({LIBRARY}) has no {name}: {ADVICE}"))?;
         // SAFETY: it takes no pointer.

@@ -19,6 +19,7 @@ use crate::error::Result;
 use context::{Context, warn_of};
 use discovery::Gpu;
 pub(super) use discovery::examine;
+pub(super) use driver::has_driver;
 use driver::{Driver, Handle, OPERATING_SYSTEM, OUT_OF_MEMORY, call};
 use nvrtc::Nvrtc;
 pub use nvrtc::set_python_path;
