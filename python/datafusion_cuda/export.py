@@ -62,7 +62,9 @@ class DeviceTensor:
         if wanted == own and not copy:
             return self._tensor.dlpack_capsule(stream, (max_version or (0, 0))[0] >= 1)
         if wanted == _CPU and copy is not False:
-            return self.to_numpy().__dlpack__(max_version=max_version)
+            # NumPy flags a tensor as `IS_COPIED` only if it makes the last copy itself.
+            elements = self._tensor.to_array().to_numpy(zero_copy_only=False)
+            return elements.reshape(self.shape).__dlpack__(max_version=max_version, copy=True)
         raise BufferError(
             f"a tensor on DLPack device {own} is shared there, or copied to the CPU. "
             "For anything else, take it as it is and have the consumer copy it"

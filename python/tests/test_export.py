@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import subprocess
 import sys
@@ -53,6 +54,21 @@ def test_exports_share_memory_unless_a_copy_is_asked_for(table):
     first, second = np.from_dlpack(tensor), np.from_dlpack(tensor)
     assert np.shares_memory(first, second) and first.flags.writeable
     assert not np.shares_memory(first, np.from_dlpack(tensor, copy=True))
+
+
+def flags_of(capsule):
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    # They follow the version, the manager and the deleter.
+    return ctypes.c_uint64.from_address(tensor + 24).value
+
+
+def test_a_copy_is_flagged_as_one_and_may_be_written(table):
+    is_copied = 2
+    tensor, version = table["id"], (1, 0)
+    assert flags_of(tensor.__dlpack__(max_version=version)) == 0
+    copy = tensor.__dlpack__(max_version=version, dl_device=(1, 0), copy=True)
+    assert flags_of(copy) == is_copied
 
 
 @on_the_host
