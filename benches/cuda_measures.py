@@ -4,8 +4,8 @@ import os
 import re
 import shutil
 import statistics
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ptxas import assemble_all
+from ptxas import Assembly, assemble_all, release
+from registers import count_changes
 from simulator import MULTIPROCESSORS, Run, build_library, simulate, tables
 
 ROWS = 1_000_000
@@ -126,6 +127,8 @@ class Bench:
     workloads: list[Path]
     tpch: Path
     runs: list[Run] = field(default_factory=list)
+    # The file names of the kernels that each script has loaded.
+    loaded: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def run(
         self, workload: Path, scripts: dict[str, list[str]], wait_ms: int = 0
@@ -138,6 +141,8 @@ class Bench:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             runs = dict(zip(scripts, pool.map(one, scripts.values())))
         self.runs += runs.values()
+        for name, run in runs.items():
+            self.loaded[f"{workload.name}: {name}"] |= {source.name for source in run.sources}
         return runs
 
     def measures(self) -> Iterator[Measure]:
@@ -299,22 +304,28 @@ class Bench:
             median = {"median TPC-H query": statistics.median(counts)}
             yield Measure(f"{name} compiled by a first run", limit, median)
 
+    def by_query(self) -> dict[str, set[str]]:
+        """Lists the library's kernels once, and the others under each query that loaded them."""
+        library = {f"{path.stem}.cu" for path in self.scratch.glob("library/kernels/*_kernel-*")}
+        generated = {query: names - library for query, names in self.loaded.items()}
+        return generated | {"library": library.intersection(set().union(*self.loaded.values()))}
+
     def assembly(self, tpch: dict[str, Run]) -> Iterator[Measure]:
         sources = list({s.name: s for run in self.runs for s in run.sources}.values())
+        by_compiler: dict[str, Mapping[str, Assembly]] = {}
         for version, target in [("12.0", "sm_70"), ("13.0", "sm_90")]:
             built = {name: a for name, a in assemble_all(version, target, sources).items() if a}
             where = f"{target}, NVRTC {version}"
             failed: dict[str, float] = {f"{len(sources)} kernels": len(sources) - len(built)}
             yield Measure(f"Kernels that do not compile, {where}", 0, failed)
-            registers: dict[str, float] = {}
+            by_compiler[f"{target}, NVRTC {release(version)}"] = built
             spills: dict[str, float] = {}
             for name, assembly in built.items():
                 entry = name.partition("_kernel-")[0]
-                registers[entry] = max(registers.get(entry, 0), assembly.registers)
                 spills[entry] = max(spills.get(entry, 0), assembly.spilled_bytes)
             yield Measure(f"Bytes spilled, {where}", 0, spills)
-            yield Measure(f"Registers as a rule, {where}", 64, registers)
-            yield Measure(f"Registers at worst, {where}", 128, registers)
+        changes: dict[str, float] = {"lines": count_changes(self.by_query(), by_compiler)}
+        yield Measure("Changes to the snapshot of registers", 0, changes)
         own = [{source.name for source in run.sources} & built.keys() for run in tpch.values()]
         new = [names.difference(*own[:index]) for index, names in enumerate(own)]
         medians = {

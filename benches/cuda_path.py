@@ -21,11 +21,6 @@ MISSED = "**missed**"
 
 WAITS = "the host must read how many rows came out before it can copy them"
 LOOKUPS = "it looks codes up in a Parquet dictionary, which is not a dense read"
-WIDE = "a kernel with many keys or columns may use 128, so that it does not spill"
-WIDE_KERNELS = {
-    entry: (128.0, WIDE)
-    for entry in ["aggregate_all", "aggregate_groups", "collect", "write_parts", "write_rows"]
-} | {"aggregate_narrow_frames": (96.0, "the moments of a variance would spill with 64")}
 
 # By measure, then by kernel or query: the worst figure that is let pass, and why it misses.
 EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
@@ -52,8 +47,6 @@ EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
         "q11": (2, "at this scale the first literal gives no rows, so nothing was sorted"),
         "q16": (1, "the other literals give few enough groups for the library's small sort"),
     },
-    "Registers as a rule, sm_70, NVRTC 12.0": WIDE_KERNELS,
-    "Registers as a rule, sm_90, NVRTC 13.0": WIDE_KERNELS,
 }
 
 

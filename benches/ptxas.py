@@ -57,11 +57,22 @@ def assemble(folder: Path, options: list[str], source: Path) -> Assembly | None:
     return Assembly(int(registers), max(map(int, spills)), seconds)
 
 
+def installed(version: str) -> Path:
+    """The folder that holds its library."""
+    command = [str(ROOT / "scripts/install-nvrtc"), version]
+    return Path(subprocess.check_output(command, text=True).strip())
+
+
+def release(version: str) -> str:
+    """The whole version that pip has installed, such as 13.0.88."""
+    (record,) = installed(version).parents[2].glob("*.dist-info")
+    return record.stem.rpartition("-")[2]
+
+
 def assemble_all(version: str, target: str, sources: list[Path]) -> dict[str, Assembly | None]:
     """By file name."""
-    folder = subprocess.check_output([ROOT / "scripts/install-nvrtc", version], text=True).strip()
     options = [*product_options(version), f"--gpu-architecture={target}", "--ptxas-options=-v"]
     # Processes, because 12.0 compiles one program at a time.
     with ProcessPoolExecutor() as pool:
-        assemblies = pool.map(partial(assemble, Path(folder), options), sources)
+        assemblies = pool.map(partial(assemble, installed(version), options), sources)
         return {source.name: assembly for source, assembly in zip(sources, assemblies)}
