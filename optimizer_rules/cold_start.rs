@@ -1,4 +1,4 @@
-//! Decides whether an island waits for its kernels, or runs on the CPU while they are compiled.
+//! Decides whether work waits for the GPU to open and for its kernels, or runs on the CPU meanwhile.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +28,9 @@ const MAX_DEFERRALS: usize = 2;
 /// The most that stock is taken to hold in memory for a value that it reads.
 const STOCK_BYTES_PER_VALUE: f64 = 32.0;
 
+/// About how long a driver takes to open a GPU.
+const OPENING_TIME: Duration = Duration::from_secs(1);
+
 /// Returns whether the island that stands for `stock` should wait for `missing`.
 pub(super) fn waits(
     missing: &KernelSet,
@@ -35,15 +38,31 @@ pub(super) fn waits(
     device: DeviceId,
     config: &ConfigOptions,
 ) -> bool {
+    let is_auto = GpuOptions::of(config).cold_start == ColdStart::Auto;
+    missing.is_empty()
+        || is_worth(missing.compile_time(), stock, device, config)
+        || (is_auto && missing.note_deferral() > MAX_DEFERRALS)
+}
+
+/// Returns whether `stock` should wait for the GPU, which is being opened.
+pub(super) fn waits_for_opening(stock: &Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> bool {
+    is_worth(OPENING_TIME, stock, GpuOptions::of(config).first_choice(), config)
+}
+
+fn is_worth(
+    wait: Duration,
+    stock: &Arc<dyn ExecutionPlan>,
+    device: DeviceId,
+    config: &ConfigOptions,
+) -> bool {
     let options = GpuOptions::of(config);
     match options.cold_start {
-        _ if missing.is_empty() || !options.weighs_costs() => true,
+        _ if !options.weighs_costs() => true,
         ColdStart::Wait => true,
         ColdStart::Cpu => false,
         ColdStart::Auto => {
-            let is_large = time_saved(stock, device, config)
-                .is_some_and(|saved| saved > missing.compile_time());
-            is_large || may_exhaust_pool(stock) || missing.note_deferral() > MAX_DEFERRALS
+            time_saved(stock, device, config).is_some_and(|saved| saved > wait)
+                || may_exhaust_pool(stock)
         }
     }
 }

@@ -78,7 +78,10 @@ impl Converter<'_> {
             let missing = missing_kernels(&island, self.settings)?;
             if !cold_start::waits(&missing, node, self.settings.device.id(), self.config) {
                 missing.start();
-                return Ok(Arc::new(ColdStartExec { input: node.clone(), kernels: missing.len() }));
+                return Ok(Arc::new(ColdStartExec {
+                    input: node.clone(),
+                    kernels: Some(missing.len()),
+                }));
             }
             let may_fall_back = !GpuOptions::of(self.config).strict;
             return transfers::download(

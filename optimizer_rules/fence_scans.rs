@@ -66,7 +66,7 @@ impl ExecutionPlan for Fence {
         };
         if !projection.expr().iter().all(|column| is_read(&column.expr))
             && lower(&(Arc::new(projection.clone()) as _)).is_ok()
-            && self.options.device()?.is_some()
+            && self.options.expects_device()?
         {
             let Some((fields, rest)) = reading_fields_first(projection).filter(|_| is_parquet)
             else {

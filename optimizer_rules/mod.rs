@@ -48,6 +48,7 @@ use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::GpuOptions;
+use crate::exec::ColdStartExec;
 use workarounds::file_scans::GpuFileChecks;
 use workarounds::second_fractions::GpuSecondFractions;
 use workarounds::table_sample::GpuTableSample;
@@ -143,8 +144,12 @@ impl PhysicalOptimizerRule for GpuPlacement {
         }
         let tagged = tag::tag(&plan, config);
         // Opening a GPU takes a while, which a session of small queries is spared.
-        let device = if tagged.uses_device() { options.device()? } else { None };
-        let Some(device) = device else { return Ok(plan) };
+        if !tagged.uses_device() {
+            return Ok(plan);
+        } else if options.is_opening() && !cold_start::waits_for_opening(&plan, config) {
+            return Ok(Arc::new(ColdStartExec { input: plan, kernels: None }));
+        }
+        let Some(device) = options.device()? else { return Ok(plan) };
         convert::convert(&tagged, options.settings(device), config)
     }
 

@@ -39,7 +39,7 @@ pub(super) fn around(
     let options = GpuOptions::of(config);
     let applies =
         is_window_over_sorted_source(&plan, false) && too_few_rows(&plan, options).is_none();
-    if !applies || options.device()?.is_none() {
+    if !applies || !options.expects_device()? {
         return stock.optimize(plan, config);
     }
     let mut config = config.clone();

@@ -106,7 +106,7 @@ impl GpuOptions {
     /// ```
     pub fn describe_device(&self) -> Result<String> {
         let device = self.open_device().map_err(from_device)?;
-        let passed_over = Device::open(self.device.unwrap_or(DeviceId::Cuda(0))).err();
+        let passed_over = Device::open(self.first_choice()).err();
         Ok(match passed_over {
             Some(why) => format!("{device:?}, because {why}"),
             None => format!("{device:?}"),
@@ -138,12 +138,26 @@ impl GpuOptions {
     }
 
     pub(crate) fn open_device(&self) -> Result<&'static Device, Error> {
-        match Device::open(self.device.unwrap_or(DeviceId::Cuda(0))) {
+        match Device::open(self.first_choice()) {
             Err(Error::Unavailable(_)) if self.device.is_none() && self.host_fallback => {
                 Device::open(DeviceId::Host)
             }
             opened => opened,
         }
+    }
+
+    pub(crate) fn first_choice(&self) -> DeviceId {
+        self.device.unwrap_or(DeviceId::Cuda(0))
+    }
+
+    /// Starts to open the device if that has not been done, and returns whether it is still going on.
+    pub(crate) fn is_opening(&self) -> bool {
+        Device::open_without_waiting(self.first_choice()).is_none()
+    }
+
+    /// Whether a plan should be shaped for a device. It does not wait to find out.
+    pub(crate) fn expects_device(&self) -> Result<bool> {
+        Ok(self.is_opening() || self.device()?.is_some())
     }
 
     /// `None` if queries are to run on stock DataFusion for want of a device.

@@ -1,4 +1,4 @@
-//! The mark on work that runs on the CPU only because its kernels are still being compiled.
+//! The mark on work that runs on the CPU only because the GPU or its kernels are not ready yet.
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,15 +18,17 @@ use crate::reason::Code;
 #[derive(Debug)]
 pub(crate) struct ColdStartExec {
     pub input: Arc<dyn ExecutionPlan>,
-    pub kernels: usize,
+    /// How many are being compiled, or `None` if the GPU is still being opened.
+    pub kernels: Option<usize>,
 }
 
 impl ColdStartExec {
     pub fn reason(&self) -> Reason {
-        Reason::new(
-            Code::ColdStart,
-            format!("{} of its kernels are being compiled for later runs", self.kernels),
-        )
+        let message = match self.kernels {
+            Some(count) => format!("{count} of its kernels are being compiled for later runs"),
+            None => "the GPU is being opened for later queries".into(),
+        };
+        Reason::new(Code::ColdStart, message)
     }
 }
 
@@ -34,7 +36,10 @@ impl DisplayAs for ColdStartExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         show(
             self.name(),
-            vec![("reason", self.reason().code().into()), ("kernels", self.kernels.to_string())],
+            vec![
+                ("reason", self.reason().code().into()),
+                ("kernels", self.kernels.map(|count| count.to_string()).unwrap_or_default()),
+            ],
             format,
             f,
         )

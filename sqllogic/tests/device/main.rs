@@ -7,6 +7,7 @@ mod files;
 mod gpu_check;
 mod grouping;
 mod limits;
+mod opening;
 mod parquet;
 mod payloads;
 mod planning;
