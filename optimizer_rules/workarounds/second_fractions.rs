@@ -5,13 +5,14 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::array::{ArrayRef, ArrowNativeTypeOp, AsArray, Float64Array, Int64Array};
 use datafusion::arrow::compute::kernels::cast_utils::IntervalUnit as Unit;
+use datafusion::arrow::compute::{cast, cast_with_options};
 use datafusion::arrow::datatypes::{
     DataType, FieldRef, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
 };
 use datafusion::common::ScalarValue;
+use datafusion::common::format::DEFAULT_CAST_OPTIONS;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
@@ -105,14 +106,18 @@ impl Part {
                 let per_second = (NANOSECONDS_PER_SECOND / tick) as f64;
                 Arc::new(Float64Array::from_unary(&ticks, |own| own as f64 / per_second))
             }
-            Self::Whole(unit) => Arc::new(ticks.unary_opt::<_, Int64Type>(|own| {
-                (i128::from(own) * i128::from(tick) / i128::from(unit)).try_into().ok()
-            })),
+            Self::Whole(unit) => {
+                Arc::new(ticks.try_unary::<_, Int64Type, _>(|own| match unit < tick {
+                    true => own.mul_checked(tick / unit),
+                    false => Ok(own / (unit / tick)),
+                })?)
+            }
         }))
     }
 }
 
-/// DataFusion's `date_part`, but for those parts. One that its type cannot hold is null.
+/// DataFusion's `date_part`, but for those parts. One that its type cannot hold is an error, where
+/// DataFusion wraps it.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct ExactDatePart(DatePartFunc);
 
@@ -138,7 +143,11 @@ impl ScalarUDFImpl for ExactDatePart {
             && let Some(part) = Part::named(name)
             && let Some(parts) = part.of(&values.to_array(arguments.number_rows)?)?
         {
-            return Ok(ColumnarValue::Array(cast(&parts, arguments.return_type())?));
+            return Ok(ColumnarValue::Array(cast_with_options(
+                &parts,
+                arguments.return_type(),
+                &DEFAULT_CAST_OPTIONS,
+            )?));
         }
         self.0.invoke_with_args(arguments)
     }

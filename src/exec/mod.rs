@@ -261,7 +261,8 @@ impl ExecutionPlan for GpuExec {
     // again. These requirements make them keep the order that an upload was planned with. No device
     // node says that it maintains its input's order, or they would push sorts into the island.
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        let distribution = match self.uploaded_order() {
+        let merges = self.operator::<Upload>().is_some_and(|upload| upload.merge.is_some());
+        let distribution = match self.uploaded_order().filter(|_| !merges) {
             Some(_) => Distribution::SinglePartition,
             None => Distribution::UnspecifiedDistribution,
         };

@@ -77,7 +77,7 @@ fn masked(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
 }
 
 /// `may_be_null` says that a struct around the field may be.
-fn has_fillers(field: &Field, may_be_null: bool) -> bool {
+pub(super) fn has_fillers(field: &Field, may_be_null: bool) -> bool {
     let is_within = || match field.data_type() {
         DataType::Struct(fields) => fields.iter().any(|own| has_fillers(own, field.is_nullable())),
         other => item_of(other).is_some_and(|item| has_fillers(item, false)),

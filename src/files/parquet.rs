@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::CachedParquetFileReaderFactory;
-use datafusion::datasource::physical_plan::{ParquetFileReaderFactory, ParquetSource};
+use datafusion::datasource::physical_plan::{FileSource, ParquetFileReaderFactory, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -15,12 +15,13 @@ use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::fillers::removing_fillers;
+use super::fillers::{has_fillers, removing_fillers};
 use super::null_counts::{doubting_null_counts, with_safe_null_counts};
 use super::versions::Versions;
 use crate::lower::parquet_scan;
@@ -52,7 +53,13 @@ pub(crate) fn checked_parquet_scan(
     if config.file_schema().fields().iter().any(|field| field.data_type().is_nested()) {
         config.expr_adapter_factory = Some(removing_fillers(config.expr_adapter_factory));
     }
-    config.file_source = Arc::new(source.clone().with_parquet_file_reader_factory(Arc::new(inner)));
+    let mut source = source.clone().with_parquet_file_reader_factory(Arc::new(inner));
+    // With no predicate, DataFusion calls no adapter for a file that has the table's very schema.
+    if source.filter().is_none() && node.schema().fields().iter().any(|own| has_fillers(own, false))
+    {
+        source = source.with_predicate(lit(true));
+    }
+    config.file_source = Arc::new(source);
     Some(DataSourceExec::from_data_source(config))
 }
 

@@ -17,7 +17,7 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::error::Result;
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::functions::core::input_file_name::InputFileNameFunc;
-use datafusion::physical_expr::expressions::{CastExpr, Column, DynamicFilterPhysicalExpr};
+use datafusion::physical_expr::expressions::{CastExpr, Column, DynamicFilterPhysicalExpr, lit};
 use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
 use datafusion::physical_expr::{
     PhysicalExprRef, ScalarFunctionExpr, conjunction_opt, split_conjunction,
@@ -208,7 +208,8 @@ pub(crate) fn scan_of_file(
     file: PartitionedFile,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let (config, source) = parquet_scan(scan).expect("it was checked");
-    let whole = only_reading(config, source, chosen(source, columns), None)?;
+    // It prunes nothing, but without a predicate DataFusion may not call the scan's adapters.
+    let whole = only_reading(config, source, chosen(source, columns), Some(lit(true)))?;
     let one = whole.with_file_groups(vec![vec![file].into()]).with_output_partitioning(None);
     Ok(built(one.with_limit(None)))
 }

@@ -256,7 +256,7 @@ async fn a_write_by_a_session_without_our_rules_is_seen() {
         "UPDATE t SET i = i + 1 WHERE k = 1",
         "DELETE FROM t WHERE k = 2",
     ] {
-        run(&other, write).await.unwrap();
+        other.sql(write).await.unwrap().collect().await.unwrap();
         assert_reads_the_cache(&ctx, TOTALS).await;
     }
 }

@@ -109,6 +109,7 @@ fn extract(part: Part, value: &Expr, result: &DataType) -> Option<Expr> {
             of_ticks("timestamp")?.bounded(part.bound())
         }
         Time32(_) | Time64(_) if part >= Part::Hour => of_ticks("time")?.bounded(part.bound()),
+        Duration(_) if part > Part::Second => of_ticks("duration")?.failing(Failure::Error),
         Duration(_) if is_of_days => of_ticks("duration")?,
         Interval(unit) if is_of_months && *unit != IntervalUnit::DayTime => of_interval(),
         Interval(unit) if is_of_days && *unit != IntervalUnit::YearMonth => of_interval(),
