@@ -50,8 +50,9 @@ impl Engine {
     }
 
     async fn execute(&self, sql: &str) -> Result<Outcome> {
-        let plan = self.ctx.state().create_logical_plan(sql).await?;
         let is_stock = self.device == STOCK;
+        set(&self.ctx, "gpu.enabled", !is_stock)?;
+        let plan = self.ctx.state().create_logical_plan(sql).await?;
         let creates = matches!(plan, LogicalPlan::Ddl(_));
         // A `COPY` may have no operator at all. Strict mode puts any that it has on the device.
         let is_query = !creates

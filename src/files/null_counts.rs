@@ -2,12 +2,14 @@
 //!
 //! DataFusion does so in a file's statistics and when it prunes row groups. It then loses the rows of
 //! `IS NULL` and of a top-k with nulls first, and answers `count(x)` wrongly.
+//!
+//! It also takes a column with equal bounds and no nulls for a constant, and does not read it. A float's
+//! bounds leave out its NaNs, so the count of such a column is doubted too.
 
 use std::sync::Arc;
 
-use datafusion::common::Statistics;
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::parquet::CachedParquetMetaData;
+use datafusion::common::{ColumnStatistics, Statistics};
+use datafusion::datasource::physical_plan::parquet::metadata::CachedParquetMetaData;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::object_store::ObjectMeta;
@@ -27,6 +29,11 @@ fn lacks_counts(footer: &ParquetMetaData) -> bool {
     !omits_zeros && footer.row_groups().iter().flat_map(|group| group.columns()).any(lacks_count)
 }
 
+fn looks_like_one_float(column: &ColumnStatistics) -> bool {
+    let is_float = column.min_value.get_value().is_some_and(|min| min.data_type().is_floating());
+    is_float && column.min_value == column.max_value
+}
+
 /// Returns `scan` with inexact counts of nulls, unless the footers that are cached show them to be right.
 pub(super) fn doubting_null_counts(
     mut scan: FileScanConfig,
@@ -38,14 +45,18 @@ pub(super) fn doubting_null_counts(
         let footer = cached.file_metadata.as_any().downcast_ref::<CachedParquetMetaData>()?;
         Some(!lacks_counts(footer.parquet_metadata()))
     };
-    let is_right = |file: &PartitionedFile| {
-        file.statistics.is_none() || is_trusted(&file.object_meta) == Some(true)
+    let files = || {
+        let all = scan.file_groups.iter().flat_map(FileGroup::iter);
+        all.filter_map(|file| Some((&file.object_meta, file.statistics.as_ref()?)))
     };
-    if scan.file_groups.iter().flat_map(FileGroup::iter).all(is_right) {
+    let are_counted = files().all(|(file, _)| is_trusted(file) == Some(true));
+    if are_counted && !files().flat_map(|(_, own)| &own.column_statistics).any(looks_like_one_float)
+    {
         return scan;
     }
     let doubt = |statistics: &mut Statistics| {
-        for column in &mut statistics.column_statistics {
+        let columns = statistics.column_statistics.iter_mut();
+        for column in columns.filter(|column| !are_counted || looks_like_one_float(column)) {
             column.null_count = column.null_count.to_inexact();
         }
     };

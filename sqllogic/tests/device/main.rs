@@ -77,7 +77,8 @@ async fn same_as_stock(ctx: &SessionContext, sql: &str) -> Outcome {
         actual.sort();
     }
     assert_eq!(ours.schema(), stock.schema());
-    assert!(expected == actual, "{sql}\n{}", ours.plan_text());
+    let differing = expected.iter().zip(&actual).find(|(expected, actual)| expected != actual);
+    assert!(expected == actual, "{sql}\n{}\n{differing:?}", ours.plan_text());
     ours
 }
 

@@ -33,7 +33,15 @@ async fn every_type_is_decoded_under_any_writer_options() {
         set(&ctx, "gpu.batch_rows", pick(rng, &[350, 1000, 1 << 20])).unwrap();
         // With statistics, a table of one row needs no sort.
         let sql = EVERYTHING.replace("BY id", "BY id % 100000");
-        assert_eq!(cpu_columns(&scanned(&ctx, &sql).await), [""; 0]);
+        let ours = run(&ctx, &sql).await.unwrap().on_device().unwrap();
+        assert!(node_names(&ours).contains(&SCAN.into()) && cpu_columns(&ours).is_empty());
+        // Without statistics, stock does not take one float among NaNs for a constant.
+        let stock = session(datafusion_cuda_sqllogic::STOCK).unwrap();
+        set(&stock, "datafusion.execution.collect_statistics", false).unwrap();
+        register(&stock, &path, ParquetReadOptions::default()).await;
+        let expected = run(&stock, &sql).await.unwrap();
+        assert_eq!(ours.schema(), expected.schema());
+        assert!(ours.rows().unwrap() == expected.rows().unwrap(), "{}", ours.plan_text());
         if seed % 3 == 0 {
             // The page index leaves parts of pages.
             scanned(

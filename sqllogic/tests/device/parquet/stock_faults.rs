@@ -3,7 +3,9 @@
 use std::fs;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, ListArray, RecordBatch, StructArray};
+use datafusion::arrow::array::{
+    ArrayRef, Float64Array, Int64Array, ListArray, RecordBatch, StructArray,
+};
 use datafusion::arrow::datatypes::{Field, Int64Type};
 use datafusion::parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
 use datafusion::parquet::file::properties::EnabledStatistics;
@@ -109,4 +111,25 @@ async fn a_missing_count_of_nulls_is_not_zero() {
     assert_eq!(metric(&pruned, SCAN, "output_rows"), 40_000);
     let stock = on_stock(&ctx, "SELECT count(k) FROM p").await;
     assert_eq!(stock.rows().unwrap(), [["240000"]], "stock is mended, so the workaround can go");
+}
+
+#[tokio::test]
+async fn a_count_of_nulls_that_is_present_spares_the_scan() {
+    let folder = tempfile::tempdir().unwrap();
+    write(&folder.path().join("p.parquet"), &counting(0..100), sized(10, 50));
+    let outcome = run(&reading(folder.path()).await, "SELECT count(k) FROM p").await.unwrap();
+    assert_eq!(outcome.rows().unwrap(), [["100"]]);
+    assert!(!outcome.plan_text().contains("p.parquet"), "{}", outcome.plan_text());
+}
+
+#[tokio::test]
+async fn floats_with_equal_bounds_may_be_nans() {
+    let folder = tempfile::tempdir().unwrap();
+    let x: ArrayRef = Arc::new(Float64Array::from(vec![1.5, f64::NAN, 1.5]));
+    let rows = RecordBatch::try_from_iter([("x", x)]).unwrap();
+    write(&folder.path().join("p.parquet"), &rows, sized(10, 10));
+    let sql = "SELECT sum(x) FROM p";
+    assert_everywhere(folder.path(), sql, &[&["NaN"]]).await;
+    let stock = on_stock(&reading(folder.path()).await, sql).await;
+    assert_eq!(stock.rows().unwrap(), [["4.5"]], "stock is mended, so the workaround can go");
 }
