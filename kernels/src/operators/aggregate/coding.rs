@@ -170,8 +170,11 @@ impl KeyCoding {
                 vec![code.clone(), Expr::index(shift as usize), mask],
                 DataType::UInt64,
             );
+            // The form may cover nulls that went into another table, and this one's zero is then a value.
             let present = |value: Expr| {
-                value.only_if(form.is_nullable, || digit.clone().is(Comparison::NotEqual, word(0)))
+                value.only_if(form.is_nullable && domain.has_null, || {
+                    digit.clone().is(Comparison::NotEqual, word(0))
+                })
             };
             let value = digit.clone().plus(domain.origin());
             if let Some(strings) = &domain.dictionary {
