@@ -14,11 +14,12 @@ import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import chart
 import report
 from measure import FAILED, SKIPPED, Measurement, measure, proc_bytes
-from results import ENGINES, REGIMES, Result, Setup, by_default, load, nearest, save
+from results import ENGINES, REGIMES, Result, Setup, after_doctor, by_default, load, nearest, save
 from workloads import WORKLOADS
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -108,7 +109,17 @@ def mismatches(result: Result, rounding: float) -> list[str]:
     return found
 
 
-def run(name: str, options: argparse.Namespace, setup: Setup) -> Result:
+def first_caches(options: argparse.Namespace, scratch: Path) -> dict[str, Path]:
+    """The kernel caches that first runs start from."""
+    caches = {name: scratch / name for name in ["empty", "library"]}
+    caches["empty"].mkdir(mode=0o700)
+    command = [options.sqllogic, "cli", f"--device={options.device}", "doctor"]
+    environment = os.environ | {"DATAFUSION_CUDA_CACHE": str(caches["library"])}
+    subprocess.run(command, env=environment, capture_output=True, check=True)
+    return caches
+
+
+def run(name: str, options: argparse.Namespace, setup: Setup, caches: dict[str, Path]) -> Result:
     workload, folder = WORKLOADS[name], data(name, options)
     queries = sorted(path.stem for path in folder.glob("queries/*.sql"))
     result = Result(setup, options.runs or workload.runs, queries, is_cold=not options.warm)
@@ -128,17 +139,22 @@ def run(name: str, options: argparse.Namespace, setup: Setup) -> Result:
         result.measurements[f"{engine}/{regime}"] = (
             Measurement({}, failure=SKIPPED)
             if engine in workload.skips
-            else measure(command, setup.threads, options.time_limit, not options.warm)
+            else measure(command, setup.threads, options.time_limit, caches.get("empty"))
         )
         print(
             f"{name}: {engine}/{regime}: {report.milliseconds(result, engine, regime)}", flush=True
         )
-        if engine == "device" and not options.warm:
+        if engine == "device" and caches:
             # Warm figures are strict, to prove that the device ran. People's first runs are not.
-            defaults = [*command[:-1], "--runs=0", "--set=gpu.strict=false"]
-            defaults.append("--set=gpu.cold_start=auto")
-            measured = measure(defaults, setup.threads, options.time_limit, is_cold=True)
-            result.measurements[f"device/{by_default(regime)}"] = measured
+            for key, cache, is_strict in [
+                (by_default(regime), "empty", False),
+                (after_doctor(regime), "library", False),
+                (after_doctor(regime, is_strict=True), "library", "gpu.strict=false" not in workload.settings),
+            ]:
+                first = [*command[:-1], "--runs=0", f"--set=gpu.strict={is_strict}"]
+                first.append("--set=gpu.cold_start=auto")
+                measured = measure(first, setup.threads, options.time_limit, caches[cache])
+                result.measurements[f"device/{key}"] = measured
     result.mismatches = mismatches(result, workload.rounding)
     return result
 
@@ -153,11 +169,16 @@ def main() -> None:
     print(f"Times are in milliseconds. The device is {setup.device}.")
     options.output.mkdir(parents=True, exist_ok=True)
     stored, problems = options.output / "results.json", []
+    scratch = TemporaryDirectory()
+    caches = {} if options.warm else first_caches(options, Path(scratch.name))
     for name in options.workloads or WORKLOADS:
-        result = run(name, options, setup)
+        result = run(name, options, setup, caches)
         save(stored, load(stored) | {name: result})
         failed = [key for key, each in result.measurements.items() if each.failure == FAILED]
         problems += [f"{name}: {key} failed" for key in failed]
+        warm = (result.measurement("device", regime).queries.values() for regime in REGIMES)
+        if any(line["general_launches"] for lines in warm for line in lines):
+            problems.append(f"{name}: a warm run was not wholly fused")
         problems += [f"{name} {mismatch}" for mismatch in result.mismatches]
 
     merged = load(stored)

@@ -289,20 +289,19 @@ class Bench:
         library = self.scratch / "library"
         build_library(self.sqllogic, library)
 
-        def compiled(query: tuple[str, str]) -> tuple[int, int]:
+        def first_run(query: tuple[str, str]) -> Run:
             own = self.scratch / f"first-{query[0]}"
             shutil.copytree(library, own)
-            run = simulate(self.sqllogic, own, [*tables(self.tpch), f"EXPLAIN ANALYZE {query[1]}"])
-            late = sum(map(int, re.findall(r"late_kernels=(\d+)", run.output)))
-            kernels = [len(list(folder.glob("kernels/*_kernel-*"))) for folder in (own, library)]
-            # Those that were foreseen compile together, and each of the others on its own.
-            return kernels[0] - kernels[1], 1 + late
+            script = ["SET gpu.cold_start = 'auto'", f"EXPLAIN ANALYZE {query[1]}"]
+            return simulate(self.sqllogic, own, tables(self.tpch) + script)
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            kernels, rounds = zip(*pool.map(compiled, queries(self.tpch).items()))
-        for name, limit, counts in [("Kernels", 6, kernels), ("Rounds", 2, rounds)]:
-            median = {"median TPC-H query": statistics.median(counts)}
-            yield Measure(f"{name} compiled by a first run", limit, median)
+            runs = dict(zip(queries(self.tpch), pool.map(first_run, queries(self.tpch).items())))
+        waits: dict[str, float] = {
+            name: sum(map(int, re.findall(r"late_kernels=(\d+)", run.output)))
+            for name, run in runs.items()
+        }
+        yield Measure("Kernels that a first run waits for", 0, waits)
 
     def by_query(self) -> dict[str, set[str]]:
         """Lists the library's kernels once, and the others under each query that loaded them."""

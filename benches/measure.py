@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -51,12 +52,14 @@ def watch(process: subprocess.Popen[bytes], time_limit: float) -> tuple[int, str
         process.wait()
 
 
-def measure(command: list[str], threads: int, time_limit: float, is_cold: bool) -> Measurement:
-    # The folder is the empty kernel cache, and takes whatever DuckDB spills.
+def measure(command: list[str], threads: int, time_limit: float, cache: Path | None) -> Measurement:
+    """The process gets a copy of the kernel cache `cache`, or else the usual one."""
+    # The folder has that copy, and takes whatever DuckDB spills.
     with TemporaryDirectory() as scratch:
         output, errors = Path(scratch, "stdout"), Path(scratch, "stderr")
         environment = os.environ | {"POLARS_MAX_THREADS": str(threads)}
-        if is_cold:
+        if cache:
+            shutil.copytree(cache, f"{scratch}/kernels")
             environment["DATAFUSION_CUDA_CACHE"] = f"{scratch}/kernels"
         with output.open("w") as out, errors.open("w") as err:
             process = subprocess.Popen(

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Iterator
 from itertools import product
 
-from results import ENGINES, REGIMES, Result, Setup, by_default, ratio
+from results import ENGINES, REGIMES, Result, Setup, after_doctor, by_default, ratio
 
 Results = dict[str, Result]
 Row = list[str]
@@ -100,15 +100,19 @@ def cases(results: Results) -> Iterator[tuple[str, Result, str]]:
 
 def first_runs(results: Results) -> str:
     note = (
-        "Summed over queries. The device's process starts with an empty kernel cache, and a kernel"
-        " that queries share is compiled once. Stock and the device also total their answers here."
+        "Summed over queries, which each run once in one process. The device starts with a kernel"
+        " cache that is empty, or that has only the library, as after `doctor`. Stock and the device"
+        " also total their answers here."
     )
 
     def row(name: str, result: Result, regime: str) -> Row:
-        runs = [*((engine, regime) for engine in ENGINES), ("device", by_default(regime))]
+        ours = [after_doctor(regime), after_doctor(regime, True), by_default(regime), regime]
+        runs = [(engine, regime) for engine in ENGINES if engine != "device"]
+        runs += [("device", key) for key in ours]
         return [name, regime, *(milliseconds(result, *run, name="first_seconds") for run in runs)]
 
-    header = ["Workload", "Regime", *ENGINES.values(), "Device, not strict"]
+    header = ["Workload", "Regime", *(own for key, own in ENGINES.items() if key != "device")]
+    header += ["Device, library", "The same, strict", "Device, empty", "Fused, empty"]
     cold = (row(*case) for case in cases(results) if case[1].is_cold)
     return section("First run", note, header, cold, labels=2)
 
@@ -152,6 +156,28 @@ def target(work: str, value: float | None, least: float = 0, most: float | None 
         return [work, bound, ABSENT, "not measured"]
     is_met = value >= least if most is None else value <= most
     return [work, bound, f"{value:.2f}", "met" if is_met else "**missed**"]
+
+
+def new_query_targets(name: str, result: Result) -> Iterator[Row]:
+    def first(engine: str, regime: str, query: str | None = None) -> float | None:
+        return result.figure(engine, regime, query, "first_seconds")
+
+    for stocks, ours, least in [
+        ("parquet", after_doctor("parquet"), 1.2),
+        ("parquet", after_doctor("parquet", is_strict=True), 1.2),
+        ("memory", after_doctor("cached"), 2),
+    ]:
+        speed_up = ratio(first("stock", stocks), first("device", ours))
+        yield target(f"{name}, {ours}: first runs' speed-up over Stock", speed_up, least)
+    ours = after_doctor("parquet")
+    costs = [ratio(first("device", ours, q), first("stock", "parquet", q)) for q in result.queries]
+    worst = max(filter(None, costs), default=None)
+    yield target(f"{name}, {ours}: worst first run against Stock's", worst, most=1.25)
+    fused = result.figure("device", "cached")
+    cost = ratio(first("device", after_doctor("cached", is_strict=True)), fused)
+    yield target(f"{name}, cached: first runs against warm ones", cost, most=2.5)
+    cold = ratio(result.figure("device", ours, name="cold_starts"), len(result.queries))
+    yield target(f"{name}, {ours}: cold starts for each query", cold, most=0.1)
 
 
 def host_time(result: Result, planned: Result) -> float | None:
@@ -228,10 +254,10 @@ def target_rows(results: Results) -> Iterator[Row]:
         yield target(work, host_time(results[name], results[scales[0]]), most=0.5)
     for name, result in filter(lambda item: item[1].is_cold, results.items()):
         stock = result.figure("stock", "parquet", name="first_seconds")
-        bounds = {by_default("parquet"): 1.25} | ({"parquet": 2.5} if name == "tpch-1" else {})
-        for regime, most in bounds.items():
-            cost = ratio(result.figure("device", regime, name="first_seconds"), stock)
-            yield target(f"{name}, {regime}: first runs against Stock's", cost, most=most)
+        cost = ratio(result.figure("device", by_default("parquet"), name="first_seconds"), stock)
+        yield target(f"{name}, parquet, empty cache: first runs against Stock's", cost, most=1.25)
+        if name.startswith(SUITES):
+            yield from new_query_targets(name, result)
     if arms := results.get("long-case"):
         plain, case = (arms.figure("device", "parquet", q, "first_seconds") for q in arms.queries)
         yield target("long-case: first run against a plain query's", ratio(case, plain), most=5)

@@ -21,6 +21,11 @@ def by_default(regime: str) -> str:
     return f"{regime} by default"
 
 
+def after_doctor(regime: str, is_strict: bool = False) -> str:
+    """Names the device's first runs in `regime`, with a kernel cache that has only the library."""
+    return f"{regime} after doctor" + (", strict" if is_strict else "")
+
+
 @dataclass(frozen=True)
 class Setup:
     hardware: str

@@ -15,6 +15,8 @@ SETTINGS = [
     "SET datafusion.sql_parser.parse_float_as_decimal = true",
     # So that batches, and with them the counts, are the same on any number of cores.
     "SET datafusion.execution.target_partitions = 1",
+    # The counts are those of fused kernels, unless a script says otherwise.
+    "SET gpu.cold_start = 'wait'",
 ]
 
 

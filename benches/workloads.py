@@ -184,7 +184,7 @@ def tiny(folder: Path, _sqllogic: str, size: float) -> None:
 
 
 # For queries of which a part has to stay on the CPU, or is better there.
-AS_PLACED = ("gpu.strict=false", "gpu.cold_start=wait")
+AS_PLACED = ("gpu.strict=false",)
 
 WORKLOADS: dict[str, Workload] = {
     # DataFusion cuts decimal averages and quotients off at six places, where the peers use floats.

@@ -13,11 +13,11 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion_cuda_kernels::{leaf_count, value_type};
 
-use super::costs::{rows_read, tries_all_pairs};
+use super::costs::{rows_of, rows_read, tries_all_pairs};
 use super::tag::{Place, Tagged};
 use crate::Reason;
-use crate::exec::{CachedTableExec, late_sources};
-use crate::lower::{Role, parquet_scan};
+use crate::exec::{CachedTableExec, Window, late_sources};
+use crate::lower::{Role, file_scan, parquet_scan};
 use crate::reason::Code;
 
 /// Staging a number reads and writes it on the CPU. A string may have bytes to copy too, and so
@@ -30,24 +30,52 @@ const HASHING: f64 = 16.0;
 const SORTING: f64 = 64.0;
 const COPYING_A_VALUE: f64 = 2.0;
 const ROWS_PER_GROUP: f64 = 16.0;
-const ASSUMED_ROWS: usize = 1 << 22;
+const ASSUMED_ROWS: f64 = 4e6;
 
 /// The rows that a node gives, and the totals of everything up to it.
 struct Balance {
     rows: f64,
     work: f64,
     transfers: f64,
+    /// Whether it reads a cached table, which is on the device already.
+    is_cached: bool,
 }
 
 /// Returns a reason if the island that ends with `top` is less work than its transfers.
 pub(super) fn too_little_work(top: &Tagged) -> Option<Reason> {
-    let Balance { rows, work, transfers } = balance(top)?;
-    (work <= transfers + rows * moving(&top.node.schema())).then(|| {
+    let Balance { rows, work, transfers, is_cached } = balance(top);
+    (!is_cached && work <= transfers + rows * moving(&top.node.schema())).then(|| {
         Reason::new(
             Code::CheapIsland,
             "it is less work than copying its columns to the device and back",
         )
     })
+}
+
+/// Returns the operations that the CPU would spend on the device's part of a plan.
+pub(super) fn stock_work(tagged: &Tagged) -> f64 {
+    match tagged.is_on_device() {
+        true => balance(tagged).work,
+        false => tagged.inputs.iter().map(|input| stock_work(input)).sum(),
+    }
+}
+
+/// Returns the values that the sources below hold, if that is known.
+pub(super) fn values_read(node: &Arc<dyn ExecutionPlan>) -> Option<f64> {
+    /// A file without statistics, such as CSV, is taken to have a value in this many bytes.
+    const FILE_BYTES_PER_VALUE: f64 = 4.0;
+    if !node.children().is_empty() {
+        return node.children().into_iter().map(values_read).sum();
+    }
+    let in_files = || {
+        let files = file_scan(node)?.file_groups.iter().flat_map(|group| group.iter());
+        Some(files.map(|file| file.effective_size() as f64).sum::<f64>() / FILE_BYTES_PER_VALUE)
+    };
+    rows_of(node).map(|rows| rows as f64 * width(node)).or_else(in_files)
+}
+
+fn width(node: &Arc<dyn ExecutionPlan>) -> f64 {
+    node.schema().fields().len().max(1) as f64
 }
 
 pub(super) fn moving(schema: &Schema) -> f64 {
@@ -59,12 +87,10 @@ pub(super) fn moving(schema: &Schema) -> f64 {
     schema.fields().iter().map(value).sum()
 }
 
-/// Returns `None` if the island reads a cached table, which is on the device already.
-fn balance(tagged: &Tagged) -> Option<Balance> {
+fn balance(tagged: &Tagged) -> Balance {
     let Tagged { node, operations, .. } = tagged;
     let Place::Device(role) = &tagged.place else { return source(node) };
-    let inputs: Vec<Balance> =
-        tagged.inputs.iter().map(|input| balance(input)).collect::<Option<_>>()?;
+    let inputs: Vec<Balance> = tagged.inputs.iter().map(|input| balance(input)).collect();
     let total = |part: fn(&Balance) -> f64| inputs.iter().map(part).sum::<f64>();
     let (read, copying) =
         (total(|input| input.rows), COPYING_A_VALUE * node.schema().fields().len() as f64);
@@ -95,15 +121,26 @@ fn balance(tagged: &Tagged) -> Option<Balance> {
         || parquet_scan(node).is_some())
     {
         // What is left is windows, and unnests, which cost about as much.
-        (read, SORTING + copying, read)
+        (read, SORTING + copying + searching_frames(tagged, read), read)
     } else {
         (read, 0.0, read)
     };
-    Some(Balance {
+    Balance {
         rows: node.fetch().map_or(rows, |fetch| rows.min(fetch as f64)),
         work: total(|input| input.work) + handled * (each + *operations as f64),
         transfers: total(|input| input.transfers),
-    })
+        is_cached: inputs.iter().any(|input| input.is_cached),
+    }
+}
+
+/// Returns what the CPU would spend on a row for `IGNORE NULLS`, for which it goes through the row's whole frame.
+fn searching_frames(window: &Tagged, rows: f64) -> f64 {
+    const ASSUMED_PARTITIONS: f64 = 100.0;
+    /// It counts the nulls in a bitmap, and a frame has half of its partition.
+    const OPERATIONS_PER_PARTITION_ROW: f64 = 0.25;
+    let Some(Window { plan, .. }) = window.operator() else { return 0.0 };
+    let partition = if plan.is_partitioned() { rows / ASSUMED_PARTITIONS } else { rows };
+    plan.unbounded_searches() as f64 * partition * OPERATIONS_PER_PARTITION_ROW
 }
 
 /// Returns what the CPU would spend on a row to decode the columns that a top-k reads late.
@@ -121,15 +158,16 @@ fn spared_by_late_fetch(top_k: &Tagged) -> Option<f64> {
     Some(moving(&schema.project(&late.into_iter().flatten().collect::<Vec<_>>()).ok()?))
 }
 
-fn source(node: &Arc<dyn ExecutionPlan>) -> Option<Balance> {
-    if node.is::<CachedTableExec>() {
-        return None;
-    }
+fn source(node: &Arc<dyn ExecutionPlan>) -> Balance {
+    let is_cached = node.is::<CachedTableExec>();
     let rows = match node.downcast_ref::<AggregateExec>() {
-        Some(aggregate) if aggregate.group_expr().is_empty() => 1,
-        _ => rows_read(node).unwrap_or(ASSUMED_ROWS),
-    } as f64;
+        Some(aggregate) if aggregate.group_expr().is_empty() => 1.0,
+        _ => {
+            let rows = rows_read(node).map(|rows| rows as f64);
+            rows.or_else(|| Some(values_read(node)? / width(node))).unwrap_or(ASSUMED_ROWS)
+        }
+    };
     // The device decodes a Parquet file's flat columns, which the CPU would have had to do.
     let share = if parquet_scan(node).is_some() { 0.25 } else { 1.0 };
-    Some(Balance { rows, work: 0.0, transfers: rows * share * moving(&node.schema()) })
+    Balance { rows, work: 0.0, transfers: rows * share * moving(&node.schema()), is_cached }
 }

@@ -34,9 +34,9 @@ pub(super) fn convert(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let copies = common_subplans::find(root);
     let converted = Converter { settings, config, copies }.on_host(root, is_single(&root.node));
-    // The plan's own kernels are queued by now, and so go first.
+    // The parts that the plan needs are queued by now, and so go first.
     if root.uses_device() {
-        start_library(settings.device);
+        start_library(settings);
     }
     converted
 }
@@ -75,23 +75,15 @@ impl Converter<'_> {
             if ordered && !is_single(node) {
                 island = in_order_of(node, island)?;
             }
-            let missing = missing_kernels(&island, self.settings)?;
-            if !cold_start::waits(&missing, node, self.settings.device.id(), self.config) {
-                missing.start();
+            let missing = missing_kernels(&island, self.settings);
+            if !cold_start::waits(&missing, tagged, self.settings.device, self.config) {
                 return Ok(Arc::new(ColdStartExec {
                     input: node.clone(),
                     kernels: Some(missing.len()),
                 }));
             }
             let may_fall_back = !GpuOptions::of(self.config).strict;
-            return transfers::download(
-                island,
-                tagged,
-                ordered,
-                self.settings,
-                may_fall_back,
-                missing.urge(),
-            );
+            return transfers::download(island, tagged, ordered, self.settings, may_fall_back);
         }
         if !tagged.uses_device() {
             return Ok(node.clone());

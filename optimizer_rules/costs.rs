@@ -82,11 +82,11 @@ pub(super) fn rows_read(node: &Arc<dyn ExecutionPlan>) -> Option<usize> {
         .reduce(|left, right| Some(combine(left?, right?)))
     {
         Some(rows) => rows,
-        None => StatisticsContext::new()
-            .compute(node.as_ref(), &StatisticsArgs::new())
-            .ok()?
-            .num_rows
-            .get_value()
-            .copied(),
+        None => rows_of(node),
     }
+}
+
+pub(super) fn rows_of(node: &Arc<dyn ExecutionPlan>) -> Option<usize> {
+    let statistics = StatisticsContext::new().compute(node.as_ref(), &StatisticsArgs::new());
+    statistics.ok()?.num_rows.get_value().copied()
 }

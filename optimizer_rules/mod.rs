@@ -52,7 +52,7 @@ use crate::exec::ColdStartExec;
 use workarounds::file_scans::GpuFileChecks;
 use workarounds::second_fractions::GpuSecondFractions;
 use workarounds::table_sample::GpuTableSample;
-use workarounds::{cast_statistics, filter_barriers, offsets};
+use workarounds::{cast_statistics, filter_barriers, interleaves, offsets};
 
 tokio::task_local! {
     /// The session's memory pool, stores and caches, which an optimizer rule is not given.
@@ -67,10 +67,11 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     if rules.iter().any(|rule| rule.name() == GpuPlacement.name()) {
         return builder;
     }
-    let wrappers: [(Rule, Around); 7] = [
+    let wrappers: [(Rule, Around); 8] = [
         (Arc::new(AggregateStatistics::new()), cast_statistics::around),
         (Arc::new(EnsureRequirements::new()), whole_scans::around),
         (Arc::new(EnsureRequirements::new()), offsets::around),
+        (Arc::new(EnsureRequirements::new()), interleaves::around),
         (Arc::new(FilterPushdown::new()), filter_barriers::around),
         (Arc::new(FilterPushdown::new_post_optimization()), filter_barriers::around),
         (Arc::new(JoinSelection::new()), join_estimates::around),
@@ -146,7 +147,7 @@ impl PhysicalOptimizerRule for GpuPlacement {
         // Opening a GPU takes a while, which a session of small queries is spared.
         if !tagged.uses_device() {
             return Ok(plan);
-        } else if options.is_opening() && !cold_start::waits_for_opening(&plan, config) {
+        } else if options.is_opening() && !cold_start::waits_for_opening(&tagged, config) {
             return Ok(Arc::new(ColdStartExec { input: plan, kernels: None }));
         }
         let Some(device) = options.device()? else { return Ok(plan) };

@@ -15,7 +15,6 @@ use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
-use datafusion_cuda_kernels::Urgency;
 
 use super::convert::{is_single, order_to_merge, stream_properties};
 use super::tag::{Consumer, Tagged};
@@ -55,7 +54,6 @@ pub(super) fn download(
     ordered: bool,
     settings: Settings,
     may_fall_back: bool,
-    urgency: Urgency,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let stock = &replaced.node;
     let eq_properties = stream_properties(stock, ordered);
@@ -67,11 +65,8 @@ pub(super) fn download(
 
     let island: Arc<dyn ExecutionPlan> = Arc::new(island);
     let fallback = (may_fall_back && can_replay(&island)).then(|| as_one_stream(stock, ordered));
-    let mut delivered: Arc<dyn ExecutionPlan> = Arc::new(
-        DeviceToHostExec::new(island, settings, eq_properties)
-            .with_fallback(fallback)
-            .with_urgency(Some(Arc::new(urgency))),
-    );
+    let mut delivered: Arc<dyn ExecutionPlan> =
+        Arc::new(DeviceToHostExec::new(island, settings, eq_properties).with_fallback(fallback));
     if replaced.consumer == Consumer::Cpu && !is_single(stock) {
         // Splitting one stream keeps its order in every partition.
         delivered = Arc::new(RestorePartitionsExec::try_new(delivered, partitioning_like(stock)?)?);

@@ -7,7 +7,7 @@ use datafusion::common::config_datafusion_err;
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
-use datafusion_cuda_kernels::{Device, DeviceId, Error, MAX_BATCH_ROWS};
+use datafusion_cuda_kernels::{Device, DeviceId, Error, MAX_BATCH_ROWS, Tiers};
 
 use crate::error::from_device;
 use crate::exec::Settings;
@@ -39,6 +39,8 @@ pub struct GpuOptions {
     pub(crate) batch_rows: usize,
     pub(crate) cold_start: ColdStart,
     decode_parquet: bool,
+    /// If this is present, `cold_start` does not choose the tiers.
+    tiers: Option<Tiers>,
 }
 
 /// What an island does while its kernels are compiled.
@@ -69,6 +71,7 @@ impl Default for GpuOptions {
             batch_rows: 1 << 20,
             cold_start: ColdStart::Auto,
             decode_parquet: true,
+            tiers: None,
         }
     }
 }
@@ -85,6 +88,12 @@ impl GpuOptions {
     /// there relies on how its rows are hashed.
     pub fn with_fixed_partitions(self) -> Self {
         Self { has_fixed_partitions: true, ..self }
+    }
+
+    /// Chooses the tiers, for the project's checks.
+    #[doc(hidden)]
+    pub fn set_tiers(&mut self, tiers: Option<Tiers>) {
+        self.tiers = tiers;
     }
 
     /// Whether `gpu.enabled` is on.
@@ -128,12 +137,18 @@ impl GpuOptions {
         !self.strict && self.min_rows > 0
     }
 
+    pub(crate) fn tiers(&self) -> Tiers {
+        let own = if self.cold_start == ColdStart::Wait { Tiers::Fused } else { Tiers::Auto };
+        self.tiers.unwrap_or(own)
+    }
+
     pub(crate) fn settings(&self, device: &'static Device) -> Settings {
         Settings {
             device,
             memory_limit: self.memory_limit,
             batch_rows: self.batch_rows,
             decodes_parquet: self.decode_parquet,
+            tiers: self.tiers(),
         }
     }
 

@@ -50,7 +50,7 @@ codes! {
     StopsEarly, "stops-early", NotWorthIt, "SET gpu.strict = true to move it anyway";
     Recursive, "recursive-query", NotWorthIt, "To move its steps anyway, SET gpu.strict = true and name RecursiveQueryExec in gpu.allow_cpu";
     ServesCpu, "serves-cpu", NotWorthIt, "See the reasons of the nodes beside it";
-    ColdStart, "cold-start", NotWorthIt, "Run it again, or SET gpu.cold_start = 'wait'";
+    ColdStart, "cold-start", NotWorthIt, "Run the doctor command once, or SET gpu.cold_start = 'wait'";
     NoDevice, "no-device", Unavailable, "Run `datafusion-cuda-cli doctor`";
     DeviceLost, "device-lost", Unavailable, "Start the process again";
     CpuRerun, "cpu-rerun", Unavailable, "Run `datafusion-cuda-cli doctor`, or SET gpu.strict = true to make this an error";

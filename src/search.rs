@@ -61,7 +61,12 @@ fn batch_of(columns: impl IntoIterator<Item = ArrayRef>) -> Result<RecordBatch> 
 /// There is no pool of DataFusion's here in which host memory could be counted.
 fn stream_on(device: &'static Device, options: &GpuOptions) -> kernels::Result<Stream> {
     let refuse = |_| Err(kernels::Error::TooLarge("a haystack stays on the device".into()));
-    Stream::new(&DeviceMemoryPool::new(device, options.memory_limit, Box::new(refuse))?)
+    Stream::new(&DeviceMemoryPool::new(
+        device,
+        options.memory_limit,
+        options.tiers(),
+        Box::new(refuse),
+    )?)
 }
 
 impl Haystack {

@@ -12,6 +12,8 @@ constexpr unsigned FOR_EACH_TILE = 1024;
 constexpr unsigned TILE = 2048;
 // The most tiles that one block takes in a launch, which bounds what its accumulators add up.
 constexpr unsigned MAX_BLOCK_TILES = 2048;
+// The counts that the general tier has for a warp's share of a tile. They fill two cache lines, which no other core writes.
+constexpr unsigned KEPT_WORDS = 32;
 // The items that a `List` holds within a kernel's argument.
 constexpr unsigned INLINE_ITEMS = 8;
 

@@ -35,16 +35,32 @@ template <class P> DEVICE u64* find_record(const P& p, u64 code, u32& claims) {
     return p.counts ? claim_record(p, code, claims) : record_of(p, code);
 }
 
+// Adds the records that the warp's lanes have claimed to the table's groups. The whole warp calls this.
+template <class P> DEVICE void count_claims(const P& p, u32 claims) {
+    if (ballot(claims != 0) && (claims = warp_sum(claims)) && lane() == 0) atomic_add(&p.counts->all, (u64)claims);
+}
+
+// How many rows ahead a record is prefetched, in a table that is too large for the caches.
+constexpr u32 PREFETCHED_ROWS = 16, LARGE_TABLE_BITS = 16;
+
+template <class P> DEVICE bool is_prefetched(const P& p) { return PREFETCHES && p.slot_bits > LARGE_TABLE_BITS; }
+
+template <class P> DEVICE void prefetch_record(const P& p, u64 code) {
+    const u64* home = record_of(p, p.counts ? home_record(code, p.factor, p.slot_bits) : code);
+    // The record, or the next one that is probed, often reaches into the next cache line.
+    prefetch(home), prefetch(home + 7);
+}
+
 // Returns where a block accumulates a code in shared memory, or NONE if other codes came first.
 // `is_new` says that it has only now been given the place. Small codes never collide with one another.
-template <u32 GROUPS> DEVICE u32 shared_place(u64* words, u64 code, bool& is_new) {
+DEVICE u32 shared_place(u64* words, u32 groups, u64 code, bool& is_new) {
     constexpr u32 MAX_PROBES = 3;
-    u32 place = code < GROUPS ? code : (code * GOLDEN_RATIO >> 32) * GROUPS >> 32;
+    u32 place = code < groups ? code : (code * GOLDEN_RATIO >> 32) * groups >> 32;
     NO_UNROLL for (u32 probes = 0; probes < MAX_PROBES && code != LAST_CODE; probes++) {
         u64 held = load_relaxed(words + place);
         if (held == 0) held = shared_cas(words + place, 0, code + 1);
         if ((is_new = held == 0) || held == code + 1) return place;
-        place = place + 1 < GROUPS ? place + 1 : 0;
+        place = place + 1 < groups ? place + 1 : 0;
     }
     return NONE;
 }
@@ -53,8 +69,6 @@ template <class P> DEVICE void aggregate_codes(const P& p) {
     typedef decltype(p.states({})) T;
     struct Row { u64 code; T states; };
     constexpr u32 GROUPS = SHARED_GROUPS<T>, ROWS = least(lane_rows(P::SINK_ROWS), greatest(96u / (u32)sizeof(Row), 1u));
-    // How many rows ahead a record is prefetched, in a table that is too large for the caches.
-    constexpr u32 AHEAD = 16, LARGE_BITS = 16;
     SHARED SharedStates<T> shared;
     SHARED u64 shared_words[GROUPS];
     SHARED typename Selection<P>::List lists[WARPS];
@@ -70,12 +84,7 @@ template <class P> DEVICE void aggregate_codes(const P& p) {
         Row run = {};
         u64* run_record = nullptr;
         NO_UNROLL for (u32 step = 0; step < rows.count; step += ROWS * WARP) {
-            if (PREFETCHES && p.slot_bits > LARGE_BITS && step + AHEAD < rows.count) {
-                u64 code = p.code(rows[step + AHEAD]);
-                const u64* home = record_of(p, p.counts ? home_record(code, p.factor, p.slot_bits) : code);
-                // The record, or the next one that is probed, often reaches into the next cache line.
-                prefetch(home), prefetch(home + 7);
-            }
+            if (is_prefetched(p) && step + PREFETCHED_ROWS < rows.count) prefetch_record(p, p.code(rows[step + PREFETCHED_ROWS]));
             Row batch[ROWS];
             UNROLL for (u32 r = 0; r < ROWS; r++) {
                 auto at = rows[least(step + r * WARP + lane(), rows.count - 1)];
@@ -88,7 +97,7 @@ template <class P> DEVICE void aggregate_codes(const P& p) {
                 if (WARP == 1 && run_record && run.code == row.code) run.states.merge(row.states);
                 else if (merge_peers(row.code, step + r * WARP + lane() < rows.count, row.states)) {
                     bool is_new = false;
-                    u32 place = shared_place<GROUPS>(shared_words, row.code, is_new);
+                    u32 place = shared_place(shared_words, GROUPS, row.code, is_new);
                     // A new code takes its record at once, while the table is sure to have room.
                     u64* record = place == NONE || is_new ? find_record(p, row.code, claims) : nullptr;
                     if (place != NONE) shared.of_warp[warp()][place].merge(row.states);
@@ -102,7 +111,7 @@ template <class P> DEVICE void aggregate_codes(const P& p) {
             }
         }
         if (run_record) run.states.publish(run_record + p.first_state);
-        if (ballot(claims != 0) && (claims = warp_sum(claims)) && lane() == 0) atomic_add(&p.counts->all, (u64)claims);
+        count_claims(p, claims);
     }
 
     for (u32 place = thread(), claims = 0; place < GROUPS; place += BLOCK) {

@@ -19,8 +19,7 @@ template <class P> DEVICE u64 find_or_claim(const P& p, u32 tag, u32& slot) {
 
 template <class P, class K> DEVICE void start_group(const P& p, const K& key, u32 claimed_slot, u32 group) {
     u64 *record = record_of(p, group), *at = p.slots + claimed_slot;
-    key.store(record);
-    NO_UNROLL for (u32 word = K::WORDS; word < p.stride; word++) record[word] = 0;
+    NO_UNROLL for (u32 word = key.store(record) - record; word < p.stride; word++) record[word] = 0;
     store_release(at, (u64)tag_of(key) << 32 | (FIRST_GROUP + group));
 }
 
@@ -48,6 +47,13 @@ template <class P, class K> DEVICE u32 find_or_add_group(const P& p, u32 old_gro
 // common.
 constexpr u32 MANY_GROUPS = 1 << 14;
 constexpr u32 ROUND = 64;
+
+template <class P> DEVICE bool guesses_groups(const P& p) { return PREFETCHES && load_relaxed(&p.counts->all) > MANY_GROUPS; }
+
+// Returns a key's group, given a guess at it or NONE.
+template <class P, class K> DEVICE u32 confirmed_group(const P& p, u32 old_groups, const K& key, u32 guess) {
+    return guess != NONE && key.is_in(record_of(p, guess)) ? guess : find_or_add_group(p, old_groups, key);
+}
 
 // Batched probing, with which a device that prefetches overlaps its cache misses. It gives each of
 // `count` rows, at most ROUND, its likely group or NONE, judging by tags alone. All their slots are
@@ -90,7 +96,7 @@ template <class P> DEVICE void aggregate_groups(const P& p) {
     u32 old_groups = p.counts->old;
     for (u32 taken = 0, tile; (tile = next_tile(p, rows.tiles(), taken)) != NONE; taken++) {
         rows.choose(tile);
-        bool is_guessing = PREFETCHES && load_relaxed(&p.counts->all) > MANY_GROUPS;
+        bool is_guessing = guesses_groups(p);
         for (u32 step = 0; step < rows.count; step += WARP) {
             if (is_guessing && step % ROUND == 0) {
                 guess_groups(p, old_groups, least(ROUND, rows.count - step), [&](u32 i) { return p.key(rows[step + i]); }, guesses[warp()]);
@@ -99,9 +105,7 @@ template <class P> DEVICE void aggregate_groups(const P& p) {
             T states = {};
             if (step + lane() < rows.count) {
                 auto at = rows[step + lane()];
-                auto key = p.key(at);
-                if (is_guessing) group = guesses[warp()][step % ROUND + lane()];
-                if (group == NONE || !key.is_in(record_of(p, group))) group = find_or_add_group(p, old_groups, key);
+                group = confirmed_group(p, old_groups, p.key(at), is_guessing ? guesses[warp()][step % ROUND + lane()] : NONE);
                 states = p.states(at);
             }
             if (merge_peers(group, group != NONE, states)) {

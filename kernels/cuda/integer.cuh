@@ -33,14 +33,13 @@ template <class T> DEVICE bool round_integer(T x, i32 places, T& out) {
 }
 
 // If `checked`, the result may have no more digits than a decimal of its width.
-template <i32 PRECISION, i32 SCALE, i32 NEW_SCALE, class T>
-DEVICE bool round_decimal(i128 x, i32 places, bool checked, T& out) {
-    if (places < least(0, SCALE - PRECISION)) {
+template <class T> DEVICE bool round_decimal(i128 x, i32 places, i32 precision, i32 scale, i32 new_scale, bool checked, T& out) {
+    if (places < least(0, scale - precision)) {
         x = 0;
-    } else if (places < SCALE) {
-        u32 zeros = NEW_SCALE - places;
+    } else if (places < scale) {
+        u32 zeros = new_scale - places;
         if (zeros > DECIMAL_DIGITS<T>) return false;
-        if (!checked_multiply(rounded_quotient(x, ten_to(SCALE - places)), ten_to(zeros), x)) return false;
+        if (!checked_multiply(rounded_quotient(x, ten_to(scale - places)), ten_to(zeros), x)) return false;
     }
     return narrow(x, out) && (!checked || magnitude(x) < (u128)ten_to(DECIMAL_DIGITS<T>));
 }

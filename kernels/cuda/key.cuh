@@ -56,22 +56,22 @@ DEVICE void store_field(u64* field, i128 x) { field[0] = (u64)x, field[1] = (u64
 DEVICE void store_field(u64* field, String x) { field[0] = x.head, field[1] = x.tail; }
 
 template <class... Parts> struct Key {
-    static constexpr u32 WORDS = 0;
     DEVICE u64 mixed(u64 hash) const { return hash; }
     DEVICE bool operator==(const Key&) const { return true; }
     DEVICE bool is_in(const u64*) const { return true; }
-    DEVICE void store(u64*) const {}
+    DEVICE u64* store(u64* record) const { return record; }
 };
 
 template <class First, class... Rest> struct Key<First, Rest...> {
-    static constexpr u32 STEP = sizeof(First) / 8, WORDS = STEP + Key<Rest...>::WORDS;
+    static constexpr u32 STEP = sizeof(First) / 8;
     First first;
     Key<Rest...> rest;
 
     DEVICE u64 mixed(u64 hash) const { return rest.mixed(mix(hash, first)); }
     DEVICE bool operator==(const Key& other) const { return first == other.first && rest == other.rest; }
     DEVICE bool is_in(const u64* record) const { return first == load_field((const First*)record) && rest.is_in(record + STEP); }
-    DEVICE void store(u64* record) const { store_field(record, first), rest.store(record + STEP); }
+    // Returns the word after the key.
+    DEVICE u64* store(u64* record) const { return store_field(record, first), rest.store(record + STEP); }
 };
 
 DEVICE Key<> make_key() { return {}; }

@@ -47,6 +47,36 @@ template <u32 NUMBER> struct Stage {};
 // The indices that a cursor has after a stage, and the rows that a lane takes through it at once.
 struct StageShape { u32 width, rows; };
 
+struct RowRange { u32 first, count; };
+
+// Returns this warp's share of a tile of `size` source rows.
+template <class P> DEVICE RowRange rows_of_warp(const P& p, u32 size, u32 tile) {
+    u32 before = least(tile * size + warp() * (size / WARPS), p.rows);
+    return {p.start + before, least(size / WARPS, p.rows - before)};
+}
+
+// Returns no rows if their zones are skipped.
+template <class P> DEVICE RowRange unskipped(const P& p, RowRange rows) {
+    auto is_skipped = [&](u32 row) { return load(p.skipped_zones, row >> p.zone_bits); };
+    bool are_skipped = p.skipped_zones && rows.count && is_skipped(rows.first) && is_skipped(rows.first + rows.count - 1);
+    return {rows.first, are_skipped ? 0 : rows.count};
+}
+
+// Lists `first` plus the number of each vote that is 1, for a warp of one lane, and returns how many there are.
+// It reads `votes` up to a multiple of 64.
+DEVICE u32 list_votes(const u8* votes, u32 rows, u32 first, u32* list) {
+    // The product has the lowest bit of each byte of a word in its highest byte.
+    constexpr u64 LOWEST_BITS = 0x0101010101010101, GATHER_BITS = 0x0102040810204080;
+    u32 count = 0;
+    for (u32 step = 0; step < rows; step += 64) {
+        u64 mask = 0;
+        for (u32 i = 0; i < 64; i += 8) mask |= (load_unaligned(votes + step + i) & LOWEST_BITS) * GATHER_BITS >> 56 << i;
+        if (rows - step < 64) mask &= (1ull << (rows - step)) - 1;
+        for (; mask; mask &= mask - 1) list[count++] = first + step + lowest_one(mask);
+    }
+    return count;
+}
+
 // A selection vector: the rows of one warp's share of a tile that are still alive. It is compacted
 // in order after each stage, so that the next stage and the sink run with full warps however few
 // rows pass.
@@ -64,17 +94,15 @@ template <class P> struct Selection {
     DEVICE u32 tiles() const { return (p.rows + P::TILE - 1) / P::TILE; }
 
     DEVICE void choose(u32 tile) {
-        u32 skipped = least(tile * P::TILE + warp() * WARP_ROWS, p.rows);
-        first = p.start + skipped;
-        count = least(WARP_ROWS, p.rows - skipped);
+        RowRange own = rows_of_warp(p, P::TILE, tile);
+        first = own.first;
+        count = own.count;
         if constexpr (P::STAGES != 0) {
-            if (p.skipped_zones && count && is_skipped(first) && is_skipped(first + count - 1)) count = 0;
+            count = unskipped(p, own).count;
             sync_warp();
             run_from<0, 0>();
         }
     }
-
-    DEVICE bool is_skipped(u32 row) const { return load(p.skipped_zones, row >> p.zone_bits); }
 
     DEVICE typename P::At operator[](u32 slot) const { return cursor<P::STAGES ? P::WIDTH : 0>(slot); }
 
@@ -116,19 +144,12 @@ template <class P> struct Selection {
     // Runs a first stage that has no branch, for a warp of one lane. The tests have a loop to
     // themselves, so that the compiler can use vector registers in place of lanes.
     DEVICE void run_vectorised(u32 rows) {
-        // This moves the lowest bit of each byte of a word into its highest byte.
-        constexpr u64 GATHER_BITS = 0x0102040810204080;
-        u8 votes[WARP_ROWS + 64];
+        u8 votes[WARP_ROWS];
         for (u32 row = first, end = first + rows; row < end; row++) {
             typename P::At at = {{row}};
             votes[(u64)row - first] = p.select(Stage<0>{}, at, true, counters);
         }
-        for (u64 i = 0; i < 64; i++) votes[rows + i] = 0;
-        for (u32 step = 0; step < rows; step += 64) {
-            u64 mask = 0;
-            for (u32 i = 0; i < 64; i += 8) mask |= load_unaligned(votes + step + i) * GATHER_BITS >> 56 << i;
-            for (; mask; mask &= mask - 1) list[0][count++] = first + step + lowest_one(mask);
-        }
+        count = list_votes(votes, rows, first, list[0]);
     }
 
     // Calls `use(slot, read(cursor))` for each of this lane's selected rows.

@@ -27,6 +27,8 @@ typedef double f64;
 #define NO_UNROLL _Pragma("unroll 1")
 // For the few loops that the host should unroll too.
 #define UNROLL_ON_BOTH UNROLL
+// For a loop in which no round reads what another writes.
+#define INDEPENDENT
 // The function of this name in C's maths library.
 #define LIBM(name) ::name
 // `P::RESIDENT` tells the assembler how many blocks must fit on a multiprocessor, so that it does
@@ -56,6 +58,10 @@ DEVICE u64 nanoseconds() {
 // A GPU does not prefetch, as other warps run while one waits for memory.
 constexpr bool PREFETCHES = false;
 DEVICE void prefetch(const void*) {}
+
+// The primitives of the general tier are launched ahead of their sink, each over many tiles.
+constexpr bool SINK_CALLS_PRIMITIVES = false;
+DEVICE void call_kernel(const u64*, u32, u32) {}
 
 // The rows that a lane loads before it uses the first, given how many would fill the memory pipeline.
 DEVICE constexpr u32 lane_rows(u32 wanted) { return wanted; }
@@ -143,6 +149,11 @@ DEVICE void store_release(u64* at, u64 x) {
 #define UNROLL
 #define NO_UNROLL
 #define UNROLL_ON_BOTH _Pragma("GCC unroll 32")
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
 #define LIBM(name) __builtin_##name
 // The private copy tells the compiler that no store changes the arguments.
 // Flattening inlines lambdas too, as NVRTC does.
@@ -169,6 +180,11 @@ DEVICE void sync_warp(u32 = 1) {}
 DEVICE void backoff() { sched_yield(); }
 constexpr bool PREFETCHES = true;
 DEVICE void prefetch(const void* at) { __builtin_prefetch(at); }
+
+// A sink of the general tier calls its primitives for one tile at a time, which stays in the core's cache.
+// `call` is a kernel's entry point, and then its argument.
+constexpr bool SINK_CALLS_PRIMITIVES = true;
+DEVICE void call_kernel(const u64* call, u32 index, u32 count) { ((void (*)(const u64*, u32, u32))call[0])(call + 1, index, count); }
 
 // A core runs ahead to later rows' loads by itself.
 DEVICE constexpr u32 lane_rows(u32) { return 1; }

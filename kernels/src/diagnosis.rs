@@ -3,9 +3,11 @@
 use std::fmt;
 use std::time::Instant;
 
+use indicatif::{ProgressBar, ProgressStyle};
+
 use crate::device::{Device, DeviceId, Finding, examine};
 use crate::error::Result;
-use crate::library::library;
+use crate::library::{LibraryPart, library};
 
 /// What was found when a device was checked. Its `Display` has a line for each check.
 #[derive(Debug)]
@@ -16,7 +18,7 @@ pub struct Diagnosis {
 
 impl Diagnosis {
     /// Checks a device. If all is well, it also builds the kernels that all queries share, so that
-    /// none has to wait for them.
+    /// none has to wait for them. A terminal on standard error shows the progress of that.
     pub fn of(id: DeviceId) -> Self {
         let mut diagnosis = Self { id, findings: examine(id) };
         if diagnosis.is_healthy() {
@@ -42,7 +44,11 @@ impl fmt::Display for Diagnosis {
 }
 
 fn build_library(id: DeviceId) -> Result<String> {
-    let (kernels, started) = (library(Device::open(id)?), Instant::now());
-    kernels.build()?;
+    let (kernels, started) = (library(Device::open(id)?, &LibraryPart::ALL), Instant::now());
+    let style = ProgressStyle::with_template("Building the library {wide_bar} {pos}/{len}");
+    let bar = ProgressBar::new(kernels.len() as u64).with_style(style.expect("it is valid"));
+    let built = kernels.build(|| bar.inc(1));
+    bar.finish_and_clear();
+    built?;
     Ok(format!("its {} kernels were ready in {:.1?}", kernels.len(), started.elapsed()))
 }

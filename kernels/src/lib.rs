@@ -14,7 +14,7 @@
 //! | `device` | The driver, memory, streams, the compiler and its cache |
 //! | `column` | Column layouts, and transfers to and from Arrow |
 //! | `expr` | Expression trees and the function registry |
-//! | `codegen` | Descriptions of fused kernels, and their translation to C++ |
+//! | `codegen` | Descriptions of fused kernels, their translation to C++, and the primitives of the general tier |
 //! | `pipeline` | Sources and fused steps, and how they are described, bound and launched |
 //! | `export` | Results that other libraries read on the device, through DLPack or Arrow |
 //! | `parquet` | The source that decodes Parquet pages |
@@ -34,14 +34,15 @@ mod operators;
 mod parquet;
 mod pipeline;
 
+pub use codegen::take_new_primitives;
 pub use column::{
     Batch, Download, PendingDownload, SharedHeaps, check_key, check_type, download, item_of,
     leaf_count, max_values, memory_size, narrowed, value_type, values_of, with_layout,
 };
 pub use device::{
     Bandwidth, ConsumerStream, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Finding,
-    HostAccount, KernelProfile, KernelSet, Operation, Profile, Stream, Urgency, Usage, Victims,
-    cpu_time_outside_kernels, examine, exit_at_once, override_headers, set_python_path,
+    HostAccount, KernelProfile, KernelSet, Operation, Profile, Stream, Tier, Tiering, Tiers, Usage,
+    Victims, cpu_time_outside_kernels, examine, exit_at_once, override_headers, set_python_path,
     write_headers,
 };
 pub use diagnosis::Diagnosis;
@@ -51,7 +52,7 @@ pub use export::{
     DLManagedTensorVersioned, DLPackVersion, DLTensor, ResultTable, Tensor,
 };
 pub use expr::{Arithmetic, Comparison, Expr, List, Zeros, function_names};
-pub use library::library;
+pub use library::{LibraryPart, library};
 pub use operators::aggregate::{
     Aggregate, AggregateFunction, Aggregation, AggregationPlan, DigestPlan, Digester, Expansion,
     Feeder, GroupingSet, Intake, Phase, Selection, Sequel,

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::{env, fs, io};
 
-use datafusion_cuda_kernels::{Device, DeviceId, library};
+use datafusion_cuda_kernels::{Device, DeviceId, LibraryPart, library};
 
 /// Its child stands for `cc1plus`. Both hold a named pipe open for as long as they live.
 const COMPILER: &str = r#"#!/bin/sh
@@ -35,7 +35,7 @@ fn start_child(folder: &Path) -> Child {
 #[test]
 fn a_compiler_ends_with_its_process() {
     if env::var_os(CHILD).is_some() {
-        let kernels = library(Device::open(DeviceId::Host).unwrap());
+        let kernels = library(Device::open(DeviceId::Host).unwrap(), &[LibraryPart::Core]);
         kernels.start();
         io::stdin().read_to_end(&mut Vec::new()).unwrap();
         return;

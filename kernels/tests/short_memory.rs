@@ -13,8 +13,12 @@ fn a_digest_gives_up_the_centroids_that_do_not_fit() -> Result<()> {
     const ROWS: usize = 2000;
     let name = std::env::var("DATAFUSION_CUDA_TEST_DEVICE").unwrap_or("host".into());
     let (device, limit) = (Device::open(name.parse().unwrap())?, Some(2 << 20));
-    let stream =
-        Stream::new(&DeviceMemoryPool::new(device, limit, Box::new(|_| Ok(Box::new(()))))?)?;
+    let stream = Stream::new(&DeviceMemoryPool::new(
+        device,
+        limit,
+        Tiers::Fused,
+        Box::new(|_| Ok(Box::new(()))),
+    )?)?;
     let arguments = vec![Expr::input(0, &Float64).unwrap()];
     let median = Aggregate::new(AggregateFunction::ApproxMedian, arguments, vec![Float64]);
     let plan = AggregationPlan::new(vec![], vec![], vec![median], [Phase::Values; 2]).unwrap();

@@ -1,6 +1,7 @@
 //! Checks a device against `.slt` files, and against stock DataFusion on random queries.
 
 pub mod planned_view;
+pub mod primitives;
 pub mod random;
 pub mod script;
 pub mod stress;
@@ -17,7 +18,8 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use datafusion_cuda::{CpuReruns, GpuSessionExt};
+use datafusion_cuda::{CpuReruns, GpuOptions, GpuSessionExt};
+use datafusion_cuda_kernels::Tiers;
 use itertools::Itertools;
 
 /// In place of a device's name, for DataFusion without our rules.
@@ -28,11 +30,26 @@ pub fn test_device() -> String {
     std::env::var("DATAFUSION_CUDA_TEST_DEVICE").unwrap_or("host".into())
 }
 
-/// A strict session with four partitions, whatever the machine.
+/// The tiers that `DATAFUSION_CUDA_TEST_TIER` names, in place of those that a test would choose.
+pub fn test_tiers() -> Option<Tiers> {
+    let name = std::env::var("DATAFUSION_CUDA_TEST_TIER").ok()?;
+    Some(name.parse().unwrap_or_else(|why| panic!("DATAFUSION_CUDA_TEST_TIER: {why}")))
+}
+
+/// With `None`, `gpu.cold_start` chooses the tiers, as it does for users.
+pub fn set_tiers(ctx: &SessionContext, tiers: Option<Tiers>) {
+    let state = ctx.state_ref();
+    let mut state = state.write();
+    let options = state.config_mut().options_mut().extensions.get_mut::<GpuOptions>();
+    options.expect("the session has our rules").set_tiers(tiers);
+}
+
+/// A strict session with four partitions, whatever the machine. It runs fused, or in [`test_tiers`].
 pub fn session(device: &str) -> Result<SessionContext> {
     let config = SessionConfig::new().with_target_partitions(4).with_information_schema(true);
     let ctx = SessionContext::new_with_config(config).with_gpu()?;
     count_reruns(&ctx);
+    set_tiers(&ctx, test_tiers());
     set(&ctx, "gpu.min_rows", 0)?;
     set(&ctx, "gpu.strict", true)?;
     set(&ctx, "gpu.cold_start", "wait")?;
@@ -60,7 +77,11 @@ pub fn optimised_again(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let state = ctx.state();
     let mut rules = state.physical_optimizers().iter();
-    rules.try_fold(plan, |plan, rule| rule.optimize(plan, state.config_options()))
+    rules.try_fold(plan, |plan, rule| {
+        rule.optimize(plan.clone(), state.config_options()).map_err(|why| {
+            why.context(format!("{} of\n{}", rule.name(), displayable(plan.as_ref()).indent(false)))
+        })
+    })
 }
 
 /// A query that has run.

@@ -7,7 +7,7 @@ use std::time::Instant;
 use clap::{Parser, Subcommand, ValueEnum};
 use datafusion_cuda_kernels::{override_headers, write_headers};
 use datafusion_cuda_sqllogic::random::{self, Family};
-use datafusion_cuda_sqllogic::{script, stress, timing, upstream};
+use datafusion_cuda_sqllogic::{primitives, script, stress, timing, upstream};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use itertools::Itertools;
@@ -19,6 +19,7 @@ use tokio::runtime::{Builder, Handle};
 /// needs one copy of DataFusion and not two.
 ///
 /// If SQLLOGIC_HEADERS names a folder, its .cuh files take the place of the built-in ones.
+/// DATAFUSION_CUDA_TEST_TIER may be fused, general, alternating or auto.
 #[derive(Parser)]
 struct Arguments {
     /// host, cuda, cuda:N, or stock for DataFusion alone
@@ -69,6 +70,8 @@ enum Command {
     Time(timing::Arguments),
     /// Write the built-in .cuh files to a folder, to be changed there and named in SQLLOGIC_HEADERS
     Headers { folder: PathBuf },
+    /// Write the lists of the library's primitives to a folder, such as kernels/cuda
+    Primitives { folder: PathBuf },
     /// Print the page of supported operators, types and functions
     Support,
 }
@@ -113,6 +116,7 @@ async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn E
             return Ok(true);
         }
         Command::Headers { folder } => return Ok(write_headers(&folder).map(|()| true)?),
+        Command::Primitives { folder } => return primitives::write(&folder).await.map(|()| true),
         Command::Stress { stride } => {
             return stress::run(device, stride.get()).await.map(|()| true);
         }

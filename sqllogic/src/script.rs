@@ -10,6 +10,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_cuda::GpuCacheExt;
+use datafusion_cuda_kernels::Tiers;
 use datafusion_sqllogictest::{
     DFColumnType, DFOutput, DFSqlLogicTestError, convert_schema_to_types,
 };
@@ -18,7 +19,7 @@ use sqllogictest::{
     AsyncDB, DBOutput, Runner, default_normalizer, default_validator, strict_column_validator,
 };
 
-use crate::{Outcome, STOCK, session, set};
+use crate::{Outcome, STOCK, session, set, set_tiers, test_tiers};
 
 struct Engine {
     ctx: SessionContext,
@@ -88,9 +89,32 @@ impl AsyncDB for Engine {
     }
 }
 
-/// Checks a file on `device`, or with `complete` rewrites its results to be that device's.
+/// Checks a file on `device` in each tier and in both by turns, or with `complete` rewrites its results to be
+/// that device's.
 pub async fn run_file(path: &Path, device: &str, complete: bool) -> Result<(), Box<dyn Error>> {
-    let connect = || async { Ok(Engine { ctx: session(device)?, device: device.into() }) };
+    let all = match test_tiers() {
+        Some(only) => vec![only],
+        None if complete || device == STOCK => vec![Tiers::Fused],
+        None => vec![Tiers::General, Tiers::Fused, Tiers::Alternating],
+    };
+    for tiers in all {
+        let outcome = run_in(path, device, tiers, complete).await;
+        outcome.map_err(|error| format!("{error}\nThe tiers were {tiers:?}."))?;
+    }
+    Ok(())
+}
+
+async fn run_in(
+    path: &Path,
+    device: &str,
+    tiers: Tiers,
+    complete: bool,
+) -> Result<(), Box<dyn Error>> {
+    let connect = || async {
+        let ctx = session(device)?;
+        set_tiers(&ctx, Some(tiers));
+        Ok(Engine { ctx, device: device.into() })
+    };
     let mut runner = Runner::new(connect);
     runner.with_column_validator(strict_column_validator);
     if complete {

@@ -24,7 +24,7 @@ use datafusion_cuda_kernels::{Device, KernelProfile, cpu_time_outside_kernels};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use crate::{STOCK, count_reruns, set};
+use crate::{STOCK, count_reruns, set, set_tiers, test_tiers};
 
 /// Where the tables are when the clock starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -50,7 +50,7 @@ pub struct Arguments {
     /// Time only this query. May be repeated
     #[arg(long)]
     query: Vec<String>,
-    /// As SQL's SET. gpu.strict is otherwise true
+    /// As SQL's SET. gpu.strict is otherwise true, and gpu.cold_start is wait
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// Print each plan with its metrics, and its kernels' times, on stderr
@@ -174,6 +174,11 @@ fn metric(plan: &Arc<dyn ExecutionPlan>, nodes: &[&str], name: &str) -> f64 {
     below + own.map_or(0.0, |value| value.as_usize() as f64)
 }
 
+fn cold_starts(plan: &Arc<dyn ExecutionPlan>) -> usize {
+    let below: usize = plan.children().into_iter().map(cold_starts).sum();
+    below + usize::from(plan.name() == "ColdStartExec")
+}
+
 /// Prints a line of JSON for each query. Its parts are in seconds summed over threads.
 pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error>> {
     const UPLOAD: &[&str] = &["HostToDevice"];
@@ -185,6 +190,8 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
         ctx = ctx.with_gpu()?;
         set(&ctx, "gpu.device", device)?;
         set(&ctx, "gpu.strict", true)?;
+        set(&ctx, "gpu.cold_start", "wait")?;
+        set_tiers(&ctx, test_tiers());
     }
     for setting in &arguments.set {
         let (key, value) = setting.split_once('=').ok_or("a setting is KEY=VALUE")?;
@@ -242,6 +249,10 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
             ("scan", seconds(UPLOAD, "scan_time") + decoding),
             ("staging", seconds(UPLOAD, "elapsed_compute")),
             ("kernels", seconds(&["Gpu", "DeviceToHost"], "elapsed_compute") - decoding),
+            ("general_launches", metric(&best.plan, &[""], "general_launches")),
+            ("fused_launches", metric(&best.plan, &[""], "fused_launches")),
+            ("cold_starts", cold_starts(&first.plan) as f64),
+            ("late_kernels", metric(&first.plan, &[""], "late_kernels")),
             ("compile", metric(&first.plan, &[""], "compile_time") / 1e9),
             (
                 "uploaded_bytes",

@@ -89,7 +89,6 @@ fn aggregated(
         let own = execution.clone();
         let mut state =
             execution.on_device(move |stream| Aggregating::new(stream, own, plan, round)).await?;
-        let extremes = extremes.filter(|_| !execution.is_rehearsal());
         let bounds = extremes.map(|Extremes { filter, calls }| (filter.tightening(), calls));
         while let Some(rows) = input.try_next().await? {
             (state, ()) = execution.advance(state, |state, stream| state.add(stream, rows)).await?;

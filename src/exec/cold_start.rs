@@ -25,7 +25,7 @@ pub(crate) struct ColdStartExec {
 impl ColdStartExec {
     pub fn reason(&self) -> Reason {
         let message = match self.kernels {
-            Some(count) => format!("{count} of its kernels are being compiled for later runs"),
+            Some(count) => format!("{count} kernels of the library are being compiled"),
             None => "the GPU is being opened for later queries".into(),
         };
         Reason::new(Code::ColdStart, message)

@@ -11,7 +11,6 @@ use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use datafusion_cuda_kernels::Urgency;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
@@ -33,8 +32,6 @@ pub(crate) struct DeviceToHostExec {
     settings: Settings,
     /// The stock plan to run if the device fails before it has given a row.
     fallback: Option<Arc<dyn ExecutionPlan>>,
-    /// Keeps the kernels that are being compiled for it ahead of others.
-    urgency: Option<Arc<Urgency>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     has_run: AtomicBool,
@@ -52,7 +49,6 @@ impl DeviceToHostExec {
             input,
             settings,
             fallback: None,
-            urgency: None,
             properties: single_partition(eq_properties),
             metrics: ExecutionPlanMetricsSet::new(),
             has_run: AtomicBool::new(false),
@@ -63,10 +59,6 @@ impl DeviceToHostExec {
     /// `fallback` has one partition, with the same rows.
     pub fn with_fallback(self, fallback: Option<Arc<dyn ExecutionPlan>>) -> Self {
         Self { fallback, ..self }
-    }
-
-    pub fn with_urgency(self, urgency: Option<Arc<Urgency>>) -> Self {
-        Self { urgency, ..self }
     }
 
     /// The island, if it is on the device that `settings` name.
@@ -166,8 +158,7 @@ impl ExecutionPlan for DeviceToHostExec {
         let eq_properties = self.properties.eq_properties.clone();
         Ok(Arc::new(
             Self::new(inputs.remove(0), self.settings, eq_properties)
-                .with_fallback(self.fallback.clone())
-                .with_urgency(self.urgency.clone()),
+                .with_fallback(self.fallback.clone()),
         ))
     }
 

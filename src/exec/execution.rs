@@ -11,13 +11,14 @@ use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
 use datafusion_cuda_kernels::{
-    self as kernels, Device, DeviceId, DeviceMemoryPool, MAX_BATCH_ROWS, Pipeline, Stream,
+    self as kernels, Device, DeviceId, DeviceMemoryPool, MAX_BATCH_ROWS, Pipeline, Stream, Tier,
+    Tiers,
 };
 use futures::{StreamExt, TryStreamExt, future, stream};
 
-use super::metrics::{Metrics, row_bytes};
+use super::metrics::{Metrics, row_bytes, summary};
 use super::output::generate;
 use super::parquet::RowLog;
 use super::requests::{BestFirst, Requests};
@@ -34,6 +35,7 @@ pub(crate) struct Settings {
     pub memory_limit: Option<usize>,
     pub batch_rows: usize,
     pub decodes_parquet: bool,
+    pub tiers: Tiers,
 }
 
 impl Settings {
@@ -86,6 +88,8 @@ pub(crate) struct Execution {
     /// Whether the node promises an order.
     pub(super) is_ordered: bool,
     pub(super) metrics: Metrics,
+    /// The island's launches in each tier.
+    launches: [(Tier, Count); 2],
     pub(super) device_pool: Arc<DeviceMemoryPool>,
     pub(super) turns: Turns,
     /// The island's place in DataFusion's memory pool.
@@ -143,35 +147,12 @@ impl Execution {
             reservation.try_grow(bytes).map(|()| Box::new(reservation) as _).map_err(to_device)
         });
         let limit = settings.memory_limit_beside(task.memory_pool().as_ref());
-        let new_pool = move || DeviceMemoryPool::new(settings.device, limit, account);
+        let new_pool =
+            move || DeviceMemoryPool::new(settings.device, limit, settings.tiers, account);
         let device_pool = Turns::of(&task).run(new_pool).await?;
-        let execution = Self::new(settings, task, input, metrics, device_pool.clone(), host)?;
-        Ok((execution, CancelOnDrop { device_pool, _inboxes: inboxes }))
-    }
-
-    /// Like [`Self::start`], for a [rehearsal](super::rehearsal).
-    pub(super) fn rehearsing(
-        settings: Settings,
-        task: Arc<TaskContext>,
-        input: Arc<dyn ExecutionPlan>,
-    ) -> Result<Self> {
-        let host = Arc::new(MemoryConsumer::new("GpuRehearsal").register(task.memory_pool()));
-        let (settings, device_pool) = (
-            Settings { batch_rows: MAX_BATCH_ROWS, ..settings },
-            DeviceMemoryPool::for_rehearsal(settings.device),
-        );
-        Self::new(settings, task, input, &ExecutionPlanMetricsSet::new(), device_pool, host)
-    }
-
-    fn new(
-        settings: Settings,
-        task: Arc<TaskContext>,
-        input: Arc<dyn ExecutionPlan>,
-        metrics: &ExecutionPlanMetricsSet,
-        device_pool: Arc<DeviceMemoryPool>,
-        host: Arc<MemoryReservation>,
-    ) -> Result<Self> {
-        Ok(Self {
+        let launches = [(Tier::General, "general_launches"), (Tier::Fused, "fused_launches")];
+        let execution = Self {
+            launches: launches.map(|(tier, name)| (tier, summary(metrics).counter(name, 0))),
             settings,
             turns: Turns::of(&task),
             parallelism: task.session_config().target_partitions(),
@@ -186,13 +167,10 @@ impl Execution {
             is_ordered: false,
             metrics: Metrics::register(metrics),
             stream: Arc::new(Stream::new(&device_pool).map_err(from_device)?),
-            device_pool,
+            device_pool: device_pool.clone(),
             host,
-        })
-    }
-
-    pub(super) fn is_rehearsal(&self) -> bool {
-        self.device_pool.is_rehearsal()
+        };
+        Ok((execution, CancelOnDrop { device_pool, _inboxes: inboxes }))
     }
 
     /// Returns its stream, for work that never blocks.
@@ -300,11 +278,7 @@ impl Execution {
             asking,
             inputs: node.inputs.clone(),
             is_ordered: !node.eq_properties().oeq_class().is_empty(),
-            metrics: if self.is_rehearsal() {
-                self.metrics.clone()
-            } else {
-                Metrics::register(&node.metrics)
-            },
+            metrics: Metrics::register(&node.metrics),
             row_bytes: row_bytes(&node.schema()),
             ..self.clone()
         };
@@ -342,10 +316,8 @@ impl Execution {
         &self,
         work: impl FnOnce(&Arc<Stream>) -> kernels::Result<T> + Send + 'static,
     ) -> Result<T> {
-        if self.is_rehearsal() {
-            return work(&self.stream).map_err(from_device);
-        }
         let (stream, metrics) = (self.stream.clone(), self.metrics.clone());
+        let launches = self.launches.clone();
         let timed = move || {
             let (compiled, compute) = (stream.compile_time(), metrics.compute.clone());
             let outcome =
@@ -355,6 +327,9 @@ impl Execution {
                 stream.take_late_kernels(),
                 stream.memory_pool().take_overflow(),
             );
+            for (tier, count) in launches {
+                count.add(stream.memory_pool().tiering.take_launches(tier));
+            }
             outcome.and_then(|outcome| stream.pace().map(|()| outcome))
         };
         self.turns.run(timed).await

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion_cuda_kernels::{
-    self as kernels, BufferedBatches, DeviceReservation, Expr, JoinPlan, Stream,
+    self as kernels, BufferedBatches, DeviceReservation, Expr, JoinPlan, LibraryPart, Stream,
 };
 use futures::{StreamExt, TryStreamExt};
 
@@ -55,13 +55,17 @@ impl Operator for Join {
         self.dynamic_filter.iter().map(|filter| filter.expr.clone()).collect()
     }
 
+    fn library_parts(&self) -> &'static [LibraryPart] {
+        &[LibraryPart::Joins]
+    }
+
     fn execute(self: Arc<Self>, mut execution: Execution) -> PipelineStream {
         let columns = self.columns.clone();
         let rows = generate(move |mut output| async move {
             let (building, largest_source) = execution.measuring_sources();
             let (left, reservation, rest) =
                 buffer_build_side(&execution, &self.plan, building.full_input(0)).await?;
-            let filter = self.dynamic_filter.as_ref().filter(|_| !execution.is_rehearsal());
+            let filter = self.dynamic_filter.as_ref();
             let rows = match rest {
                 None => {
                     let (plan, share) = (

@@ -15,7 +15,6 @@ use itertools::Itertools;
 
 use super::parquet::RowLog;
 use super::{Execution, Filter, GpuExec, ParquetScan, PipelineStream, Sort};
-use crate::error::from_device;
 
 /// One row costs a page of each column, which has about 20,000 rows. With fewer than this for each that is
 /// fetched, most pages would be read anyway.
@@ -105,11 +104,6 @@ impl LateFetch {
 
     async fn complete(self: Arc<Self>, execution: Execution, rows: Pipeline) -> Result<Pipeline> {
         let forecasts = self.types.iter().map(|own| Forecast::of_type(own, true)).collect_vec();
-        if execution.is_rehearsal() {
-            let uploader = Uploader::expecting(forecasts, execution.inputs[0].schema());
-            let pretended = uploader.rehearse(execution.stream(), rows.max_len());
-            return pretended.map_err(from_device);
-        }
         let mut early = execution.on_device(move |stream| rows.to_arrays(stream)).await?;
         let numbers = early.pop().expect("the scan numbered the rows");
         let late = self.log.read(numbers.as_primitive::<UInt64Type>().values(), &execution).await?;

@@ -12,8 +12,8 @@ use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use itertools::Itertools;
 
+use super::library::start_library;
 use super::parquet::{Files, decoded};
-use super::rehearsal::start_library;
 use super::staging::{Partitions, input_partitions, staged};
 use super::{Execution, Settings};
 
@@ -48,7 +48,7 @@ impl Loading {
             ColumnLoader::new(field.data_type(), &execution.device_pool, self.victims)
         };
         let loaders: Arc<[ColumnLoader]> = schema.fields().iter().map(new).collect();
-        start_library(self.settings.device);
+        start_library(self.settings);
 
         let mut uploads = load_into(&execution, loaders.clone())?;
         let (mut rows, mut sizes) = (0, vec![0; loaders.len()]);

@@ -1,11 +1,10 @@
 //! Merges sorted streams of rows, holding only a few batches of each.
 
 use datafusion_cuda_kernels::Merger;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::output::{generate, in_batches};
-use super::sort::sorted;
 use super::{Execution, PipelineStream, Sort};
 use crate::error::from_device;
 
@@ -26,10 +25,6 @@ pub(super) fn merged(
     let inputs =
         (0..count).map(|index| in_batches(start(shared.clone(), index), shared.batch_rows()));
     let mut inputs = inputs.collect_vec();
-    // A merge chooses its inputs by their keys, which a rehearsal does not have.
-    if execution.is_rehearsal() {
-        return sorted(execution, keys, stream::iter(inputs).flatten().boxed());
-    }
     generate(move |mut output| async move {
         let mut merger = Merger::new(keys, count, execution.batch_rows());
         while let Some(index) = merger.next_input().map_err(from_device)? {

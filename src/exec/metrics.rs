@@ -20,7 +20,7 @@ pub(super) struct Metrics {
     /// These are shown only where memory ran short.
     spills: Arc<OnceLock<(Count, SpillMetrics)>>,
     overflow: Arc<OnceLock<Count>>,
-    /// This is shown only where a rehearsal did not foresee a kernel.
+    /// This is shown only where a launch waited for the compiler.
     late_kernels: Arc<OnceLock<Count>>,
 }
 

@@ -17,6 +17,7 @@ mod gather;
 mod grace_join;
 mod join;
 mod late_fetch;
+mod library;
 mod limit;
 mod load;
 mod merge;
@@ -24,7 +25,6 @@ mod metrics;
 mod output;
 mod parquet;
 mod readback;
-mod rehearsal;
 mod requests;
 mod rerun;
 mod result;
@@ -60,7 +60,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties,
     InputDistributionRequirements, Partitioning, PlanProperties,
 };
-use datafusion_cuda_kernels::Pipeline;
+use datafusion_cuda_kernels::{LibraryPart, Pipeline};
 use futures::stream::BoxStream;
 use itertools::Itertools;
 
@@ -77,10 +77,11 @@ pub(crate) use filter::Filter;
 pub(crate) use forecast::sample_of;
 pub(crate) use join::Join;
 pub(crate) use late_fetch::late_sources;
+pub(crate) use library::{missing_kernels, start_library};
 pub(crate) use limit::Limit;
 pub(crate) use load::{Loaded, Loading};
 pub(crate) use parquet::ParquetScan;
-pub(crate) use rehearsal::{missing_kernels, start_library};
+
 pub use rerun::CpuReruns;
 pub(crate) use rerun::RestorePartitionsExec;
 pub(crate) use result::collect_on_device;
@@ -130,6 +131,11 @@ pub(crate) trait Operator: Any + Send + Sync {
     /// The dynamic filters that it fills in.
     fn published_filters(&self) -> Vec<Arc<dyn PhysicalExpr>> {
         Vec::new()
+    }
+
+    /// The parts of the library that it needs besides the core.
+    fn library_parts(&self) -> &'static [LibraryPart] {
+        &[]
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream;

@@ -84,13 +84,11 @@ impl Reuse {
         drop(input);
         let source_rows = source_rows.load(Relaxed);
         let kept = Arc::new(Kept { rows, source_rows, _reservation: reservation });
-        if !execution.is_rehearsal() {
-            // Another island reads the rows on a stream of its own, and would not hear of a failure.
-            execution.synchronize().await?;
-            for inbox in self.empty_inboxes() {
-                if let inbox @ Inbox::Empty = &mut *inbox.lock() {
-                    *inbox = Inbox::Full(kept.clone());
-                }
+        // Another island reads the rows on a stream of its own, and would not hear of a failure.
+        execution.synchronize().await?;
+        for inbox in self.empty_inboxes() {
+            if let inbox @ Inbox::Empty = &mut *inbox.lock() {
+                *inbox = Inbox::Full(kept.clone());
             }
         }
         output.all(kept.rows.replayed()).await;
@@ -113,10 +111,6 @@ impl Operator for Reuse {
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
         generate(move |mut output| async move {
-            // Most copies give their rows from batches, so those are the kernels to expect.
-            if execution.is_rehearsal() {
-                return self.compute_for_all(execution, output).await;
-            }
             let filters = &execution.asking[0].runtime_filters;
             let inbox = std::mem::replace(&mut *self.inbox.lock(), Inbox::Closed);
             if let Inbox::Full(kept) = inbox {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::physical_expr::LexOrdering;
-use datafusion_cuda_kernels::{Expr, Pipeline, SortKey, Sorter, Stream};
+use datafusion_cuda_kernels::{Expr, LibraryPart, Pipeline, SortKey, Sorter, Stream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::late_fetch::LateFetch;
@@ -41,6 +41,10 @@ impl Operator for Sort {
 
     fn sources_of(&self, column: usize) -> Vec<(usize, usize)> {
         self.fetch.is_none().then_some((0, column)).into_iter().collect()
+    }
+
+    fn library_parts(&self) -> &'static [LibraryPart] {
+        &[LibraryPart::Sorts]
     }
 
     fn execute(self: Arc<Self>, mut execution: Execution) -> PipelineStream {
@@ -100,7 +104,7 @@ fn sorted_by(
 ) -> PipelineStream {
     generate(move |mut output| async move {
         let (keys, fetch) = (sorter.keys().to_vec(), sorter.fetch());
-        let filter = filter.filter(|_| !execution.is_rehearsal()).map(DynamicFilter::tightening);
+        let filter = filter.map(DynamicFilter::tightening);
         let (mut reservation, publishes) =
             (execution.device_pool.new_reservation(), filter.is_some());
         while !sorter.is_complete()

@@ -77,7 +77,7 @@ impl SortedKeys {
                 let [earlier, last] = execution
                     .on_device(move |stream| split_at_last_key(stream, &rows, &keys))
                     .await?;
-                if earlier.max_len() > 0 && !execution.is_rehearsal() {
+                if earlier.max_len() > 0 {
                     output.one(earlier).await;
                     *rest.lock() = Some((Some(last), input));
                     break;

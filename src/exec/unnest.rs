@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use datafusion_cuda_kernels::{Expr, Repeats};
+use datafusion_cuda_kernels::{Expr, LibraryPart, Repeats};
 use futures::{StreamExt, TryStreamExt};
 
 use super::output::{generate, in_batches};
@@ -45,6 +45,10 @@ impl Operator for Unnest {
             .as_input()
             .and_then(|own| self.levels.iter().try_rfold(own, below));
         source.map(|source| (0, source)).into_iter().collect()
+    }
+
+    fn library_parts(&self) -> &'static [LibraryPart] {
+        &[LibraryPart::Joins]
     }
 
     fn execute(self: Arc<Self>, mut execution: Execution) -> PipelineStream {

@@ -4,23 +4,18 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_cuda_kernels::{self as kernels, DeviceId, Pipeline, Stream, Uploader};
+use datafusion_cuda_kernels::{DeviceId, Pipeline, Uploader};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 
 use super::forecast::InputForecast;
 use super::merge::{merged, shown};
 use super::staging::{Partitions, input_partitions, staged};
 use super::{Batches, Details, Execution, Operator, PipelineStream, Settings, Sort};
-use crate::error::from_device;
-
-/// A rehearsal takes an input of unknown size to have this many rows.
-const ASSUMED_ROWS: usize = 1 << 22;
 
 /// It keeps the order of an input that has one partition, or whose partitions it merges.
 pub(crate) struct Upload {
     device: DeviceId,
-    batch_rows: usize,
     forecast: InputForecast,
     /// If the input is a Parquet scan, why the device does not decode it.
     cpu_decodes: Option<&'static str>,
@@ -38,26 +33,9 @@ impl Upload {
             merge,
             cpu_decodes,
             device: settings.device.id(),
-            batch_rows: settings.batch_rows,
             forecast: InputForecast::of(input),
         }
     }
-}
-
-/// Returns what a source of `rows` rows gives in a rehearsal, where `pretend` makes a pipeline of a given
-/// length. That is one pipeline for an input of one batch, and else two, as some operators have other
-/// kernels for later batches than for the first.
-pub(super) fn rehearsed(
-    execution: &Execution,
-    rows: Option<usize>,
-    batch_rows: usize,
-    pretend: impl FnOnce(&Stream, usize) -> kernels::Result<Pipeline>,
-) -> PipelineStream {
-    let rows = rows.unwrap_or(ASSUMED_ROWS).min(execution.batch_rows());
-    let most = if rows > batch_rows { rows.div_ceil(2) } else { batch_rows };
-    execution.note_source_rows(rows);
-    let all = pretend(execution.stream(), rows).map_err(from_device);
-    stream::iter([all.map(|all| stream::iter(all.split(most)).map(Ok))]).try_flatten().boxed()
 }
 
 impl Operator for Upload {
@@ -91,11 +69,6 @@ impl Upload {
             Uploader::expecting(self.forecast.columns.clone(), execution.inputs[0].schema())
                 .without_leaves(&execution.asked.unread)
                 .with_late(&execution.asked.late, move |bytes| sent.add(bytes));
-        if execution.is_rehearsal() {
-            return rehearsed(&execution, self.forecast.rows, self.batch_rows, |stream, rows| {
-                uploader.rehearse(stream, rows)
-            });
-        }
         let uploads =
             uploaded(execution.clone(), uploader, partitions, self.forecast.rows.unwrap_or(0));
         let mut total = 0;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion_cuda_kernels::{Expr, Passes, Pipeline, WindowPlan, Windower};
+use datafusion_cuda_kernels::{Expr, LibraryPart, Passes, Pipeline, WindowPlan, Windower};
 use futures::{StreamExt, TryStreamExt};
 
 use super::output::{generate, in_batches, preceded};
@@ -32,6 +32,10 @@ impl Operator for Window {
 
     fn needed_sort(&self) -> Option<&Sort> {
         self.sort.as_ref()
+    }
+
+    fn library_parts(&self) -> &'static [LibraryPart] {
+        &[LibraryPart::Sorts, LibraryPart::Windows]
     }
 
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {

@@ -49,7 +49,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     partitions: Option<NonZeroUsize>,
 
-    /// Runs of each query on each side. The first compiles the kernels, and the median of the rest is shown
+    /// Runs of each query on each side. The first is a new query's. The rest are fused, and their median is shown
     #[arg(long, value_name = "N", default_value = "4")]
     runs: NonZeroUsize,
 
@@ -87,6 +87,9 @@ pub async fn run(arguments: Arguments, mut config: ConfigOptions) -> Result<()> 
     let config = SessionConfig::from(config).with_extension(Arc::<CpuReruns>::default());
     let stock = SessionContext::new_with_config(config);
     let device = SessionContext::from(SessionStateBuilder::from(stock.state()).with_gpu()?.build());
+    // The two share their tables.
+    let fused = SessionContext::from(device.state());
+    fused.sql("SET gpu.cold_start = 'wait'").await?;
 
     let numbers = match arguments.query.as_slice() {
         [] => (1..=queries::COUNT).collect(),
@@ -128,13 +131,20 @@ pub async fn run(arguments: Arguments, mut config: ConfigOptions) -> Result<()> 
         progress.set_message(format!("running query {number}"));
         let sql = queries::text(number, arguments.scale);
         let expected = Outcome::of(&stock, &sql, arguments.runs).await?;
-        let outcome = Outcome::of(&device, &sql, arguments.runs).await?;
-        let verdict = outcome.verdict(number, &expected, arguments.scale)?;
+        let mut outcome = Outcome::of(&device, &sql, NonZeroUsize::MIN).await?;
+        let mut verdict = outcome.verdict(number, &expected, arguments.scale)?;
+        if arguments.runs.get() > 1 {
+            // The first of these runs compiles the fused kernels.
+            let first = outcome.times.first;
+            outcome = Outcome::of(&fused, &sql, arguments.runs).await?;
+            outcome.times.first = first;
+            verdict = verdict.and(outcome.verdict(number, &expected, arguments.scale)?);
+        }
         wrong.extend(verdict.is_err().then_some(number));
         let times = Comparison { stock: expected.times, device: outcome.times };
         all.push((number, times));
         if let Some((table, path)) = &mut profile {
-            table.add(number, times, Outcome::of(&device, &sql, NonZeroUsize::MIN)).await?;
+            table.add(number, times, Outcome::of(&fused, &sql, NonZeroUsize::MIN)).await?;
             table.write(path)?;
         }
 

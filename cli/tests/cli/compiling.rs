@@ -1,7 +1,8 @@
-//! First runs, each from an empty kernel cache.
+//! First runs, each from a kernel cache that is empty or has only the library.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::*;
@@ -16,6 +17,20 @@ struct Machine(tempfile::TempDir);
 impl Machine {
     fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
+    }
+
+    /// A machine on which `doctor` has run for the host device.
+    fn with_library() -> Self {
+        static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+            let cache = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("library");
+            let environment = [("DATAFUSION_CUDA_CACHE", cache.to_str().unwrap())];
+            assert!(run_with(&environment, &["--device", "host", "doctor"], "").succeeded);
+            cache
+        });
+        let machine = Self::new();
+        let copy = Command::new("cp").arg("-rp").args([&*LIBRARY, &machine.path("cache")]).status();
+        assert!(copy.unwrap().success());
+        machine
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -46,28 +61,90 @@ impl Machine {
     }
 }
 
-fn scripts_come_to_use_the_device(device: &str) {
+/// Returns the general and the fused launches in the output of `EXPLAIN ANALYZE`, and the kernels that it waited for.
+fn launches(plan: &str) -> [usize; 3] {
+    ["general_launches=", "fused_launches=", "late_kernels="].map(|name| {
+        let is_past = |letter: char| !letter.is_ascii_digit();
+        let counts = plan.split(name).skip(1).map(|rest| rest.split(is_past).next().unwrap());
+        counts.map(|count| count.parse::<usize>().unwrap()).sum()
+    })
+}
+
+#[test]
+fn without_the_doctor_scripts_build_the_library_and_come_to_use_the_device() {
     let machine = Machine::new();
-    let is_deferred = || {
-        let run = machine.run(device, &[], GROUPS);
+    let is_cold = |_: &usize| {
+        let run = machine.run("host", &[], GROUPS);
         assert_eq!(run.out, GROUPS_CSV);
         run.err.contains("cold-start")
     };
-    assert!(is_deferred());
-    is_deferred();
-    assert!(!is_deferred());
-    assert!(machine.run(device, &[], &format!("EXPLAIN ANALYZE {GROUPS}")).out.contains("GpuAgg"));
+    assert!((1..200).contains(&(0..200).take_while(is_cold).count()));
+    assert!(machine.run("host", &[], &format!("EXPLAIN ANALYZE {GROUPS}")).out.contains("GpuAgg"));
 }
 
 #[test]
-fn a_script_runs_on_the_cpu_at_first_and_on_the_device_by_its_third_run() {
-    scripts_come_to_use_the_device("host");
+fn after_the_doctor_new_queries_run_on_the_device_and_start_no_compiler() {
+    let queries = [
+        "SELECT shop, count(*), avg(price), max(day) FROM t WHERE units > 2 AND note LIKE '%7%' GROUP BY shop ORDER BY 2 DESC LIMIT 3",
+        "SELECT extract(month FROM day), sum(CASE WHEN units % 2 = 0 THEN price * units END), count(DISTINCT shop) FROM t GROUP BY 1",
+        "SELECT upper(a.shop), min(b.price - a.price) FROM t a LEFT JOIN t b ON a.id = b.id + 5 AND a.shop = b.shop GROUP BY 1",
+        "SELECT id, rank() OVER w, sum(price) OVER w FROM t WINDOW w AS (PARTITION BY shop ORDER BY day) ORDER BY note LIMIT 9",
+    ];
+    let table = "CREATE TABLE t AS SELECT value AS id, 'shop ' || (value % 9) AS shop, nullif(value % 7, 0) AS units, \
+        value / 8.0 AS price, CAST(value % 900 + 19000 AS DATE) AS day, 'a longer note, number ' || value AS note \
+        FROM range(3000); CACHE TABLE t";
+    let explained = queries.map(|sql| format!("EXPLAIN ANALYZE {sql}")).join("; ");
+    let sql = format!(
+        "SET gpu.enabled = false; {}; {explained}",
+        table.replace("CACHE", "SET gpu.enabled = true; CACHE")
+    );
+    let run = Machine::with_library().run("host", &[], &sql);
+    assert_eq!(run.out.matches("DeviceToHostExec").count(), queries.len(), "{}", run.out);
+    assert!(matches!(launches(&run.out), [(4..), 0, 0]), "{}\n{}", run.out, run.err);
+    assert!(!run.err.contains("compiled "), "{}", run.err);
+}
+
+fn sum_of_squares(rows: usize) -> String {
+    format!(
+        "SET gpu.strict = true; EXPLAIN ANALYZE SELECT sum(value * value % 1000) FROM range({rows})"
+    )
 }
 
 #[test]
-#[ignore = "needs the simulator"]
-fn a_script_exits_cleanly_while_nvrtc_is_running() {
-    scripts_come_to_use_the_device("cuda");
+fn a_query_that_short_processes_repeat_ends_up_fused_with_no_wait() {
+    let machine = Machine::with_library();
+    let is_general = |_: &usize| {
+        let [_, fused, late] = launches(&machine.run("host", &[], &sum_of_squares(1_000_000)).out);
+        assert_eq!(late, 0);
+        fused == 0
+    };
+    assert!((1..200).contains(&(0..200).take_while(is_general).count()));
+}
+
+#[test]
+fn a_long_query_changes_tier_between_batches() {
+    // How long is long enough depends on the machine.
+    let changes = |doublings: usize| {
+        let run =
+            Machine::with_library().run("host", &[], &sum_of_squares(30_000_000 << doublings));
+        let [general, fused, late] = launches(&run.out);
+        assert!(general > 0 && late == 0, "{}", run.out);
+        fused > 0
+    };
+    assert!((0..6).any(changes));
+}
+
+#[test]
+fn a_fused_kernel_that_fails_to_compile_leaves_its_query_in_the_general_tier() {
+    let machine = Machine::with_library();
+    let compiler = machine.compiler("touch \"$here/tried\"; exit 1");
+    let tries = |doublings: usize| {
+        let sql = sum_of_squares(30_000_000 << doublings);
+        let run = machine.run("host", &[("CXX", &compiler)], &format!("{sql}; {sql}"));
+        assert!(matches!(launches(&run.out), [(1..), 0, 0]), "{}", run.out);
+        machine.path("tried").exists()
+    };
+    assert!((0..6).any(tries));
 }
 
 #[test]
@@ -103,6 +180,11 @@ fn a_cold_start_is_explained_unless_an_option_or_the_size_of_the_work_says_to_wa
     let large = "CREATE TABLE t AS SELECT value AS v FROM range(200000); \
                  EXPLAIN SELECT sum(a.v * b.v) FROM t a, t b";
     assert!(plan(large).contains("GpuAgg"));
+    // Stock takes quadratic time over these few rows.
+    let filled = "CREATE TABLE t AS SELECT value AS v FROM range(200000); \
+                  EXPLAIN SELECT last_value(nullif(v, 3)) IGNORE NULLS OVER (ORDER BY v) FROM t";
+    assert!(plan(filled).contains("GpuWindow"));
+    assert!(plan(&filled.replace("IGNORE NULLS", "")).contains("cold-start"));
     assert!(plan(&format!("SET gpu.cold_start = 'cpu'; {large}")).contains("cold-start"));
 }
 
@@ -167,16 +249,6 @@ fn an_interrupt_does_not_wait_for_the_compiler() {
 }
 
 #[test]
-fn a_plans_kernels_are_all_started_while_it_is_planned() {
-    let sql = "CREATE TABLE a AS SELECT value AS id FROM range(1000); \
-               CREATE TABLE b AS SELECT value % 2000 AS id, value % 5 AS k FROM range(200000); \
-               CACHE TABLE a; CACHE TABLE b; SET gpu.strict = true; EXPLAIN ANALYZE \
-               SELECT k, sum(a.id) AS total FROM a JOIN b USING (id) GROUP BY k ORDER BY total";
-    let plan = Machine::new().run("host", &[], sql).out;
-    assert!(plan.contains("GpuHashJoinExec") && !plan.contains("late_kernels"), "{plan}");
-}
-
-#[test]
 fn rare_nulls_in_many_columns_compile_few_kernels() {
     let column = |n: usize| format!("nullif(value % 100000, {}) AS c{n}", 7 + n * 9000);
     let columns: Vec<_> = (0..6).map(column).collect();
@@ -185,7 +257,11 @@ fn rare_nulls_in_many_columns_compile_few_kernels() {
          SET gpu.batch_rows = 4096; SELECT count(c0 + c1 + c2 + c3 + c4 + c5) AS n FROM t",
         columns.join(", ")
     );
-    let run = Machine::new().run("host", &[], &format!("SET gpu.min_rows = 1000000; {sql}"));
+    let run = Machine::new().run(
+        "host",
+        &[],
+        &format!("SET gpu.min_rows = 1000000; SET gpu.cold_start = 'wait'; {sql}"),
+    );
     assert_eq!(run.out, "n\n99994\n");
     assert!((1..=2).contains(&run.err.matches("compiled aggregate_all").count()), "{}", run.err);
 }

@@ -401,7 +401,7 @@ fn the_doctor_lists_every_fault_of_a_gpu() {
 #[ignore = "needs the simulator"]
 fn a_filter_a_projection_a_probe_and_an_aggregate_are_one_kernel() {
     let report = tempfile::NamedTempFile::new().unwrap();
-    let sql = "SELECT sum(b.value * a.value) FROM range(10) a JOIN range(50000) b ON a.value = b.value % 100 WHERE b.value % 2 = 1";
+    let sql = "SET gpu.cold_start = 'wait'; SELECT sum(b.value * a.value) FROM range(10) a JOIN range(50000) b ON a.value = b.value % 100 WHERE b.value % 2 = 1";
     let run = run_with(
         &[("CUDA_SIM_REPORT", report.path().to_str().unwrap())],
         &["--device", "cuda", "--strict", "-c", sql],

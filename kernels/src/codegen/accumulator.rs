@@ -1,6 +1,8 @@
 //! Generates the states of accumulators, and reads their results. Each kind is a type in
 //! `accumulator.cuh`, `moments.cuh` or `greatest.cuh`.
 
+use std::fmt::Display;
+
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
@@ -29,50 +31,78 @@ pub(crate) enum AccumulatorKind {
     },
 }
 
+/// The C++ for one row's state of an accumulator.
+pub(super) struct RowState {
+    pub c_type: String,
+    pub bytes: usize,
+    pub code: String,
+}
+
+impl RowState {
+    fn of_fields(c_type: String, bytes: usize, fields: impl Display) -> Self {
+        Self { code: format!("{c_type}{{{fields}}}"), c_type, bytes }
+    }
+}
+
 impl AccumulatorKind {
-    /// Returns the header that has its type.
-    pub(super) fn header(self) -> &'static str {
+    /// Returns the header that has its type, if not all aggregates include that.
+    pub(super) fn header(self) -> Option<&'static str> {
         match self {
-            Self::Moments | Self::PairMoments => "moments.cuh",
-            Self::Greatest { .. } => "greatest.cuh",
-            _ => "aggregate.cuh",
+            Self::Moments | Self::PairMoments => Some("moments.cuh"),
+            Self::Greatest { .. } => Some("greatest.cuh"),
+            _ => None,
         }
     }
 
-    /// Returns the C++ state of one row, for an accumulator at the record's word `at`.
-    pub(super) fn state(self, at: usize, reprs: &[Repr], values: &[Value]) -> String {
+    /// Returns the state of one row, for an accumulator at the record's word `at`.
+    pub(super) fn state(self, at: usize, reprs: &[Repr], values: &[Value]) -> RowState {
         if let Self::Greatest { reversed } = self {
             let parts = reprs.iter().zip(values);
             let parts = parts.map(|(repr, value)| format!("({repr}){}", value.or_zero()));
-            return format!("greatest_tuple<{at}, {reversed}ull>({})", parts.format(", "));
+            return RowState {
+                c_type: format!("Greatest<{at}, {reversed}ull, {}>", reprs.iter().format(", ")),
+                bytes: reprs.iter().map(|repr| repr.width().max(8)).sum(),
+                code: format!("greatest_tuple<{at}, {reversed}ull>({})", parts.format(", ")),
+            };
         }
+        let count = |rows: &str| RowState::of_fields(format!("Sum<{at}, u32>"), 4, rows);
         let value = match values {
-            [] => return format!("Sum<{at}, u32>{{1}}"),
+            [] => return count("1"),
             [value] => value,
             fields => {
-                return format!(
-                    "{self:?}<{at}>{{{}}}",
-                    fields.iter().map(Value::or_zero).join(", ")
-                );
+                let all = fields.iter().map(Value::or_zero).format(", ");
+                return RowState::of_fields(format!("{self:?}<{at}>"), 8 * fields.len(), all);
             }
         };
         let repr = reprs[0];
         let (code, valid, addend) = (&value.code, value.valid_or_true(), value.or_zero());
         let block_total = value.bound.saturating_mul((abi::MAX_BLOCK_TILES * abi::TILE) as u128);
+        let word = |name: &str, word: String| RowState::of_fields(format!("{name}<{at}>"), 8, word);
         match (self, repr) {
-            (Self::CountNulls, _) => format!("Sum<{at}, u32>{{!{valid}}}"),
-            (Self::Sum, Repr::Float(_)) => format!("FloatSum<{at}>{{{addend}}}"),
+            (Self::CountNulls, _) => count(&format!("!{valid}")),
+            (Self::Sum, Repr::Float(_)) => word("FloatSum", addend),
             (Self::Sum, Repr::Int(16)) if block_total <= i64::MAX as u128 => {
-                format!("SmallWideSum<{at}>{{(i64){addend}}}")
+                word("SmallWideSum", format!("(i64){addend}"))
             }
-            (Self::Sum, Repr::Int(16)) => format!("wide_sum<{at}>({addend})"),
-            (Self::Sum, _) => format!("Sum<{at}, u64>{{(u64){addend}}}"),
+            (Self::Sum, Repr::Int(16)) => RowState {
+                c_type: format!("WideSum<{at}>"),
+                bytes: 16,
+                code: format!("wide_sum<{at}>({addend})"),
+            },
+            (Self::Sum, _) => {
+                RowState::of_fields(format!("Sum<{at}, u64>"), 8, format_args!("(u64){addend}"))
+            }
             (Self::Min | Self::Max, _) if repr.width() > 8 => {
-                format!("wide_extreme<{at}, {}>(({repr}){code}, {valid})", self == Self::Min)
+                let is_min = self == Self::Min;
+                RowState {
+                    c_type: format!("WideExtreme<{at}, {repr}, {is_min}>"),
+                    bytes: 24,
+                    code: format!("wide_extreme<{at}, {is_min}>(({repr}){code}, {valid})"),
+                }
             }
-            (Self::Min, _) => format!("Max<{at}>{{{valid} ? ~ordinal({code}) : 0}}"),
-            (Self::Max, _) => format!("Max<{at}>{{{valid} ? ordinal({code}) : 0}}"),
-            _ => format!("{self:?}<{at}>{{(u64){addend}}}"),
+            (Self::Min, _) => word("Max", format!("{valid} ? ~ordinal({code}) : 0")),
+            (Self::Max, _) => word("Max", format!("{valid} ? ordinal({code}) : 0")),
+            _ => word(&format!("{self:?}"), format!("(u64){addend}")),
         }
     }
 

@@ -9,16 +9,6 @@ use crate::expr::{Arithmetic, Failure, power_of_ten, scale_of};
 
 const WIDE: Repr = Repr::Int(16);
 
-/// Returns a constant in the source. It must follow from types alone, so that literals never cause
-/// a compilation.
-pub(super) fn constant(value: u128) -> Value {
-    let (code, repr) = match i64::try_from(value) {
-        Ok(value) => (format!("{value}ll"), Repr::Int(8)),
-        Err(_) => (format!("join_words({}ull, {}ull)", value as u64, value >> 64), WIDE),
-    };
-    Value { code, valid: None, repr, bound: value }
-}
-
 /// Returns the 64-bit form if that holds `bound`, and else the 128-bit one.
 pub(super) fn exact_repr(bound: u128) -> Repr {
     Repr::in_register(&DataType::Decimal128(38, 0), bound)
@@ -49,6 +39,16 @@ fn result_bound(op: Arithmetic, left: u128, right: u128) -> u128 {
 }
 
 impl Emitter<'_, '_> {
+    /// Returns a constant in the source. It must follow from types alone, so that literals never cause
+    /// a compilation.
+    pub(super) fn integer(&mut self, value: u128) -> Value {
+        let (code, repr) = match i64::try_from(value) {
+            Ok(value) => (format!("{value}ll"), Repr::Int(8)),
+            Err(_) => (format!("join_words({}ull, {}ull)", value as u64, value >> 64), WIDE),
+        };
+        Value { code: self.constant(repr, code, value), valid: None, repr, bound: value }
+    }
+
     pub(super) fn arithmetic(&mut self, node: &Node, op: Arithmetic, operands: &[Value]) -> Value {
         let mut site = self.site(operands, Failure::Error);
         if !node.data_type.is_decimal() {
@@ -86,11 +86,12 @@ impl Emitter<'_, '_> {
                 self.number(value.repr, format_args!("negated({})", value.code), site.valid, 0)
             }
             _ if node.data_type.is_decimal() => {
-                let negated = self.exact(&mut site, Arithmetic::Subtract, &constant(0), value);
+                let zero = self.integer(0);
+                let negated = self.exact(&mut site, Arithmetic::Subtract, &zero, value);
                 self.within_width(&mut site, negated, node)
             }
             repr => {
-                let zero = self.number(repr, 0, None, 0);
+                let zero = Value { code: self.constant(repr, 0, 0), valid: None, repr, bound: 0 };
                 self.primitive(&mut site, Arithmetic::Subtract, &zero, value)
             }
         }
@@ -122,7 +123,7 @@ impl Emitter<'_, '_> {
         let (symbol, name) = spelling(op);
         let bound = result_bound(op, left.bound, right.bound);
         let working = exact_repr(bound.max(left.bound).max(right.bound));
-        let (a, b) = (format!("({working}){}", left.code), format!("({working}){}", right.code));
+        let [a, b] = [left, right].map(|side| self.widened(side, working));
         let code = if divides(op) || bound > WIDE.highest() {
             self.attempt(site, working, &format!("checked_{name}"), &format!("{a}, {b}"))
         } else {
@@ -131,10 +132,20 @@ impl Emitter<'_, '_> {
         self.number(exact_repr(bound), code, site.valid.clone(), bound.min(WIDE.loosest()))
     }
 
+    fn widened(&mut self, value: &Value, repr: Repr) -> String {
+        match value.repr == repr && self.cutter.is_some() {
+            true => value.code.clone(),
+            false => self.named(repr, format!("({repr}){}", value.code)),
+        }
+    }
+
     pub(super) fn times(&mut self, site: &mut Site, value: &Value, factor: u128) -> Value {
         match factor {
             1 => value.clone(),
-            _ => self.exact(site, Arithmetic::Multiply, value, &constant(factor)),
+            _ => {
+                let factor = self.integer(factor);
+                self.exact(site, Arithmetic::Multiply, value, &factor)
+            }
         }
     }
 }

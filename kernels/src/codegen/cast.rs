@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 
-use super::arithmetic::{constant, exact_repr};
+use super::arithmetic::exact_repr;
 use super::{Emitter, Node, Site, Value};
 use crate::column::Repr;
 use crate::expr::{Failure, Route, digits_of, power_of_ten, route, scale_of};
@@ -11,25 +11,19 @@ impl Emitter<'_, '_> {
     pub(super) fn cast(&mut self, node: &Node, value: &Value, failure: Failure) -> Value {
         let (from, to) = (&self.node(node.args[0]).data_type, &node.data_type);
         let (repr, code) = (Repr::of(to), &value.code);
-        // Compute the power of ten as Arrow does. For large scales that is not the nearest float.
-        let unit = |data_type: &DataType| format!("{:e}", 10f64.powi(scale_of(data_type).into()));
         let mut site = self.site(std::slice::from_ref(value), failure);
         let integer = match route(from, to).expect("casts are checked when they are built") {
             Route::ToBoolean => return self.flag(format_args!("{code} != 0"), site.valid),
             Route::ToFloat if from.is_decimal() => {
-                return self.number(
-                    repr,
-                    format_args!("to_float({code}) / {}", unit(from)),
-                    site.valid,
-                    0,
-                );
+                let unit = self.unit(from);
+                return self.number(repr, format_args!("to_float({code}) / {unit}"), site.valid, 0);
             }
             Route::ToFloat => {
                 return self.number(repr, format_args!("plain_nan(({repr}){code})"), site.valid, 0);
             }
             Route::FromFloat => {
                 let scaled = match to.is_decimal() {
-                    true => format!("round_half_away({} * {code})", unit(to)),
+                    true => format!("round_half_away({} * {code})", self.unit(to)),
                     false => code.clone(),
                 };
                 let code = self.attempt(&mut site, repr, "float_to_integer", &scaled);
@@ -40,12 +34,21 @@ impl Emitter<'_, '_> {
                 let function = if to.is_decimal() { "rounded_quotient" } else { "quotient" };
                 let (working, bound) =
                     (exact_repr(value.bound.max(divide)), value.bound / divide + 1);
-                let code =
-                    format!("{function}(({working}){code}, ({working}){})", constant(divide).code);
+                let code = format!(
+                    "{function}(({working}){code}, ({working}){})",
+                    self.integer(divide).code
+                );
                 self.number(exact_repr(bound), code, None, bound)
             }
         };
         self.fit(site, &integer, from, to)
+    }
+
+    /// Returns C++ for ten to the power of a decimal's scale, as Arrow computes it. For large scales that is
+    /// not the nearest float.
+    fn unit(&mut self, data_type: &DataType) -> String {
+        let unit = 10f64.powi(scale_of(data_type).into());
+        self.constant(Repr::Float(8), format_args!("{unit:e}"), unit.to_bits().into())
     }
 
     /// Checks an integer against the range of `to`, unless its bound proves that it fits.
@@ -57,7 +60,7 @@ impl Emitter<'_, '_> {
             (Some((precision, scale)), Some((new_precision, new_scale)))
                 if scale == new_scale && precision <= new_precision && Repr::of(from) == repr => {}
             (_, Some((precision, _))) => {
-                let limit = constant(power_of_ten(precision as i8) - 1);
+                let limit = self.integer(power_of_ten(precision as i8) - 1);
                 if bound > limit.bound {
                     self.require(
                         &mut site,

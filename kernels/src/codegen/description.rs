@@ -54,6 +54,16 @@ pub(crate) enum FieldType {
     Flags,
 }
 
+impl FieldType {
+    pub fn c_type(self) -> String {
+        match self {
+            Self::Value(repr) => repr.to_string(),
+            Self::Input(repr) => format!("const {repr}*"),
+            Self::Flags => "u8*".into(),
+        }
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Node {
     pub op: Operation,

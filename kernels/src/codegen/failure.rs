@@ -31,28 +31,44 @@ impl Emitter<'_, '_> {
     /// Fails, or turns the site's value to null, unless `condition` holds. The condition is not
     /// evaluated for a null.
     pub(super) fn require(&mut self, site: &mut Site, condition: impl Display) {
+        let counts = self.where_it_counts(site);
+        self.require_where(site, counts, condition);
+    }
+
+    /// Returns the condition under which the site's next step is taken.
+    fn where_it_counts(&mut self, site: &Site) -> String {
         self.drop_dead_rows();
         self.has_branches = true;
-        if site.failure == Failure::Null {
-            let valid = site.valid.as_deref().unwrap_or("true");
-            site.valid = Some(self.define(Repr::Bool, format_args!("{valid} && {condition}")));
-            return;
+        let guard = self.guard().filter(|_| site.failure == Failure::Error);
+        let counts = self.all([&guard, &site.valid]);
+        self.condition(counts)
+    }
+
+    fn require_where(&mut self, site: &mut Site, counts: String, condition: impl Display) {
+        match site.failure {
+            Failure::Error => self.fail_if(format!("{counts} && !({condition})")),
+            Failure::Null => {
+                site.valid = Some(self.define(Repr::Bool, format_args!("{counts} && {condition}")));
+            }
         }
-        let counts = self.all([&self.guard(), &site.valid]).unwrap_or("true".into());
-        self.fail_if(format_args!("{counts} && !({condition})"));
     }
 
     /// Reports the failure of the expression that is being explained, where `condition` holds.
-    pub(super) fn fail_if(&mut self, condition: impl Display) {
+    pub(super) fn fail_if(&mut self, condition: String) {
         let (failing, operands) = self.explaining.clone().unzip();
-        let operands = operands.iter().flatten().map(|operand| match operand.repr {
+        let (number, operands) = (self.generator.failures.len(), operands.unwrap_or_default());
+        self.generator.failures.push(failing);
+        if self.cutting().is_some() {
+            return self.cut_failure(condition, number, &operands);
+        }
+        let operands = operands.iter().map(|operand| match operand.repr {
             Repr::String => format!(", operand({})", operand.code),
             Repr::Float(width) => format!(", bit_cast<{}>({})", Repr::UInt(width), operand.code),
             _ => format!(", {}", operand.code),
         });
-        let (number, operands) = (self.generator.failures.len(), operands.collect::<String>());
+        let operands: String = operands.collect();
+        let number = self.constant(Repr::UInt(4), number, number as u128);
         self.branch(format_args!("if ({condition}) fail(status, {number}{operands});"));
-        self.generator.failures.push(failing);
     }
 
     /// Calls a device function that can fail, and returns the variable that holds its result.
@@ -63,8 +79,9 @@ impl Emitter<'_, '_> {
         function: &str,
         args: &str,
     ) -> String {
-        let result = self.define(repr, "{}");
-        self.require(site, format_args!("{function}({args}, {result})"));
+        let counts = self.where_it_counts(site);
+        let result = self.declare(repr.into(), "{}");
+        self.require_where(site, counts, format_args!("{function}({args}, {result})"));
         result
     }
 }

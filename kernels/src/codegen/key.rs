@@ -12,20 +12,37 @@ pub(crate) fn validity_words(columns: usize) -> usize {
 }
 
 impl Emitter<'_, '_> {
-    /// Returns a C++ `Key`. Its bits depend on the types alone, and not on how narrowly the values
-    /// are stored.
+    /// Returns a C++ `Key`.
     pub(super) fn key(&mut self, ids: &[Id], nulls_count: bool) -> String {
-        let values = self.values(ids);
-        let validity = values.chunks(8).filter(|_| nulls_count).map(|values| {
-            let bytes = values.iter().enumerate();
-            bytes
-                .map(|(byte, value)| format!("(u64){} << {}", value.valid_or_true(), 8 * byte))
-                .join(" | ")
-        });
-        let parts = ids.iter().zip(&values).map(|(&id, value)| {
-            format!("key_part(({}){})", Repr::of(&self.node(id).data_type), value.or_zero())
-        });
-        format!("make_key({})", validity.chain(parts).join(", "))
+        format!("make_key({})", self.key_parts(ids, nulls_count).join(", "))
+    }
+
+    /// Returns C++ for the parts of a key. Their bits depend on the types alone, and not on how narrowly the
+    /// values are stored.
+    pub(super) fn key_parts(&mut self, ids: &[Id], nulls_count: bool) -> Vec<String> {
+        let (values, mut parts) = (self.values(ids), Vec::new());
+        for values in values.chunks(8).filter(|_| nulls_count) {
+            let never_null = values.iter().positions(|value| value.valid.is_none());
+            let bits: u128 = never_null.map(|byte| 1 << (8 * byte)).sum();
+            let mut word = self.constant(Repr::UInt(8), format_args!("{bits}ull"), bits);
+            for (byte, value) in values.iter().enumerate() {
+                let Some(valid) = &value.valid else { continue };
+                let shift = self.constant(Repr::UInt(4), 8 * byte, 8 * byte as u128);
+                word = self.named(Repr::UInt(8), format!("{word} | (u64){valid} << {shift}"));
+            }
+            parts.push(word);
+        }
+        for (&id, value) in ids.iter().zip(&values) {
+            let (full, own) =
+                (Repr::of(&self.node(id).data_type), self.named(value.repr, value.or_zero()));
+            parts.push(match full {
+                Repr::String => own,
+                Repr::Int(16) if value.repr == full => own,
+                Repr::Int(16) => self.named(full, format!("({full}){own}")),
+                _ => self.named(Repr::UInt(8), format!("key_part(({full}){own})")),
+            });
+        }
+        parts
     }
 
     pub(super) fn lookup(&mut self, table: &TableSlot, probe: &[Id]) -> Value {
@@ -34,6 +51,9 @@ impl Emitter<'_, '_> {
             TableSlot::Direct { slots, lowest, span } => {
                 self.loaded_bytes += 4;
                 (format!("find_direct(a{slots}, a{lowest}, a{span}, {})", values[0].code), false)
+            }
+            TableSlot::Hashed { slots, bits, ref keys, nulls_match } if self.cutter.is_some() => {
+                (self.cut_probe([slots, bits], keys, probe, nulls_match), nulls_match)
             }
             TableSlot::Hashed { slots, bits, ref keys, nulls_match } => {
                 if self.generator.key_readers.insert(slots) {

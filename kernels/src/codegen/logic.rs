@@ -61,6 +61,7 @@ impl Emitter<'_, '_> {
         let mut results = Vec::new();
         for &[condition, result] in arms {
             let holds = self.value(condition).holds();
+            let holds = self.named(Repr::Bool, holds);
             self.push_guard(holds.clone());
             results.push((holds.clone(), self.value(result)));
             self.guards.pop();
@@ -75,9 +76,9 @@ impl Emitter<'_, '_> {
             chosen.code = self
                 .define(chosen.repr, format_args!("{holds} ? {} : {}", result.code, chosen.code));
             if chosen.valid.is_some() || result.valid.is_some() {
-                let valid =
-                    format!("{holds} ? {} : {}", result.valid_or_true(), chosen.valid_or_true());
-                chosen.valid = Some(self.define(Repr::Bool, valid));
+                let [own, other] = [result.valid, chosen.valid].map(|valid| self.condition(valid));
+                chosen.valid =
+                    Some(self.define(Repr::Bool, format_args!("{holds} ? {own} : {other}")));
             }
         }
         chosen

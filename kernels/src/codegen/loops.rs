@@ -15,12 +15,15 @@ impl Emitter<'_, '_> {
         // A value that is not guarded serves all its uses, and so is needed whatever the guard is.
         let valid = self.all([&low.valid, &high.valid]);
         let wanted = self.all([&valid, &self.guard().filter(|_| node.is_guarded)]);
+        // One primitive then serves a loop with any guard or none.
+        let wanted = if self.cutting().is_some() { Some(self.condition(wanted)) } else { wanted };
         let (first, repr) = (&low.code, Repr::of(&node.data_type));
         let end =
             wanted.map_or(high.code.clone(), |wanted| format!("({wanted} ? {} : 0)", high.code));
         let is_search = matches!(kind, Loop::BinarySearch | Loop::LinearSearch);
         let bound = if is_search { high.bound } else { repr.loosest() };
-        let result = self.number(repr, initial.as_deref().unwrap_or("{}"), None, bound);
+        let code = self.declare(repr.into(), initial.as_deref().unwrap_or("{}"));
+        let result = Value { code, valid: None, repr, bound };
         let (name, at) = (&result.code, format!("{}_at", result.code));
         let each = format!("NO_UNROLL for (u32 {at} = {first}; {at} < {end}; {at}++) {{");
         let opening = match kind {
@@ -34,6 +37,7 @@ impl Emitter<'_, '_> {
             }
         };
         self.branch(opening);
+        self.depth += 1;
 
         // What the body defines is out of scope after it.
         let (outside, depth) = (self.values.clone(), self.guards.len());
@@ -62,6 +66,8 @@ impl Emitter<'_, '_> {
             Loop::Join => format!("out.put({body}); }} }});"),
         });
         self.values = outside;
+        self.depth -= 1;
+        self.end_statement();
         Value { valid, ..result }
     }
 }

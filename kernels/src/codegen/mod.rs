@@ -5,6 +5,8 @@
 //! *guard*, the condition under which an error counts. Each value carries a bound, from which the
 //! generator picks widths and omits overflow checks.
 //!
+//! The same statements, each as a kernel of its own, are [the general tier](general).
+//!
 //! `tests/snapshots/` has examples of the output.
 
 mod accumulator;
@@ -13,6 +15,7 @@ mod call;
 mod cast;
 mod description;
 mod failure;
+mod general;
 mod guards;
 mod key;
 mod leaves;
@@ -30,6 +33,12 @@ use crate::column::Repr;
 pub(crate) use accumulator::AccumulatorKind;
 pub(crate) use description::*;
 use failure::Site;
+pub use general::take_new_primitives;
+pub(crate) use general::{
+    Binding, Bound, COMMON_SINKS, CORE_PRIMITIVES, Call, GeneralFields, OTHER_PRIMITIVES,
+    OTHER_SINKS, OperandFields, Sequence,
+};
+use general::{Cutter, VariableType, Word};
 pub(crate) use key::validity_words;
 use program::Generator;
 pub(crate) use program::{Form, Program, SourceFields};
@@ -73,12 +82,16 @@ impl Value {
     }
 }
 
-/// Writes one method of `P`.
+/// Writes one method of `P`, or all the primitives of the general tier.
 struct Emitter<'g, 'd> {
     generator: &'g mut Generator<'d>,
     /// The innermost `Explained` node that is being generated, and its operands.
     explaining: Option<(Id, Vec<Value>)>,
+    /// Present in the general tier, where `body` is only the statement that is being written.
+    cutter: Option<Cutter>,
     body: String,
+    /// How many loops are open.
+    depth: usize,
     variables: usize,
     values: HashMap<Id, Value>,
     /// The guards of the conditionals that are open, each of which includes those before it.
@@ -94,17 +107,13 @@ struct Emitter<'g, 'd> {
 }
 
 impl<'g, 'd> Emitter<'g, 'd> {
-    /// Adds a method to `P`. `body` emits its statements, and returns the C++ expression that it
-    /// returns. The result is how many rows a lane should call it for at once.
-    pub fn method(
-        generator: &'g mut Generator<'d>,
-        signature: &str,
-        body: impl FnOnce(&mut Self) -> String,
-    ) -> usize {
-        let mut emitter = Self {
+    fn new(generator: &'g mut Generator<'d>) -> Self {
+        Self {
             generator,
             explaining: None,
+            cutter: None,
             body: String::new(),
+            depth: 0,
             variables: 0,
             values: HashMap::new(),
             guards: Vec::new(),
@@ -112,7 +121,17 @@ impl<'g, 'd> Emitter<'g, 'd> {
             has_costly_work: false,
             has_branches: false,
             loaded_bytes: 0,
-        };
+        }
+    }
+
+    /// Adds a method to `P`. `body` emits its statements, and returns the C++ expression that it
+    /// returns. The result is how many rows a lane should call it for at once.
+    pub fn method(
+        generator: &'g mut Generator<'d>,
+        signature: &str,
+        body: impl FnOnce(&mut Self) -> String,
+    ) -> usize {
+        let mut emitter = Self::new(generator);
         let result = body(&mut emitter);
         emitter.line(format_args!("return {result};"));
         emitter
@@ -163,11 +182,67 @@ impl<'g, 'd> Emitter<'g, 'd> {
         self.body += &format!("        {code}\n");
     }
 
-    fn define(&mut self, repr: Repr, code: impl Display) -> String {
-        let name = format!("v{}", self.variables);
+    /// Returns the cutter, if the next statement is to be a primitive of its own.
+    fn cutting(&mut self) -> Option<&mut Cutter> {
+        self.cutter.as_mut().filter(|_| self.depth == 0)
+    }
+
+    fn variable(&mut self) -> String {
         self.variables += 1;
-        self.line(format_args!("{repr} {name} = {code};"));
+        format!("v{}", self.variables - 1)
+    }
+
+    /// Starts a variable that the rest of the statement may change.
+    fn declare(&mut self, own: VariableType, code: impl Display) -> String {
+        let name = self.variable();
+        if let Some(cutter) = self.cutting() {
+            cutter.add_result(&name, own);
+            self.line(format_args!("{name} = {code};"));
+        } else {
+            self.line(format_args!("{} {name} = {code};", own.name));
+        }
         name
+    }
+
+    fn end_statement(&mut self) {
+        if let (Some(cutter), 0) = (&mut self.cutter, self.depth) {
+            cutter.add_statement(&std::mem::take(&mut self.body), self.generator);
+        }
+    }
+
+    fn define(&mut self, repr: Repr, code: impl Display) -> String {
+        let (own, code) = (VariableType::from(repr), code.to_string());
+        if self.cutting().is_some_and(|cutter| cutter.type_of(&code) == Some(&own.name)) {
+            return code;
+        }
+        let name = self.declare(own, code);
+        self.end_statement();
+        name
+    }
+
+    /// Returns `code` for use within another statement. In the general tier it is a statement of its own, as
+    /// each combination of the two would otherwise be another primitive.
+    fn named(&mut self, repr: Repr, code: String) -> String {
+        if self.cutting().is_some() { self.define(repr, code) } else { code }
+    }
+
+    /// Returns `code`, which is the same in every row. In the general tier it is an operand with these words.
+    fn uniform(&mut self, repr: Repr, code: impl Display, words: [Word; 2]) -> String {
+        if self.cutter.is_none() {
+            return code.to_string();
+        }
+        let name = self.variable();
+        self.cutter.iter_mut().for_each(|cutter| cutter.add_uniform(&name, repr, words));
+        name
+    }
+
+    fn constant(&mut self, repr: Repr, code: impl Display, bits: u128) -> String {
+        self.uniform(repr, code, [bits as u64, (bits >> 64) as u64].map(Word::Constant))
+    }
+
+    /// Returns C++ for a condition that holds if it is absent.
+    fn condition(&mut self, condition: Option<String>) -> String {
+        condition.unwrap_or_else(|| self.constant(Repr::Bool, true, 1))
     }
 
     /// Drops the row unless `condition` is true. The method must have a variable `alive`.
@@ -182,7 +257,7 @@ impl<'g, 'd> Emitter<'g, 'd> {
     /// Emits the pending early return. Call it before anything expensive, or anything with an
     /// effect.
     fn drop_dead_rows(&mut self) {
-        if std::mem::take(&mut self.has_pending_return) {
+        if self.cutter.is_none() && std::mem::take(&mut self.has_pending_return) {
             self.branch("if (!alive) return false;");
         }
     }
@@ -214,7 +289,8 @@ impl<'g, 'd> Emitter<'g, 'd> {
         }
         let depth = self.generator.guard_depths.get(&id).copied().unwrap_or(self.guards.len());
         let inner_guards = self.guards.split_off(depth);
-        let value = self.compute(id);
+        let mut value = self.compute(id);
+        value.valid = value.valid.map(|valid| self.named(Repr::Bool, valid));
         self.guards.extend(inner_guards);
         self.values.insert(id, value.clone());
         value
@@ -238,9 +314,9 @@ impl<'g, 'd> Emitter<'g, 'd> {
         match op {
             And | Or | Case | Loop(_) | Explained => unreachable!("handled above"),
             Variable => unreachable!("its loop has defined it"),
-            Null => self.number(Repr::in_register(data_type, 0), "{}", Some("false".into()), 0),
+            Null => self.null(data_type),
             Literal { field, bound } => self.literal(data_type, *field, *bound),
-            Position { index, nullable } => leaves::position(*index, *nullable),
+            Position { index, nullable } => self.position(*index, *nullable),
             Load(column) => self.load(data_type, column, &values[0]),
             Decode { hints, bound } => self.decode(data_type, *hints, *bound, &values[0]),
             Lookup(table) => self.lookup(table, args),
@@ -276,11 +352,8 @@ impl<'g, 'd> Emitter<'g, 'd> {
         &mut self,
         conditions: impl IntoIterator<Item = &'a Option<String>>,
     ) -> Option<String> {
-        match conditions.into_iter().flatten().unique().collect_vec().as_slice() {
-            [] => None,
-            [only] => Some(only.to_string()),
-            several => Some(self.define(Repr::Bool, several.iter().join(" & "))),
-        }
+        let conditions = conditions.into_iter().flatten().unique().cloned();
+        conditions.reduce(|all, next| self.define(Repr::Bool, format_args!("{all} & {next}")))
     }
 
     fn all_valid(&mut self, values: &[Value]) -> Option<String> {
@@ -293,7 +366,8 @@ impl<'g, 'd> Emitter<'g, 'd> {
 
     /// Opens a conditional, in which errors count only where `condition` holds too.
     fn push_guard(&mut self, condition: String) {
-        let guard = self.all([&self.guard(), &Some(condition)]);
+        let condition = Some(self.named(Repr::Bool, condition));
+        let guard = self.all([&self.guard(), &condition]);
         self.guards.extend(guard);
     }
 }

@@ -3,13 +3,13 @@
 use foldhash::HashMap;
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::guards::guard_depths;
-use super::{Description, Emitter, FieldId, FieldType, Grouping, Id, Sink, Step};
+use super::{Description, Emitter, FieldId, Grouping, Id, Sequence, Sink, Step};
 use crate::column::Repr;
 use crate::device::{Atomic, Buffer, Field, Fields, Outline, Source, Stream, abi, fields};
 
@@ -66,21 +66,29 @@ pub(crate) struct Program {
     /// Whether the kernel uses its `Status` on every device.
     reports: bool,
     has_deadline: bool,
+    description: Arc<Description>,
+    sequence: OnceLock<Sequence>,
 }
 
 impl Program {
+    /// Returns the kernels that do the same in the general tier.
+    pub fn sequence(&self) -> &Sequence {
+        self.sequence.get_or_init(|| Sequence::of(&self.description))
+    }
+
     /// Returns whether the kernel uses its `Status` on the device of `stream`.
     pub fn reports_on(&self, stream: &Stream) -> bool {
         self.reports || (self.has_deadline && stream.has_watchdog())
     }
 
     pub fn of(description: Description) -> Arc<Self> {
-        static PROGRAMS: LazyLock<Mutex<HashMap<Description, Arc<Program>>>> =
+        static PROGRAMS: LazyLock<Mutex<HashMap<Arc<Description>, Arc<Program>>>> =
             LazyLock::new(Mutex::default);
         if let Some(program) = PROGRAMS.lock().get(&description) {
             return program.clone();
         }
-        let program = Arc::new(Generator::new(&description).finish());
+        let description = Arc::new(description);
+        let program = Arc::new(Generator::new(&description).finish(description.clone()));
         let mut programs = PROGRAMS.lock();
         if programs.len() >= MAX_PROGRAMS {
             programs.clear();
@@ -89,13 +97,21 @@ impl Program {
     }
 }
 
+/// A header, and perhaps a user's function, that some of the generated code needs.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Include {
+    /// The text by which a statement is known to need it.
+    pub user: String,
+    pub header: &'static str,
+    pub definition: Option<Arc<str>>,
+}
+
 /// The struct `P` of a kernel, as far as it has been written.
 pub(super) struct Generator<'d> {
     pub description: &'d Description,
     /// How many of the guards around a use of a node apply to it.
     pub guard_depths: HashMap<Id, usize>,
-    pub headers: BTreeSet<&'static str>,
-    pub definitions: BTreeSet<Arc<str>>,
+    pub includes: BTreeSet<Include>,
     members: String,
     words: usize,
     pub failures: Vec<Option<Id>>,
@@ -109,13 +125,12 @@ pub(super) struct Generator<'d> {
 }
 
 impl<'d> Generator<'d> {
-    fn new(description: &'d Description) -> Self {
+    pub fn new(description: &'d Description) -> Self {
         let depths = guard_depths(&description.nodes, description.roots(), |_| false);
         let mut generator = Self {
             description,
             guard_depths: depths.into_iter().collect(),
-            headers: BTreeSet::new(),
-            definitions: BTreeSet::new(),
+            includes: BTreeSet::new(),
             members: String::new(),
             words: 0,
             failures: Vec::new(),
@@ -127,17 +142,12 @@ impl<'d> Generator<'d> {
         };
         generator.fields::<SourceFields>();
         for (index, field) in description.fields.iter().enumerate() {
-            let c_type = match field {
-                FieldType::Value(repr) => repr.to_string(),
-                FieldType::Input(repr) => format!("const {repr}*"),
-                FieldType::Flags => "u8*".into(),
-            };
-            generator.field(&c_type, &format!("a{index}"));
+            generator.field(&field.c_type(), &format!("a{index}"));
         }
         generator
     }
 
-    fn finish(mut self) -> Program {
+    fn finish(mut self, description: Arc<Description>) -> Program {
         let is_carry = |step: &&Step| matches!(step, Step::Carry(_));
         let width = 1 + self.description.steps.iter().filter(is_carry).count();
         // A tile's cursors are in shared memory, so a kernel with wide cursors takes half.
@@ -149,13 +159,7 @@ impl<'d> Generator<'d> {
         let (entry, forms) = self.sink();
 
         let Self {
-            description: Description { sink, .. },
-            headers,
-            definitions,
-            members,
-            words,
-            is_wide,
-            ..
+            description: Description { sink, .. }, includes, members, words, is_wide, ..
         } = self;
         let takes_parts = matches!(sink, Sink::WriteParts(_));
         let takes_tickets = matches!(
@@ -164,11 +168,15 @@ impl<'d> Generator<'d> {
         );
         Program {
             source: Source::new(Outline {
-                headers,
-                definitions,
+                headers: includes.iter().map(|include| include.header.into()).collect(),
+                definitions: includes
+                    .into_iter()
+                    .filter_map(|include| include.definition)
+                    .collect(),
                 entry,
                 members,
                 words,
+                variants: 1,
                 is_wide,
                 takes_parts,
             }),
@@ -184,7 +192,14 @@ impl<'d> Generator<'d> {
             counters,
             builds_strings: self.builds_strings,
             arena_row_bytes: AtomicUsize::new(0),
+            description,
+            sequence: OnceLock::new(),
         }
+    }
+
+    /// Says that code with the text `user` needs `header`.
+    pub fn include(&mut self, user: impl Into<String>, header: &'static str) {
+        self.includes.insert(Include { user: user.into(), header, definition: None });
     }
 
     pub fn member(&mut self, source: impl std::fmt::Display) {

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::accumulator::RowState;
 use super::program::Generator;
 use super::{Emitter, Form, Grouping, Id, Node, Operation, Sink, State, Value};
 use crate::column::Repr;
@@ -68,22 +69,16 @@ impl Generator<'_> {
                 (header, entry, Vec::new())
             }
         };
-        self.headers.insert(header);
+        self.include(entry, header);
         (entry, forms)
     }
 
     /// Writes `read`, which computes all of a row's values, and `write`, which stores them. The
     /// compiler must assume that a store may change any column, so it would not move a load past one.
     fn store(&mut self, ids: &[Id]) -> Vec<Form> {
-        let (nodes, mut forms, mut parts) = (&self.description.nodes, Vec::new(), Vec::new());
+        let (mut forms, mut parts) = (Vec::new(), Vec::new());
         let rows = Emitter::method(self, "auto read(At at)", |emitter| {
-            for &id in ids {
-                let value = emitter.value(id);
-                let repr = stored_repr(nodes, id, &value);
-                forms.push(Form { repr, bound: value.bound, is_nullable: value.valid.is_some() });
-                parts.push((repr, value.code));
-                parts.extend(value.valid.map(|valid| (Repr::Bool, valid)));
-            }
+            (forms, parts) = emitter.stored_parts(ids);
             let members =
                 parts.iter().enumerate().map(|(index, (repr, _))| format!(" {repr} x{index};"));
             emitter.line(format_args!("struct Row {{{} }};", members.format("")));
@@ -105,18 +100,9 @@ impl Generator<'_> {
     fn aggregate(&mut self, grouping: &Grouping, states: &[State]) -> (&'static str, &'static str) {
         let nodes = &self.description.nodes;
         let mut rows = Emitter::method(self, "auto states(At at)", |emitter| {
-            let states = states.iter().map(|state| {
-                let reprs = state.arguments.iter().map(|&id| Repr::of(&nodes[id].data_type));
-                state.kind.state(
-                    state.word,
-                    &reprs.collect_vec(),
-                    &emitter.values(&state.arguments),
-                )
-            });
+            let states = states.iter().map(|state| emitter.state(state, state.word).code);
             format!("make_states({})", states.collect_vec().join(", "))
         });
-        let special = states.iter().filter(|state| state.arguments.len() > 1);
-        self.headers.extend(special.map(|state| state.kind.header()));
         self.is_wide |=
             states.iter().map(|state| state.arguments.len().max(1)).sum::<usize>() > MANY_STATES;
         let template = match grouping {
@@ -136,6 +122,38 @@ impl Generator<'_> {
         };
         self.constant("SINK_ROWS", rows);
         template
+    }
+}
+
+impl Emitter<'_, '_> {
+    /// Returns the form of each value, and the C++ for each vector that they are stored in, with its form.
+    pub(super) fn stored_parts(&mut self, ids: &[Id]) -> (Vec<Form>, Vec<(Repr, String)>) {
+        let (mut forms, mut parts) = (Vec::new(), Vec::new());
+        for &id in ids {
+            let value = self.value(id);
+            let repr = stored_repr(&self.generator.description.nodes, id, &value);
+            forms.push(Form { repr, bound: value.bound, is_nullable: value.valid.is_some() });
+            parts.push((repr, value.code));
+            parts.extend(value.valid.map(|valid| (Repr::Bool, valid)));
+        }
+        (forms, parts)
+    }
+
+    /// Returns a row's state, for an accumulator at the record's word `at`.
+    pub(super) fn state(&mut self, state: &State, at: usize) -> RowState {
+        let reprs = state.arguments.iter().map(|&id| Repr::of(&self.node(id).data_type));
+        let (reprs, mut values) = (reprs.collect_vec(), self.values(&state.arguments));
+        // A state of several fields takes null for zero, and each mix of nullable fields would be a primitive.
+        for value in values.iter_mut().filter(|_| reprs.len() > 1) {
+            (value.code, value.valid) = (self.named(value.repr, value.or_zero()), None);
+        }
+        let own = state.kind.state(at, &reprs, &values);
+        state
+            .kind
+            .header()
+            .into_iter()
+            .for_each(|header| self.generator.include(&own.code, header));
+        own
     }
 }
 

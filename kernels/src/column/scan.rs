@@ -22,7 +22,7 @@ pub(crate) fn exclusive_scan(stream: &Stream, sizes: &Buffer, count: usize) -> R
     Ok(starts)
 }
 
-/// Waits for a scan, and returns the total at the end of `starts`. A rehearsal takes every size to be one.
+/// Waits for a scan, and returns the total at the end of `starts`.
 pub(crate) fn scan_total(stream: &Stream, starts: &Buffer) -> Result<u64> {
-    stream.fetch(&starts.skip(starts.len() - 8), starts.len() as u64 / 8 - 1)
+    stream.fetch(&starts.skip(starts.len() - 8))
 }

@@ -3,6 +3,8 @@
 //! Every algorithm in `cuda/` is a template over one struct `P`, whose fields are the argument. Each
 //! field starts on an 8-byte word, so binding a launch only appends words.
 
+use std::sync::Arc;
+
 use super::{Buffer, Stream};
 use crate::error::Result;
 
@@ -15,6 +17,8 @@ pub(crate) struct Argument {
     pub(super) buffers: Vec<Buffer>,
     /// The buffers that the kernel uses atomics on, which must be in device memory while it runs.
     pub(super) atomics: Vec<Buffer>,
+    /// Another argument, all of whose memory the kernel may reach too.
+    pub(super) beside: Option<Arc<Argument>>,
 }
 
 impl Argument {
@@ -22,6 +26,22 @@ impl Argument {
         let mut argument = Self::default();
         fields.bind(&mut argument);
         argument
+    }
+
+    /// Returns an empty argument for a kernel that takes some words of `other`.
+    pub fn beside(other: &Arc<Self>) -> Self {
+        Self { beside: Some(other.clone()), ..Self::default() }
+    }
+
+    /// Appends a word of the argument that this one is [beside](Self::beside).
+    pub fn copy_word(&mut self, from: &Self, word: usize) {
+        self.pointers.extend(from.pointers.binary_search(&word).map(|_| self.words.len()));
+        self.words.push(from.words[word]);
+    }
+
+    /// Says that the kernel may use atomics wherever that of `from` does.
+    pub fn copy_atomics(&mut self, from: &Self) {
+        self.atomics.extend(from.atomics.iter().cloned());
     }
 
     /// Keeps alive the buffers that the kernel reaches through addresses in its data, such as

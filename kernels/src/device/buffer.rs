@@ -10,8 +10,7 @@ use super::backend::Space;
 /// A shared range of pooled memory. A stream holds a clone while it has work that uses it.
 #[derive(Clone)]
 pub(crate) struct Buffer {
-    /// Absent in a rehearsal.
-    allocation: Option<Arc<Allocation>>,
+    allocation: Arc<Allocation>,
     offset: usize,
     len: usize,
     /// Whether something else, such as a cached table, has reserved its memory.
@@ -24,13 +23,8 @@ pub(crate) struct Buffer {
 impl Buffer {
     /// Wraps the first `len` bytes of `allocation`.
     pub(super) fn new(allocation: Allocation, len: usize) -> Self {
-        Self { allocation: Some(Arc::new(allocation)), ..Self::pretended(len) }
-    }
-
-    /// Returns a buffer with no memory, for a rehearsal.
-    pub(super) fn pretended(len: usize) -> Self {
         Self {
-            allocation: None,
+            allocation: Arc::new(allocation),
             offset: 0,
             len,
             is_borrowed: false,
@@ -52,12 +46,11 @@ impl Buffer {
     /// Returns a handle that keeps no memory alive. While that can be upgraded, these addresses hold the
     /// same bytes, so a buffer that is growing has none.
     pub fn downgrade(&self) -> Option<Weak<dyn Any + Send + Sync>> {
-        let allocation = self.allocation.as_ref().filter(|_| !self.is_growing)?;
-        Some(Arc::<Allocation>::downgrade(allocation))
+        (!self.is_growing).then(|| Arc::<Allocation>::downgrade(&self.allocation) as _)
     }
 
     pub fn address(&self) -> u64 {
-        self.allocation.as_ref().map_or(0, |allocation| allocation.address) + self.offset as u64
+        self.allocation.address + self.offset as u64
     }
 
     pub fn len(&self) -> usize {
@@ -69,7 +62,7 @@ impl Buffer {
     }
 
     pub(super) fn space(&self) -> Space {
-        self.allocation.as_ref().map_or(Space::Device, |allocation| allocation.space())
+        self.allocation.space()
     }
 
     /// Returns the size of the whole allocation that this is a part of, or zero if it is borrowed.
@@ -90,7 +83,7 @@ impl Buffer {
     }
 
     pub fn allocation_size(&self) -> usize {
-        self.allocation.as_ref().map_or(self.len, |allocation| allocation.size)
+        self.allocation.size
     }
 
     /// Returns a slice without the first `bytes`.
@@ -101,11 +94,7 @@ impl Buffer {
 
     /// Returns one slice over this one and `next`, if that starts where this one ends.
     pub fn joined(&self, next: &Self) -> Option<Self> {
-        let follows = self
-            .allocation
-            .as_ref()
-            .zip(next.allocation.as_ref())
-            .is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+        let follows = Arc::ptr_eq(&self.allocation, &next.allocation)
             && self.offset + self.len == next.offset;
         follows.then(|| Self { len: self.len + next.len, ..self.clone() })
     }

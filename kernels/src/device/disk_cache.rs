@@ -9,7 +9,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use itertools::Itertools;
 use sha2::{Digest, Sha256};
@@ -20,6 +20,9 @@ const MAX_BYTES: u64 = 512 << 20;
 /// A process prunes the folder at its first write, and again whenever it has written 1/n of the
 /// limit.
 const SLACK_SHARE: u64 = 16;
+
+/// However small its files are, the folder has at most this many.
+const MAX_FILES: u64 = 1 << 14;
 
 const SUFFIX: &str = ".kernel";
 
@@ -64,13 +67,20 @@ impl DiskCache {
         self.path.join(key.to_owned() + SUFFIX).exists()
     }
 
-    /// Adds one to a count that all processes share, and returns it. The count is the length of a
-    /// file, which is pruned as entries are.
-    pub fn tally(&self, key: &str) -> io::Result<usize> {
-        let path = self.path.join(format!("{key}.tally{SUFFIX}"));
+    /// Adds to a time that all processes share, and returns the total. It is the length of a file in
+    /// milliseconds, which is pruned as entries are.
+    pub fn add_time(&self, key: &str, time: Duration) -> io::Result<Duration> {
+        /// No kernel takes longer to compile, so more would make no difference.
+        const MAX_MILLISECONDS: u128 = 60_000;
+        let path = self.path.join(format!("{key}.time{SUFFIX}"));
         let mut file = File::options().create(true).append(true).mode(0o600).open(path)?;
-        file.write_all(b"|")?;
-        Ok(file.metadata()?.len() as usize)
+        let is_new = file.metadata()?.len() == 0;
+        file.write_all(&b"|".repeat(time.as_millis().min(MAX_MILLISECONDS) as usize))?;
+        // A machine that compiles nothing never writes an entry. A key ends with a hash, so this is rare.
+        if is_new && key.ends_with("00") {
+            self.prune(self.max_bytes)?;
+        }
+        Ok(Duration::from_millis(file.metadata()?.len()))
     }
 
     pub fn read(&self, key: &str) -> Option<Vec<u8>> {
@@ -108,7 +118,7 @@ impl DiskCache {
         for (metadata, path) in
             entries.sorted_by_key(|(metadata, _)| metadata.modified().ok()).rev()
         {
-            match bytes.checked_sub(metadata.len()) {
+            match bytes.checked_sub(metadata.len().max(self.max_bytes / MAX_FILES)) {
                 Some(left) => bytes = left,
                 // Another process may have removed it already.
                 None => drop(fs::remove_file(path)),
@@ -149,6 +159,15 @@ mod tests {
             fs::write(&path, damaged).unwrap();
             assert_eq!(folder.read("a"), None);
         }
+    }
+
+    #[test]
+    fn processes_add_up_their_times() {
+        let (folder, _parent) = folder(MAX_BYTES);
+        let other = DiskCache::open(folder.path.clone(), MAX_BYTES).unwrap();
+        folder.add_time("a", Duration::from_millis(3)).unwrap();
+        assert_eq!(other.add_time("a", Duration::from_millis(4)).unwrap().as_millis(), 7);
+        assert!(!folder.has("a"));
     }
 
     #[test]

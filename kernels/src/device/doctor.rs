@@ -69,7 +69,7 @@ fn check_kernel(device: &'static Device) -> Result<String> {
     let stream = Stream::new(&DeviceMemoryPool::unlimited(device)?)?;
     let sum = stream.upload(&[0; 8])?;
     AddNumbers { count: COUNT, sum: Atomic(&sum) }.for_each(&stream, COUNT)?;
-    match stream.fetch(&sum, 0usize)? == COUNT * (COUNT - 1) / 2 {
+    match stream.fetch::<usize>(&sum)? == COUNT * (COUNT - 1) / 2 {
         true => Ok("ran, and gave the right answer".into()),
         false => Err(Error::Device(
             "it gave a wrong answer: reinstall the driver, and test the GPU".into(),

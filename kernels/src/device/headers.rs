@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::{fs, io};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
+use sha2::{Digest, Sha256};
 
 use super::Device;
 use crate::error::{Error, Result};
@@ -16,6 +17,9 @@ type Overrides = BTreeMap<String, String>;
 
 static OVERRIDES: RwLock<Overrides> = RwLock::new(BTreeMap::new());
 
+/// The hash of each header that has been asked for, which covers those that it includes.
+static DIGESTS: Mutex<BTreeMap<String, [u8; 32]>> = Mutex::new(BTreeMap::new());
+
 fn find<'a>(overrides: &'a Overrides, name: &str) -> Option<&'a str> {
     let built_in = || BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, text)| *text);
     overrides.get(name).map(String::as_str).or_else(built_in)
@@ -23,6 +27,22 @@ fn find<'a>(overrides: &'a Overrides, name: &str) -> Option<&'a str> {
 
 fn included_by(line: &str) -> Option<&str> {
     line.strip_prefix("#include ").map(|name| name.trim().trim_matches('"'))
+}
+
+pub(crate) fn header(name: &str) -> String {
+    find(&OVERRIDES.read(), name).expect("every header is in cuda/").into()
+}
+
+/// Returns a hash of `source` and of the headers that it includes.
+pub(super) fn digest_of(source: &str) -> [u8; 32] {
+    let mut digest = Sha256::new().chain_update(source);
+    for name in source.lines().filter_map(included_by) {
+        let known = DIGESTS.lock().get(name).copied();
+        let own = known.unwrap_or_else(|| digest_of(&header(name)));
+        DIGESTS.lock().insert(name.into(), own);
+        digest.update(own);
+    }
+    digest.finalize().into()
 }
 
 /// Returns `source` with each `#include` replaced by its header. Each header is included once.
@@ -69,7 +89,8 @@ pub fn override_headers(folder: &Path) -> Result<Vec<String>> {
         read_overrides(folder).map_err(|why| failure("take headers from", folder, why))?;
     let names = overrides.keys().cloned().collect();
     *OVERRIDES.write() = overrides;
-    // The disk cache is keyed by the expanded source, so it stays right. Loaded kernels are keyed
+    DIGESTS.lock().clear();
+    // The disk cache is keyed by the headers too, so it stays right. Loaded kernels are keyed
     // by the generated part alone, so they must be forgotten.
     Device::all().into_iter().for_each(Device::forget_kernels);
     Ok(names)

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::backend::Function;
 use super::disk_cache::DiskCache;
-use super::headers::with_headers;
+use super::headers::{digest_of, with_headers};
 use super::{Device, Source, compiler_pool};
 use crate::error::{Error, Result};
 
@@ -65,6 +65,9 @@ pub(super) struct Kernel {
     compiled: Condvar,
     /// The number of live [`Demand`]s.
     demand: AtomicUsize,
+    variants: usize,
+    /// The time that work has run for without it: what the disk has, and what is too little to add there yet.
+    time_without: Mutex<[Duration; 2]>,
 }
 
 enum State {
@@ -98,7 +101,7 @@ impl Kernel {
     fn new(device: &'static Device, source: &Source) -> Self {
         let hash = Sha256::new()
             .chain_update(&device.backend.description().compiler)
-            .chain_update(with_headers(&source.text));
+            .chain_update(digest_of(&source.text));
         let hex: String = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
         Self {
             device,
@@ -108,6 +111,8 @@ impl Kernel {
             state: Mutex::new(State::Unloaded),
             compiled: Condvar::new(),
             demand: AtomicUsize::new(0),
+            variants: source.variants,
+            time_without: Mutex::default(),
         }
     }
 
@@ -134,6 +139,10 @@ impl Kernel {
         }
     }
 
+    pub fn has_failed(&self) -> bool {
+        matches!(*self.state.lock(), State::Failed(_))
+    }
+
     fn is_on_disk(&self) -> bool {
         self.disk().is_some_and(|disk| disk.has(&self.key))
     }
@@ -150,11 +159,11 @@ impl Kernel {
     pub fn compile_time(&self) -> Duration {
         /// This much generated text takes as long as the headers and the template do.
         const BYTES_PER_BASE: f64 = 8000.0;
-        self.device
-            .backend
-            .description()
-            .compile_time
-            .mul_f64(1.0 + self.text.len() as f64 / BYTES_PER_BASE)
+        /// And so do this many variants.
+        const VARIANTS_PER_BASE: f64 = 4.0;
+        let own = self.text.len() as f64 / BYTES_PER_BASE;
+        let others = (self.variants - 1) as f64 / VARIANTS_PER_BASE;
+        self.device.compile_time().mul_f64(1.0 + own + others)
     }
 
     /// Returns how many kernels of its device are compiled at once for running queries.
@@ -163,25 +172,31 @@ impl Kernel {
         compiler_pool::THREADS.min(most.unwrap_or(usize::MAX))
     }
 
-    /// Returns how often queries have run without it, counting this time. Without a disk cache no
-    /// later process would gain from a wait, so that is never.
-    pub fn note_deferral(&self) -> usize {
-        self.disk().and_then(|disk| disk.tally(&self.key).ok()).unwrap_or(0)
+    /// Adds to the time that work has run for without it, in any process, and returns the total.
+    pub fn add_time_without(&self, spent: Duration) -> Duration {
+        let [stored, unstored] = &mut *self.time_without.lock();
+        *unstored += spent;
+        let whole = Duration::from_millis(unstored.as_millis() as u64);
+        if !whole.is_zero() && *stored < self.compile_time() {
+            let total = self.disk().and_then(|disk| disk.add_time(&self.key, whole).ok());
+            (*stored, *unstored) = (total.unwrap_or(*stored + whole), *unstored - whole);
+        }
+        *stored + *unstored
     }
 
-    /// Returns the kernel, ready to launch, and whether this call had to queue it. While it waits for
-    /// the compiler, it calls `check` now and then, and gives up if that fails.
+    /// Returns the kernel, ready to launch, and whether this call had to wait for the compiler. While it does, it
+    /// calls `check` now and then, and gives up if that fails.
     pub fn load(
         self: &Arc<Self>,
         check: impl Fn() -> Result<()>,
     ) -> Result<(Arc<LoadedKernel>, bool)> {
-        let (mut state, mut demand, mut is_late) = (self.state.lock(), None, false);
+        let (mut state, mut demand) = (self.state.lock(), None);
         loop {
             check()?;
             *state = match std::mem::replace(&mut *state, State::Unloaded) {
                 State::Loaded(kernel) => {
                     *state = State::Loaded(kernel.clone());
-                    return Ok((kernel, is_late));
+                    return Ok((kernel, demand.is_some()));
                 }
                 State::Failed(error) => return Err(error),
                 State::Compiled(image) => State::Loaded(self.load_image(&image)?),
@@ -198,7 +213,6 @@ impl Kernel {
                         _ => {
                             demand.get_or_insert_with(|| self.demanded());
                             compiler_pool::submit(self)?;
-                            is_late = true;
                             State::Compiling
                         }
                     }

@@ -1,6 +1,5 @@
 //! Kernels that are compiled ahead of their launches, together.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,17 +7,13 @@ use super::kernel_cache::{Demand, Kernel};
 use super::{Device, Source};
 use crate::error::Result;
 
-/// Some kernels of one device, such as those that a rehearsal would have launched.
+/// Some kernels of one device.
 #[derive(Clone, Default)]
 pub struct KernelSet(Vec<Arc<Kernel>>);
 
 /// While it lives, the kernels of a set compile before others and at normal priority.
-pub struct Urgency(Vec<Demand>);
-
-impl fmt::Debug for Urgency {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Urgency({} kernels)", self.0.len())
-    }
+pub(crate) struct Urgency {
+    _demands: Vec<Demand>,
 }
 
 impl KernelSet {
@@ -27,16 +22,6 @@ impl KernelSet {
         sources: impl Iterator<Item = &'a Source>,
     ) -> Self {
         Self(sources.map(|source| source.kernel_on(device)).collect())
-    }
-
-    pub(super) fn insert(&mut self, kernel: Arc<Kernel>) {
-        if !self.0.iter().any(|known| Arc::ptr_eq(known, &kernel)) {
-            self.0.push(kernel);
-        }
-    }
-
-    pub(crate) fn extend(&mut self, other: Self) {
-        other.0.into_iter().for_each(|kernel| self.insert(kernel));
     }
 
     /// Returns how many kernels it has.
@@ -67,23 +52,17 @@ impl KernelSet {
         longest.max(times.sum::<Duration>() / threads as u32)
     }
 
-    /// Records on disk that a query ran without them, and returns how often that has happened to
-    /// all of them, in any process.
-    pub fn note_deferral(&self) -> usize {
-        self.0.iter().map(|kernel| kernel.note_deferral()).min().unwrap_or(0)
-    }
-
     /// Queues them for a query that will wait. The demand comes first, as a compilation that has
     /// started in the background keeps its low priority.
-    pub fn urge(&self) -> Urgency {
-        let urgency = Urgency(self.0.iter().map(Kernel::demanded).collect());
+    pub(crate) fn urge(&self) -> Urgency {
+        let urgency = Urgency { _demands: self.0.iter().map(Kernel::demanded).collect() };
         self.start();
         urgency
     }
 
-    /// Builds and loads them all, and waits for that.
-    pub fn build(&self) -> Result<()> {
+    /// Builds and loads them all, and calls `on_built` as each is done.
+    pub(crate) fn build(&self, on_built: impl Fn()) -> Result<()> {
         let _urgency = self.urge();
-        self.0.iter().try_for_each(|kernel| kernel.load(|| Ok(())).map(drop))
+        self.0.iter().try_for_each(|kernel| kernel.load(|| Ok(())).map(|_| on_built()))
     }
 }

@@ -34,10 +34,11 @@ pub(crate) fn library_sources<F: Fields>(
     let source = |variant: &&str| {
         Source::new(Outline {
             definitions: Default::default(),
-            headers: [header].into(),
+            headers: [header.into()].into(),
             entry,
             members: format!("    {variant}\n{}", F::declaration()),
             words: F::WORDS,
+            variants: 1,
             is_wide,
             takes_parts: false,
         })

@@ -14,7 +14,7 @@
 use std::sync::Arc;
 
 use super::backend::{Space, Timestamp};
-use super::{Buffer, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Stream, reaper};
+use super::{Buffer, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Stream, Tiers, reaper};
 use crate::error::{Error, Result};
 
 const FENCE_BYTES: usize = 1;
@@ -57,7 +57,8 @@ impl LoanBuilder {
     pub fn new(device: &'static Device, limit: Option<usize>) -> Result<Self> {
         // The consumer is told that the memory is the device's, so none of it may overflow.
         let refuse = |_| Err(Error::TooLarge("an export stays on the device".into()));
-        let stream = Stream::new(&DeviceMemoryPool::new(device, limit, Box::new(refuse))?)?;
+        let stream =
+            Stream::new(&DeviceMemoryPool::new(device, limit, Tiers::Auto, Box::new(refuse))?)?;
         let reservation = stream.memory_pool().new_reservation();
         Ok(Self { stream, buffers: Vec::new(), reservation })
     }

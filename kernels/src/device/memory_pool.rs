@@ -13,9 +13,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-
-use super::{Buffer, Device, KernelSet, Operation, Victims, reaper, slab};
+use super::{Buffer, Device, Operation, Tiering, Tiers, Victims, reaper, slab};
 use crate::error::{Error, Result, bytes};
 
 /// The cap on working memory, which is enough for the largest batches of one island.
@@ -41,7 +39,7 @@ const MAX_RESERVE: usize = 256 << 20;
 /// dropped.
 pub type HostAccount = dyn Fn(usize) -> Result<Box<dyn Any + Send + Sync>> + Send + Sync;
 
-/// One running island's handle to a device's memory, with its limit and its cancellation flag. All
+/// One running island's handle to a device's memory, with its limit, its tiers and its cancellation flag. All
 /// pools of a device share its allocator and its total of reservations.
 pub struct DeviceMemoryPool {
     pub(super) device: &'static Device,
@@ -49,8 +47,8 @@ pub struct DeviceMemoryPool {
     host: Box<HostAccount>,
     is_cancelled: AtomicBool,
     overflow: AtomicUsize,
-    /// Present in a [rehearsal](super::rehearsal): the kernels that it would have launched.
-    pub(super) rehearsed: Option<Mutex<KernelSet>>,
+    /// How the island's pipelines run.
+    pub tiering: Tiering,
 }
 
 impl DeviceMemoryPool {
@@ -62,6 +60,7 @@ impl DeviceMemoryPool {
     pub fn new(
         device: &'static Device,
         limit: Option<usize>,
+        tiers: Tiers,
         host: Box<HostAccount>,
     ) -> Result<Arc<Self>> {
         let limit = device.enforce(limit)?;
@@ -72,36 +71,13 @@ impl DeviceMemoryPool {
             host,
             is_cancelled: false.into(),
             overflow: 0.into(),
-            rehearsed: None,
+            tiering: Tiering::new(tiers),
         }))
-    }
-
-    /// Returns a pool whose streams only rehearse. It has room for anything, and takes none.
-    pub fn for_rehearsal(device: &'static Device) -> Arc<Self> {
-        let (host, rehearsed) = (Box::new(|_| Ok(Box::new(()) as _)), Some(Mutex::default()));
-        Arc::new(Self {
-            device,
-            limit: usize::MAX / 2,
-            host,
-            is_cancelled: false.into(),
-            overflow: 0.into(),
-            rehearsed,
-        })
-    }
-
-    /// Returns whether it is [for a rehearsal](Self::for_rehearsal).
-    pub fn is_rehearsal(&self) -> bool {
-        self.rehearsed.is_some()
-    }
-
-    /// Returns the kernels that its rehearsal has come to.
-    pub fn rehearsed_kernels(&self) -> KernelSet {
-        self.rehearsed.as_ref().map(|kernels| kernels.lock().clone()).unwrap_or_default()
     }
 
     /// Returns a pool with no limit of its own and no accounting of host memory.
     pub fn unlimited(device: &'static Device) -> Result<Arc<Self>> {
-        Self::new(device, None, Box::new(|_| Ok(Box::new(()))))
+        Self::new(device, None, Tiers::Auto, Box::new(|_| Ok(Box::new(()))))
     }
 
     /// Returns the most bytes that the process may hold on the device.
@@ -111,21 +87,13 @@ impl DeviceMemoryPool {
 
     /// Returns the target size of a batch, given how many islands are running now.
     pub fn batch_bytes(&self) -> usize {
-        if self.is_rehearsal() {
-            return self.limit;
-        }
         let batches = self.device.islands.load(Relaxed).max(1) * BATCHES_PER_ISLAND;
         (working_bytes(self.limit) / batches).max(MIN_BATCH_BYTES)
     }
 
     /// Returns an empty reservation.
     pub fn new_reservation(&self) -> DeviceReservation {
-        DeviceReservation {
-            device: self.device,
-            limit: self.limit,
-            bytes: 0,
-            is_pretended: self.is_rehearsal(),
-        }
+        DeviceReservation { device: self.device, limit: self.limit, bytes: 0 }
     }
 
     /// Makes the next launch on each of this pool's streams fail with [`Error::Cancelled`].
@@ -161,9 +129,6 @@ impl DeviceMemoryPool {
 
     /// Allocates on the device, outside the bounce reserve, if that needs no eviction.
     pub(super) fn allocate_if_free(&self, size: usize) -> Result<Option<Buffer>> {
-        if self.is_rehearsal() {
-            return Ok(Some(Buffer::pretended(size)));
-        }
         self.device.faults.check(Operation::Allocation)?;
         self.device.memory.allocate(size, self.limit - self.bounce_reserve())
     }
@@ -216,7 +181,7 @@ impl DeviceMemoryPool {
 impl Drop for DeviceMemoryPool {
     fn drop(&mut self) {
         // When the last island ends, nothing accounts for overflowed memory any more, so free it.
-        if !self.is_rehearsal() && self.device.islands.fetch_sub(1, Relaxed) == 1 {
+        if self.device.islands.fetch_sub(1, Relaxed) == 1 {
             self.device.host_memory.trim_overflow();
         }
     }
@@ -275,14 +240,13 @@ pub struct DeviceReservation {
     device: &'static Device,
     limit: usize,
     bytes: usize,
-    is_pretended: bool,
 }
 
 impl DeviceReservation {
     /// Resizes the reservation, and returns false if there is no room. It evicts cached tables if
     /// that makes room, and requires a third more to be free for the operators downstream.
     pub fn try_resize(&mut self, bytes: usize) -> bool {
-        if self.is_pretended || bytes <= self.bytes.max(self.limit / FLOOR_SHARE).max(MIN_FLOOR) {
+        if bytes <= self.bytes.max(self.limit / FLOOR_SHARE).max(MIN_FLOOR) {
             self.resize(bytes);
             return true;
         }
@@ -328,10 +292,8 @@ impl DeviceReservation {
 
     /// Resizes the reservation even past the limit, for a state that cannot spill.
     pub(crate) fn resize(&mut self, bytes: usize) {
-        if !self.is_pretended {
-            let mut reserved = self.device.reserved.lock();
-            *reserved = *reserved - std::mem::replace(&mut self.bytes, bytes) + bytes;
-        }
+        let mut reserved = self.device.reserved.lock();
+        *reserved = *reserved - std::mem::replace(&mut self.bytes, bytes) + bytes;
     }
 
     /// Returns the most bytes that all reservations may add up to.

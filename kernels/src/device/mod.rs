@@ -31,17 +31,18 @@ mod pending;
 mod pinned;
 mod profile;
 mod reaper;
-mod rehearsal;
 mod slab;
 mod source;
 mod stream;
 mod system;
+mod tiers;
 mod transfer;
 
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Weak;
 use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -59,10 +60,11 @@ pub use eviction::Victims;
 pub use exit::exit_at_once;
 use faults::Faults;
 pub use faults::Operation;
+pub(crate) use headers::header;
 pub use headers::{override_headers, write_headers};
 pub use host::cpu_time_outside_kernels;
 use kernel_cache::KernelCache;
-pub use kernel_set::{KernelSet, Urgency};
+pub use kernel_set::KernelSet;
 pub(crate) use library::{LibraryKernel, library_kernel, library_sources};
 pub use loan::ConsumerStream;
 pub(crate) use loan::{Loan, LoanBuilder};
@@ -73,6 +75,8 @@ use profile::Profiler;
 pub use profile::{KernelProfile, Profile};
 pub(crate) use source::{Outline, Source};
 pub use stream::Stream;
+pub(crate) use tiers::Account;
+pub use tiers::{Tier, Tiering, Tiers};
 pub(crate) use transfer::{Readback, Received, Staging};
 
 /// Unused memory beyond 1/n of the device's total is returned to the driver.
@@ -188,6 +192,11 @@ impl Device {
     /// Makes each kernel's next launch build or load it anew.
     fn forget_kernels(&self) {
         self.kernels.clear();
+    }
+
+    /// Returns about how long its compiler takes over a small kernel.
+    pub fn compile_time(&self) -> Duration {
+        self.backend.description().compile_time
     }
 
     /// Returns a description of the hardware and the compiler, for people to read.

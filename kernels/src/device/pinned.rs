@@ -57,14 +57,6 @@ impl HostMemory {
         self.pageable(bytes)
     }
 
-    /// Returns pageable memory that is all zeros.
-    pub fn zeros(&'static self, bytes: usize) -> Result<Buffer> {
-        let buffer = self.pageable(bytes)?;
-        // SAFETY: this is host memory with no other owner.
-        unsafe { std::ptr::write_bytes(buffer.address() as *mut u8, 0, bytes) };
-        Ok(buffer)
-    }
-
     fn pageable(&'static self, bytes: usize) -> Result<Buffer> {
         self.pageable.allocate(bytes, usize::MAX)?.ok_or_else(|| {
             Error::TooLarge(format!(

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::kernel_cache::Kernel;
-use super::{Device, DeviceId};
+use super::{Account, Device, DeviceId};
 
 /// The largest argument that NVRTC 12.0 passes by value. A larger one goes through device memory.
 const MAX_ARGUMENT_BYTES: usize = 4096;
@@ -17,7 +17,7 @@ const LARGE_LINES: usize = 200;
 
 /// What a [`Source`] is written from.
 pub(crate) struct Outline {
-    pub headers: BTreeSet<&'static str>,
+    pub headers: BTreeSet<String>,
     /// Users' functions, which follow the headers.
     pub definitions: BTreeSet<Arc<str>>,
     /// The function template that the kernel calls with its `P`.
@@ -26,6 +26,8 @@ pub(crate) struct Outline {
     pub members: String,
     /// The size of `P`, in words.
     pub words: usize,
+    /// How many loops the kernel chooses among as it runs, each of which takes time to compile.
+    pub variants: usize,
     /// Whether a thread may use 128 registers in place of 64, so that half as many blocks run.
     pub is_wide: bool,
     /// Whether the kernel takes the address of many `P`s and their number, in place of one `P`.
@@ -40,13 +42,15 @@ pub(crate) struct Source {
     pub(super) words: usize,
     /// Whether those words are passed through device memory.
     pub(super) needs_table: bool,
+    pub(super) variants: usize,
     /// Its kernel on each device. The device's cache owns it, and may forget it.
     kernels: Mutex<BTreeMap<DeviceId, Weak<Kernel>>>,
 }
 
 impl Source {
     pub fn new(outline: Outline) -> Self {
-        let Outline { headers, definitions, entry, members, words, is_wide, takes_parts } = outline;
+        let Outline { headers, definitions, entry, members, words, variants, is_wide, takes_parts } =
+            outline;
         let includes = headers.iter().map(|name| format!("#include \"{name}\"\n")).join("");
         let definitions = definitions.iter().join("");
         let (bytes, resident) = (8 * words, if is_wide { 2 } else { 4 });
@@ -68,6 +72,7 @@ impl Source {
             text: text.into(),
             words: if takes_parts { 2 } else { words },
             needs_table,
+            variants,
             kernels: Mutex::default(),
         }
     }
@@ -75,6 +80,14 @@ impl Source {
     #[cfg(test)]
     pub fn bytes(&self) -> usize {
         self.text.len()
+    }
+
+    pub fn contains(&self, text: &str) -> bool {
+        self.text.contains(text)
+    }
+
+    pub fn account_on(&self, device: &'static Device) -> Account {
+        Account(self.kernel_on(device))
     }
 
     /// Returns its kernel on `device`, which may not be built yet. Only the first call reads the text.

@@ -9,10 +9,12 @@ use parking_lot::Mutex;
 
 use super::abi::MAX_BLOCK_TILES;
 use super::backend::{Direction, Queue, Space, Timestamp};
+use super::kernel_cache::LoadedKernel;
 use super::pending::{Failure, Pending};
 use super::profile::Activity;
-use super::rehearsal::Pretence;
-use super::{Argument, Buffer, Device, DeviceMemoryPool, Operation, Readback, Received, Source};
+use super::{
+    Argument, Buffer, Device, DeviceId, DeviceMemoryPool, Operation, Readback, Received, Source,
+};
 use crate::error::Result;
 
 /// How far the host may get ahead of the device. This bounds the memory that finished batches
@@ -42,10 +44,7 @@ impl Stream {
     /// Returns a stream that allocates from `memory_pool`.
     pub fn new(memory_pool: &Arc<DeviceMemoryPool>) -> Result<Self> {
         let device = memory_pool.device;
-        let idle = match memory_pool.is_rehearsal() {
-            true => Some(Box::new(Pretence) as _),
-            false => device.idle_queues.lock().pop(),
-        };
+        let idle = device.idle_queues.lock().pop();
         Ok(Self {
             memory_pool: memory_pool.clone(),
             queue: Some(idle.map_or_else(|| device.backend.queue(), Ok)?),
@@ -58,11 +57,6 @@ impl Stream {
     /// Returns the pool that it allocates from.
     pub fn memory_pool(&self) -> &DeviceMemoryPool {
         &self.memory_pool
-    }
-
-    /// Returns whether it only [rehearses](DeviceMemoryPool::for_rehearsal).
-    pub fn is_rehearsal(&self) -> bool {
-        self.memory_pool.is_rehearsal()
     }
 
     pub(crate) fn device(&self) -> &'static Device {
@@ -83,7 +77,7 @@ impl Stream {
         *self.compile_time.lock()
     }
 
-    /// Returns how many kernels began to compile only when a launch needed them, since the last call.
+    /// Returns how many kernels its launches have waited for the compiler to build, since the last call.
     pub fn take_late_kernels(&self) -> usize {
         self.late_kernels.swap(0, Relaxed)
     }
@@ -181,7 +175,7 @@ impl Stream {
 
     pub(super) fn transfer(&self, direction: Direction, to: &Buffer, from: &Buffer) -> Result<()> {
         assert!(from.len() <= to.len(), "copied past the end of a buffer");
-        if from.len() == 0 || self.is_rehearsal() {
+        if from.len() == 0 {
             return Ok(());
         }
         self.device().faults.check(Operation::Copy)?;
@@ -238,7 +232,7 @@ impl Stream {
     }
 
     pub(crate) fn fill(&self, buffer: &Buffer, byte: u8) -> Result<()> {
-        if buffer.len() == 0 || self.is_rehearsal() {
+        if buffer.len() == 0 {
             return Ok(());
         }
         let activity = self.device().profiler.describe(|| Activity::Copy);
@@ -268,47 +262,53 @@ impl Stream {
     /// The caller sizes the argument's buffers for the algorithm, which is all that keeps the
     /// kernel within their bounds.
     pub(crate) fn launch(&self, source: &Source, tiles: usize, argument: Argument) -> Result<()> {
-        self.enqueue_kernel(source, tiles, argument, || Ok(()))?;
-        self.pending.lock().mark(self.queue().timestamp()?.into())
+        self.enqueue_kernel(&self.load(source)?, tiles, argument)?;
+        let mut pending = self.pending.lock();
+        pending.latest.launches += 1;
+        pending.mark(self.queue().timestamp()?.into())
     }
 
-    /// Like [`Self::launch`], and once the kernel is done, `check` is given what it wrote to
-    /// `status` and the time that it took.
-    pub(crate) fn launch_checked(
+    /// Calls `launch`, which queues some kernels. Once they are done, `check` is given what they wrote to
+    /// `status` and the time that they took.
+    pub(crate) fn checked(
         &self,
-        source: &Source,
-        tiles: usize,
-        argument: Argument,
         status: Option<&Buffer>,
+        launch: impl FnOnce() -> Result<()>,
         check: impl FnOnce(Option<Received>, Duration) -> Option<Failure> + Send + 'static,
     ) -> Result<()> {
-        let start = self.enqueue_kernel(source, tiles, argument, || self.queue().timestamp())?;
+        let start = self.queue().timestamp()?;
+        launch()?;
+        self.pending.lock().latest.launches += 1;
         let status = status.map(|status| self.read(status)).transpose()?;
         self.when_done(start, move |elapsed| check(status.map(Readback::arrived), elapsed))
     }
 
-    /// Calls `before` between loading the kernel and queueing it.
-    fn enqueue_kernel<T>(
-        &self,
-        source: &Source,
-        tiles: usize,
-        argument: Argument,
-        before: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let Argument { mut words, pointers, mut buffers, atomics } = argument;
-        assert_eq!(words.len(), source.words, "{} was bound to other fields", source.name);
+    /// Returns whether kernels are functions that one of them can call, as `port.cuh` has it.
+    pub(crate) fn sink_calls_primitives(&self) -> bool {
+        self.device().id == DeviceId::Host
+    }
+
+    /// Returns the kernel of `source`, and waits for it if it must be compiled.
+    pub(crate) fn load<'s>(&self, source: &'s Source) -> Result<Launchable<'s>> {
         let (device, started) = (self.device(), Instant::now());
-        if let Some(rehearsed) = &self.memory_pool.rehearsed {
-            rehearsed.lock().insert(source.kernel_on(device));
-            return before();
-        }
         device.faults.check(Operation::Compile)?;
         let (kernel, is_late) =
             source.kernel_on(device).load(|| self.memory_pool.check_cancelled())?;
         *self.compile_time.lock() += started.elapsed();
         self.late_kernels.fetch_add(is_late.into(), Relaxed);
+        Ok(Launchable { source, kernel })
+    }
 
-        let outcome = before()?;
+    /// Queues a kernel within [`Self::checked`]. Otherwise it is as [`Self::launch`].
+    pub(crate) fn enqueue_kernel(
+        &self,
+        launchable: &Launchable,
+        tiles: usize,
+        argument: Argument,
+    ) -> Result<()> {
+        let Argument { mut words, pointers, mut buffers, atomics, beside } = argument;
+        let (Launchable { source, kernel }, device) = (launchable, self.device());
+        assert_eq!(words.len(), source.words, "{} was bound to other fields", source.name);
         self.with_atomics_on(&atomics, |bounced| {
             pointers.iter().for_each(|&word| words[word] = bounced.translate(words[word]));
             if source.needs_table {
@@ -317,27 +317,38 @@ impl Stream {
                 buffers.push(table);
             }
             device.faults.check(Operation::Launch)?;
-            let blocks = grid(tiles, kernel.function.resident_blocks) as u32;
+            let blocks = launchable.blocks_for(tiles) as u32;
             let activity = device.profiler.describe(|| Activity::kernel(&kernel.name, &buffers));
-            self.pending.lock().latest.launches += 1;
-            self.enqueue((kernel.clone(), buffers), activity, |queue| {
-                // SAFETY: every pointer is into `buffers` or their bounce buffers, which are held
-                // until the kernel is done.
+            self.enqueue((kernel.clone(), buffers, beside), activity, |queue| {
+                // SAFETY: every pointer is into `buffers`, those of `beside` or their bounce buffers, which
+                // are held until the kernel is done.
                 unsafe { queue.launch(&kernel.function, blocks, &words) }
             })
-        })?;
-        Ok(outcome)
+        })
     }
 }
 
-/// Returns the blocks for `tiles`: as many as run at once, or more if each would have too many tiles.
-fn grid(tiles: usize, resident_blocks: usize) -> usize {
-    tiles.clamp(1, resident_blocks).max(tiles.div_ceil(MAX_BLOCK_TILES))
+/// A kernel that needs no compiler.
+pub(crate) struct Launchable<'s> {
+    source: &'s Source,
+    kernel: Arc<LoadedKernel>,
+}
+
+impl Launchable<'_> {
+    /// Returns its address, for a kernel of the host device to call. That call must be over before this is dropped.
+    pub fn entry(&self) -> u64 {
+        self.kernel.function.entry as u64
+    }
+
+    /// Returns the blocks for `tiles`: as many as run at once, or more if each would have too many tiles.
+    pub fn blocks_for(&self, tiles: usize) -> usize {
+        tiles.clamp(1, self.kernel.function.resident_blocks).max(tiles.div_ceil(MAX_BLOCK_TILES))
+    }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        if self.drain().is_ok() && !self.is_rehearsal() {
+        if self.drain().is_ok() {
             self.memory_pool.device.idle_queues.lock().extend(self.queue.take());
         }
     }

@@ -12,9 +12,7 @@ impl Stream {
     /// Returns host memory through which to copy `buffer`, or `None` if the host can address it
     /// directly.
     fn staging_for(&self, buffer: &Buffer) -> Result<Option<Buffer>> {
-        if self.is_rehearsal() {
-            return self.device().host_memory.zeros(buffer.len()).map(Some);
-        } else if self.device().backend.description().addressable {
+        if self.device().backend.description().addressable {
             return Ok(None);
         }
         self.device().faults.check(Operation::Allocation)?;
@@ -33,7 +31,7 @@ impl Stream {
         staging.send()
     }
 
-    /// Starts to copy `buffer` to the host. No later work may write to it. A rehearsal reads zeros.
+    /// Starts to copy `buffer` to the host. No later work may write to it.
     pub(crate) fn read(&self, buffer: &Buffer) -> Result<Readback> {
         let host = self.staging_for(buffer)?;
         if let Some(host) = &host {
@@ -42,12 +40,8 @@ impl Stream {
         Ok(Readback(host.unwrap_or_else(|| buffer.clone())))
     }
 
-    /// Waits for all queued work, and returns the value at the start of `buffer`. A rehearsal
-    /// returns `guess`.
-    pub(crate) fn fetch<T: Pod>(&self, buffer: &Buffer, guess: T) -> Result<T> {
-        if self.is_rehearsal() {
-            return Ok(guess);
-        }
+    /// Waits for all queued work, and returns the value at the start of `buffer`.
+    pub(crate) fn fetch<T: Pod>(&self, buffer: &Buffer) -> Result<T> {
         Ok(self.read(&buffer.take(size_of::<T>()))?.wait(self)?.as_slice()[0])
     }
 }

@@ -161,7 +161,7 @@ impl ResultTable {
             stream.synchronize()?;
         }
         if let Some(flag) = first_null
-            && let from_end @ 1.. = stream.fetch::<usize>(&flag, 0)?
+            && let from_end @ 1.. = stream.fetch::<usize>(&flag)?
         {
             let name = self.schema.field(indices[indices.len() - from_end]).name();
             let why = "it has nulls, and a tensor cannot: give a fill value, or filter them out";

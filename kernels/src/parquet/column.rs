@@ -140,10 +140,6 @@ impl ColumnDecoder {
         if self.data_type.is_floating() { u128::MAX } else { self.forecast.lock().bound }
     }
 
-    pub fn may_have_nulls(&self) -> bool {
-        self.forecast.lock().has_nulls
-    }
-
     fn interning(&self) -> Option<&Dictionary> {
         self.dictionary.as_deref().filter(|dictionary| !dictionary.is_full())
     }
@@ -238,27 +234,6 @@ impl ColumnDecoder {
         let decoded =
             if interning.is_some() { Decoded::Codes(column) } else { Decoded::Values(column) };
         Ok(Step { decoded, work: vec![Unpacking { table, buffers, values, placing }], sent_bytes })
-    }
-
-    pub fn rehearse_values(&self, stream: &Stream, rows: usize) -> Result<Column> {
-        let mut column = self.forecast.lock().column(stream, &self.data_type, rows)?;
-        column.values.repr = self.repr(&self.data_type, column.bound);
-        Ok(column)
-    }
-
-    pub fn rehearse(&self, stream: &Stream, rows: usize) -> Result<Decoded> {
-        let column = self.rehearse_values(stream, rows)?;
-        Ok(if self.is_paged {
-            let Column { values, bound, range, validity, .. } = column;
-            let ranks = validity.map(|_| Column::from_buffer(DataType::UInt64, &values.buffer));
-            let column = PagedColumn { hints: values.buffer, buffers: Vec::new(), bound, range };
-            Decoded::Pages(column, Origins::default(), ranks)
-        } else if self.dictionary.is_some() {
-            let codes = Column::from_buffer(DataType::Int16, &stream.allocate(2 * rows)?);
-            Decoded::Codes(Column { validity: column.validity, bound: self.code_bound, ..codes })
-        } else {
-            Decoded::Values(column)
-        })
     }
 
     pub fn expression(&self, stream: &Stream, decoded: Decoded) -> Result<Expr> {

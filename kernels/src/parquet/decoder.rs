@@ -8,7 +8,7 @@ use super::RowGroupReader;
 use super::column::{ColumnDecoder, Decoded, Step, fits_pages};
 use super::list::ListDecoder;
 use super::reader::Cursor;
-use super::unpack::{self, unpack_all};
+use super::unpack::unpack_all;
 use crate::column::{Repr, is_nested, leaves, shredded_all, value_type};
 use crate::device::Stream;
 use crate::error::Result;
@@ -139,16 +139,6 @@ impl ParquetDecoder {
         let columns = self.0.iter().zip(batch.columns);
         let columns = columns.map(|(decoder, decoded)| decoder.expression(stream, decoded));
         Ok(Pipeline::new(0..batch.rows, columns.try_collect()?))
-    }
-
-    /// Returns a pipeline like one that decoding `rows` rows would give, for a rehearsal.
-    pub fn rehearse(&self, stream: &Stream, rows: usize) -> Result<Pipeline> {
-        unpack::rehearse(stream, self.leaves().any(ColumnDecoder::may_have_nulls))?;
-        let columns = self.0.iter().map(|decoder| match &decoder.lists {
-            Some(lists) => Ok(vec![Decoded::Lists(lists.rehearse(stream, rows)?.into())]),
-            None => decoder.leaves.iter().map(|leaf| leaf.rehearse(stream, rows)).collect(),
-        });
-        self.pipeline(stream, DecodedBatch { rows, sent_bytes: 0, columns: columns.try_collect()? })
     }
 
     /// Adds the columns of `batch` to `loaders`, on the stream that decoded them.

@@ -18,7 +18,6 @@ use crate::column::{Column, PART_TYPE, Repr, item_of, string_bits, upload_column
 use crate::device::Stream;
 use crate::error::Result;
 use crate::expr::{Comparison, Elements, Expr, Function, Op};
-use crate::pipeline::Forecast;
 
 pub(super) struct ListDecoder {
     data_type: DataType,
@@ -113,21 +112,6 @@ impl ListDecoder {
         sent_bytes += lengths.bytes() + starts.bytes();
         let lists = DecodedLists { lengths, starts, is_present: is_present.transpose()?, fields };
         Ok(Step { decoded: Decoded::Lists(Box::new(lists)), work, sent_bytes })
-    }
-
-    pub fn rehearse(&self, stream: &Stream, rows: usize) -> Result<DecodedLists> {
-        let numbers =
-            |has_nulls| Forecast::of_type(&UInt32, has_nulls).column(stream, &UInt32, rows);
-        let fields = self
-            .fields
-            .iter()
-            .map(|field| with_address(stream, field.rehearse_values(stream, rows)?));
-        Ok(DecodedLists {
-            lengths: numbers(true)?,
-            starts: numbers(false)?,
-            is_present: None,
-            fields: fields.try_collect()?,
-        })
     }
 
     pub fn expression(&self, lists: DecodedLists) -> Expr {

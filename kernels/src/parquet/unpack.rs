@@ -101,7 +101,12 @@ pub(super) fn unpack_all(stream: &Stream, all: &[Unpacking]) -> Result<()> {
             Some(Box::new(move |_: &Stream| origins.past_dictionary(value as usize)) as Failure)
         };
         let blocks = runs.div_ceil(RUNS_PER_BLOCK);
-        stream.launch_checked(&Unpack::sources()[0], blocks, argument, Some(&damage), check)?;
+        let kernel = stream.load(&Unpack::sources()[0])?;
+        stream.checked(
+            Some(&damage),
+            || stream.enqueue_kernel(&kernel, blocks, argument),
+            check,
+        )?;
     }
 
     let placed = all.iter().filter_map(|each| {
@@ -114,16 +119,5 @@ pub(super) fn unpack_all(stream: &Stream, all: &[Unpacking]) -> Result<()> {
         0 => Ok(()),
         rows => PlaceValues { columns: List::new(stream, placed)? }
             .launch(stream, rows.div_ceil(RUNS_PER_BLOCK * abi::RUN_VALUES)),
-    }
-}
-
-/// Notes the kernels in a rehearsal.
-pub(super) fn rehearse(stream: &Stream, has_nulls: bool) -> Result<()> {
-    let damage = stream.allocate(8)?;
-    Unpack { damage: Atomic(&damage), columns: List::new(stream, [])? }.launch(stream, 1)?;
-    if has_nulls {
-        PlaceValues { columns: List::new(stream, [])? }.launch(stream, 1)
-    } else {
-        Ok(())
     }
 }

@@ -180,9 +180,9 @@ impl Pipeline {
                 }
                 continue;
             }
-            let mut parts = Vec::new();
+            let (mut parts, tier) = (Vec::new(), alike[0].1.tier(stream));
             for (group, described) in alike {
-                let mut launch = described.bind(stream, 0)?;
+                let mut launch = described.bind(stream, tier, 0)?;
                 batch.columns.extend(add_targets(&mut launch, group, targets)?);
                 parts.push(launch);
             }

@@ -31,7 +31,7 @@ pub(super) enum Input {
     Bytes(Id, ArrayRef),
     /// A pointer to the values of this node, at their full width, so that any list of a type has one kernel.
     List(Id, ArrayRef),
-    /// A parameter that has no value. That is an error, except in a rehearsal.
+    /// A parameter that has no value yet. Its form can be asked for, but a launch fails.
     Unknown(Arc<Parameter>),
 }
 

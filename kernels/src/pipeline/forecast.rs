@@ -1,14 +1,14 @@
 //! Forecasts of the forms that an input's columns will be uploaded in.
 //!
-//! An upload is never narrower than its forecast, so that all its batches have the kernel that was
-//! compiled ahead. It is checked against the data like any other guess, and widens if it must.
+//! An upload is never narrower than its forecast, so that all its batches have one fused
+//! kernel. It is checked against the data like any other guess, and widens if it must.
 
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 
 use crate::column::{
-    Column, INLINE_BYTES, Part, Repr, Vector, encoded, is_nested, leaf_count, leaves, parts,
-    sample_bound, scalar_bits, strings, upload_column, value_type,
+    Column, INLINE_BYTES, Part, Repr, encoded, is_nested, leaf_count, leaves, parts, sample_bound,
+    scalar_bits, strings, upload_column, value_type,
 };
 use crate::device::Stream;
 use crate::error::Result;
@@ -127,24 +127,5 @@ impl Forecast {
     pub(crate) fn widen(&mut self, bound: u128, has_nulls: bool) {
         self.bound = self.bound.max(bound);
         self.has_nulls |= has_nulls;
-    }
-
-    /// Returns a column in the form that an upload would have, for a rehearsal.
-    pub(crate) fn column(
-        self,
-        stream: &Stream,
-        data_type: &DataType,
-        rows: usize,
-    ) -> Result<Column> {
-        let data_type = value_type(data_type);
-        let (repr, bound) = match Repr::narrowest(data_type, self.bound) {
-            Repr::Bool => (Repr::Bits, 1),
-            repr => (repr, self.bound),
-        };
-        let values = Vector::allocate(stream, repr, rows)?;
-        let validity =
-            self.has_nulls.then(|| Vector::allocate(stream, Repr::Bits, rows)).transpose()?;
-        let column = Column::from_buffer(data_type.clone(), &values.buffer);
-        Ok(Column { values, validity, bound, range: self.range, ..column })
     }
 }

@@ -60,11 +60,6 @@ impl Fetches {
             (Offer(self.clone(), if is_counted { rows } else { 0 }), data_type.clone());
         let fetch = move |stream: &Stream, rows: &[u32]| {
             let each = leaves(&own_type).into_iter().zip(forecast.of_leaves(&own_type));
-            if stream.is_rehearsal() {
-                return each
-                    .map(|(leaf, own)| own.column(stream, &leaf.data_type, rows.len()))
-                    .collect();
-            }
             let Offer(fetches, offered) = &offer;
             fetches.fetched.fetch_add(rows.len().min(*offered), Relaxed);
             let each = each.zip(shredded(&taken(&arrays, rows)?)?);

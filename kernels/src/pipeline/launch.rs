@@ -7,11 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use itertools::Itertools;
 
 use super::describe::{Described, Input, string_sources};
-use super::status::{Counts, Outcome, Reporter, STATUS_BYTES};
+use super::general::GeneralLaunch;
+use super::status::{Outcome, Reporter, STATUS_BYTES};
 use super::{Pipeline, Step};
 use crate::codegen::{Program, Sink, SourceFields};
 use crate::column::{Repr, merge_heaps, strings, upload_column};
-use crate::device::{Argument, Atomic, Buffer, Field, Stream};
+use crate::device::{Argument, Atomic, Buffer, Field, Stream, Tier};
 use crate::error::{Error, Result};
 use crate::expr::{Expr, Op};
 
@@ -21,10 +22,14 @@ const ARENA_BYTES_PER_ROW: usize = 32;
 /// A segment is cut into parts of this many rows before they build strings, to bound their arena.
 pub(super) const MAX_STRING_ROWS: usize = 1 << 20;
 
+/// The time of a launch is taken to grow with its rows from this many on.
+const MIN_TELLING_ROWS: usize = 1 << 16;
+
 /// A launch whose argument lacks only the sink's fields.
 pub(crate) struct Launch<'a> {
     pipeline: &'a Pipeline,
     pub program: Arc<Program>,
+    tier: Tier,
     exprs: Vec<Expr>,
     argument: Argument,
     /// Where the kernel reports, if it has anything to.
@@ -36,9 +41,10 @@ pub(crate) struct Launch<'a> {
 
 impl<'a> Described<'a> {
     /// Binds the inputs, with an arena of `arena_bytes` if the kernel builds strings.
-    pub fn bind(&self, stream: &Stream, arena_bytes: usize) -> Result<Launch<'a>> {
+    pub fn bind(&self, stream: &Stream, tier: Tier, arena_bytes: usize) -> Result<Launch<'a>> {
         let Self { pipeline, program, inputs, exprs } = self;
-        let status = program.reports_on(stream).then(|| stream.zeroed(STATUS_BYTES)).transpose()?;
+        let reports = tier == Tier::General || program.reports_on(stream);
+        let status = reports.then(|| stream.zeroed(STATUS_BYTES)).transpose()?;
         let arena = program.builds_strings.then(|| stream.allocate(arena_bytes)).transpose()?;
         let skipped = pipeline.skipped_bits().map(|bits| stream.upload(&bits)).transpose()?;
         let mut argument = Argument::of(&SourceFields {
@@ -54,7 +60,6 @@ impl<'a> Described<'a> {
         for input in inputs {
             match input {
                 Input::Word(bits) => bits.bind(&mut argument),
-                Input::Unknown(_) if stream.is_rehearsal() => 0u64.bind(&mut argument),
                 Input::Unknown(parameter) => {
                     return Err(parameter().err().unwrap_or(Error::Evaluation(
                         "a parameter changed while a query ran".into(),
@@ -89,7 +94,7 @@ impl<'a> Described<'a> {
             }
         }
         let (program, exprs) = (program.clone(), exprs.clone());
-        Ok(Launch { pipeline, program, exprs, argument, status, arena, literals })
+        Ok(Launch { pipeline, program, tier, exprs, argument, status, arena, literals })
     }
 
     /// Binds and queues the kernel, whose sink `add_sink` binds. If it builds strings, this waits
@@ -105,14 +110,12 @@ impl<'a> Described<'a> {
         let likely = rows.saturating_mul(last.load(Relaxed) * 9 / 8).min(most);
         let mut arena_bytes = likely.max(rows * ARENA_BYTES_PER_ROW);
         loop {
-            let mut launch = self.bind(stream, arena_bytes)?;
+            let mut launch = self.bind(stream, self.tier(stream), arena_bytes)?;
             let sink = add_sink(&mut launch)?;
             let outcome = launch.enqueue(stream)?;
             let needed =
                 if self.program.builds_strings { outcome.wait(stream)?.string_bytes } else { 0 };
-            if !stream.is_rehearsal() {
-                last.store(needed.div_ceil(rows.max(1)), Relaxed);
-            }
+            last.store(needed.div_ceil(rows.max(1)), Relaxed);
             if needed <= arena_bytes {
                 return Ok((outcome, sink));
             } else if needed > self.pipeline.max_string_bytes {
@@ -160,39 +163,53 @@ impl Launch<'_> {
     /// Like [`Self::enqueue`], with at most `blocks` blocks.
     pub fn enqueue_on(self, stream: &Stream, blocks: usize) -> Result<Outcome> {
         let (blocks, outcome) = (self.tiles().min(blocks), Outcome::default());
-        let Self { pipeline, program, exprs, argument, status, arena, .. } = self;
+        let Self { pipeline, program, tier, exprs, argument, status, arena, .. } = self;
         let observers = pipeline.observers().cloned().collect_vec();
-        if stream.is_rehearsal() {
-            outcome.set(Counts {
-                consumed: pipeline.max_len(),
-                produced: pipeline.likely_len(),
-                string_bytes: 0,
-            });
-        }
-        if stream.is_rehearsal() || (status.is_none() && observers.is_empty()) {
+        stream.memory_pool().tiering.count_launch(tier);
+        if status.is_none() && observers.is_empty() {
             return stream.launch(&program.source, blocks, argument).map(|()| outcome);
         }
-        let explanations = program.failures.iter().map(|id| id.map(|id| exprs[id].clone()));
+        let failures = match tier {
+            Tier::General => &program.sequence().failures,
+            Tier::Fused => &program.failures,
+        };
+        let explanations = failures.iter().map(|id| id.map(|id| exprs[id].clone()));
         let reporter = Reporter {
             outcome: outcome.clone(),
             rows: pipeline.source_only(),
             observers,
             explanations: explanations.collect(),
-            buffers: if program.failures.is_empty() {
-                Vec::new()
-            } else {
-                argument.buffers().to_vec()
-            },
+            buffers: if failures.is_empty() { Vec::new() } else { argument.buffers().to_vec() },
             arena_bytes: arena.map_or(0, |arena| arena.len()),
             program: program.clone(),
         };
-        let report = move |status, elapsed| reporter.report(status, elapsed);
-        stream.launch_checked(&program.source, blocks, argument, status.as_ref(), report)?;
+        if tier == Tier::Fused {
+            let kernel = stream.load(&program.source)?;
+            let launch = || stream.enqueue_kernel(&kernel, blocks, argument);
+            stream
+                .checked(status.as_ref(), launch, |status, time| reporter.report(status, time))?;
+            return Ok(outcome);
+        }
+        let (rows, account) = (pipeline.max_len(), program.source.account_on(stream.device()));
+        let is_charged = stream.memory_pool().tiering.is_automatic();
+        // A small first batch takes mostly fixed costs, which say little of the rest.
+        let batches_to_come = pipeline.rows_to_come as f64 / rows.max(MIN_TELLING_ROWS) as f64;
+        let launch = GeneralLaunch { program: &program, fused: argument, rows, blocks };
+        launch.enqueue(stream, status.as_ref(), move |status, time| {
+            if is_charged {
+                account.charge(time, time.mul_f64(batches_to_come));
+            }
+            reporter.report(status, time)
+        })?;
         Ok(outcome)
     }
 
-    /// Queues one launch for all of `parts`, which have one [`Sink::WriteParts`] program.
+    /// Queues one launch for all of `parts`, which have one [`Sink::WriteParts`] program and one tier.
     pub fn enqueue_parts(stream: &Stream, parts: Vec<Self>) -> Result<()> {
+        if parts[0].tier == Tier::General {
+            return parts.into_iter().try_for_each(|part| part.enqueue(stream).map(drop));
+        }
+        stream.memory_pool().tiering.count_launch(Tier::Fused);
         let (program, count, tiles) = (parts[0].program.clone(), parts.len(), parts[0].tiles());
         let mut table = Argument::default();
         parts.into_iter().for_each(|part| table.append(part.argument));
@@ -212,19 +229,6 @@ impl Pipeline {
         self.split(most).iter().try_for_each(|part| {
             part.describe(|_| Ok(Sink::Discard))?.run(stream, |_| Ok(())).map(drop)
         })
-    }
-
-    /// Guesses how many rows pass the steps, for a rehearsal. A join's probe is taken to drop none,
-    /// as a runtime filter has come before it if it would.
-    fn likely_len(&self) -> usize {
-        const FILTER_SHARE: usize = 4;
-        fn probes(test: &Expr) -> bool {
-            matches!((&test.0.op, test.0.args.as_slice()), (Op::Lookup(_), _))
-                || matches!((&test.0.op, test.0.args.as_slice()), (Op::Not | Op::IsNull, [inner]) if probes(inner))
-        }
-        let filters =
-            self.steps.iter().filter(|step| matches!(step, Step::Filter(test) if !probes(test)));
-        filters.fold(self.max_len(), |rows, _| rows.div_ceil(FILTER_SHARE))
     }
 
     /// Whether any step needs the device.

@@ -20,6 +20,8 @@
 //! | enqueue | An [`Outcome`] that is not known yet | for each batch, with no wait |
 //! | wait | Counts and errors | only where the host must decide something |
 //!
+//! Until that kernel has paid for its compilation, the same argument goes to the kernels of the [`general`] tier.
+//!
 //! The device side is `pipeline.cuh`.
 
 mod buffered;
@@ -29,6 +31,7 @@ mod cache_loader;
 mod collect;
 mod describe;
 mod forecast;
+mod general;
 mod late;
 mod launch;
 mod min_max;

@@ -62,7 +62,7 @@ impl Outcome {
         self.0.get().copied()
     }
 
-    pub(super) fn set(&self, counts: Counts) {
+    fn set(&self, counts: Counts) {
         self.0.get_or_init(|| counts);
     }
 

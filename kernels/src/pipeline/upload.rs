@@ -96,39 +96,6 @@ impl Uploader {
         }
     }
 
-    /// Returns a pipeline like one that uploading `rows` rows would give, for a rehearsal.
-    pub fn rehearse(&self, stream: &Stream, rows: usize) -> Result<Pipeline> {
-        let leaf = |forecast: Forecast, data_type: &DataType| match data_type {
-            DataType::Dictionary(_, values) if values.is_string() => {
-                let codes = Forecast::of_codes(forecast.has_nulls).column(
-                    stream,
-                    &DataType::Int32,
-                    rows,
-                )?;
-                let entries = Column {
-                    validity: None,
-                    is_entries: true,
-                    ..forecast.column(stream, values, 1)?
-                };
-                Ok(Expr::load(entries, &Expr::stored(codes)))
-            }
-            other => forecast.column(stream, other, rows).map(Expr::stored),
-        };
-        let columns = self.schema.fields().iter().enumerate().map(|(index, field)| {
-            match self.late.contains(&index) {
-                true => Ok(self.fetches.column(
-                    Vec::new(),
-                    field.data_type(),
-                    self.forecast(index, 0),
-                    false,
-                )),
-                false => self
-                    .of_leaves(index, |own, data_type| leaf(self.forecast(index, own), data_type)),
-            }
-        });
-        Ok(Pipeline::new(0..rows, columns.try_collect()?))
-    }
-
     /// Estimates the bytes of `batch`, not counting what its buffers share with other batches.
     pub fn size_of(batch: &RecordBatch) -> usize {
         batch.columns().iter().map(Self::size_of_array).sum()

@@ -8,8 +8,9 @@ use itertools::Itertools;
 use sha2::{Digest, Sha256};
 
 use super::Uploader;
+use crate::codegen::Sink;
 use crate::column::{Repr, value_type};
-use crate::device::{Device, DeviceMemoryPool, Stream};
+use crate::device::{Device, DeviceMemoryPool, KernelSet, Stream};
 use crate::error::{Error, Result, Unsupported};
 use crate::expr::{Expr, Failure, Function};
 
@@ -78,7 +79,7 @@ impl UserFunction {
             .of(args.to_vec(), self.result.clone()))
     }
 
-    /// Builds a kernel that calls it, and fails with the compiler's message. The body itself does not run.
+    /// Builds the primitive that calls it, and fails with the compiler's message.
     pub fn check(&self, device: &'static Device) -> Result<()> {
         let nulls = RecordBatch::try_from_iter(
             self.parameters.iter().map(|own| ("", new_null_array(own, 1))),
@@ -92,7 +93,9 @@ impl UserFunction {
         let call = self.call(&args, &self.result).expect("they are its own types");
         let stream = Stream::new(&DeviceMemoryPool::unlimited(device)?)?;
         let (rows, _) = Uploader::new(nulls.schema()).upload(&stream, &[nulls])?;
-        rows.project(&[call]).collect(&stream)?;
-        stream.synchronize()
+        let described = rows
+            .describe(|describer| describer.nodes(&[call.bind(&rows.columns)]).map(Sink::Write))?;
+        let sources = described.program.sequence().sources();
+        KernelSet::of(device, sources.filter(|source| source.contains(&self.name))).build(|| {})
     }
 }

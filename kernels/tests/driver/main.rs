@@ -22,7 +22,7 @@ use std::env;
 use std::process::Command;
 use std::sync::Arc;
 
-use datafusion_cuda_kernels::{Device, DeviceId, DeviceMemoryPool, Stream};
+use datafusion_cuda_kernels::{Device, DeviceId, DeviceMemoryPool, Stream, Tiers};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -64,6 +64,7 @@ fn gpu() -> &'static Device {
 }
 
 fn stream_on(device: &'static Device, limit: Option<usize>) -> Arc<Stream> {
-    let memory_pool = DeviceMemoryPool::new(device, limit, Box::new(|_| Ok(Box::new(())))).unwrap();
+    let memory_pool =
+        DeviceMemoryPool::new(device, limit, Tiers::Fused, Box::new(|_| Ok(Box::new(())))).unwrap();
     Arc::new(Stream::new(&memory_pool).unwrap())
 }

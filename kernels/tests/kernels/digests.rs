@@ -117,7 +117,7 @@ fn values_that_repeat_are_never_merged() {
 }
 
 #[test]
-fn long_keys_and_single_precision_survive_a_compression_and_its_rehearsal() {
+fn long_keys_and_single_precision_survive_a_compression() {
     let names = ["the first of two long names", "the second of two long names"];
     let keys = StringViewArray::from_iter_values((0..ROWS).map(|row| names[row % 2]));
     let values = (0..ROWS).map(|row| (row * 7919 % ROWS + row % 2 * ROWS) as f32);
@@ -128,12 +128,6 @@ fn long_keys_and_single_precision_survive_a_compression_and_its_rehearsal() {
     let median = Aggregate::new(AggregateFunction::ApproxMedian, vec![value], types[1..].to_vec());
     let plan = AggregationPlan::new(vec![key], vec![], vec![median], [Phase::Values; 2]);
     let (plan, stream) = (Arc::new(plan.unwrap()), stream());
-
-    let pool = DeviceMemoryPool::for_rehearsal(Device::open(DeviceId::Host).unwrap());
-    let rehearsal = Stream::new(&pool).unwrap();
-    let rows = Uploader::new(batch.schema()).rehearse(&rehearsal, 4 * ROWS).unwrap();
-    run(&rehearsal, &plan, &[rows], false);
-    assert!(!pool.rehearsed_kernels().is_empty());
 
     let groups = fetch(&stream, [run(&stream, &plan, &[upload(&stream, &batch)], false)], &types);
     assert_eq!(groups.num_rows(), 2);

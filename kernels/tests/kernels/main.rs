@@ -1,5 +1,6 @@
 //! The kernels on their own, against Arrow or plain Rust, at sizes around a warp and a tile.
-//! They run on the device that `DATAFUSION_CUDA_TEST_DEVICE` names, or else on `host`.
+//! They run on the device that `DATAFUSION_CUDA_TEST_DEVICE` names, or else on `host`, and in the tier that
+//! `DATAFUSION_CUDA_TEST_TIER` names, or else fused.
 
 mod bytes;
 mod cached_lists;
@@ -31,13 +32,15 @@ use fastrand::Rng;
 const SIZES: [usize; 8] = [0, 1, 31, 32, 33, 2048, 3073, 20_000];
 
 fn stream() -> Arc<Stream> {
+    let tiers = std::env::var("DATAFUSION_CUDA_TEST_TIER").unwrap_or("fused".into());
+    stream_of(tiers.parse().unwrap(), None)
+}
+
+fn stream_of(tiers: Tiers, limit: Option<usize>) -> Arc<Stream> {
     let name = std::env::var("DATAFUSION_CUDA_TEST_DEVICE").unwrap_or("host".into());
-    Arc::new(
-        Stream::new(
-            &DeviceMemoryPool::unlimited(Device::open(name.parse().unwrap()).unwrap()).unwrap(),
-        )
-        .unwrap(),
-    )
+    let device = Device::open(name.parse().unwrap()).unwrap();
+    let pool = DeviceMemoryPool::new(device, limit, tiers, Box::new(|_| Ok(Box::new(()))));
+    Arc::new(Stream::new(&pool.unwrap()).unwrap())
 }
 
 /// A key with repeats and nulls, the row's number, and a string. Sliced off a byte's boundary.

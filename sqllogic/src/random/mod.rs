@@ -160,9 +160,8 @@ async fn compare(
     let Some(expected) = on_stock(stock, &query.sql).await else { return Ok(None) };
     let running = AssertUnwindSafe(variation.run(ours, &query.sql)).catch_unwind();
     let actual = running.await.map_err(|_| "it panicked on the device")?;
-    // What stock cannot compute on an encoding, strict mode may refuse.
-    let is_refused =
-        actual.as_ref().is_err_and(|why| why.to_string().contains("[unsupported: type]"));
+    // What stock cannot compute, as on some encodings, strict mode may refuse.
+    let is_refused = actual.as_ref().is_err_and(|why| why.to_string().contains("[unsupported: "));
     if is_refused && expected.is_err() {
         return Ok(None);
     }

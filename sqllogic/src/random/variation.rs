@@ -8,6 +8,7 @@ use datafusion::error::Result;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use datafusion_cuda::{GpuCacheExt, PlacementReport, release_device_memory};
+use datafusion_cuda_kernels::Tiers;
 use fastrand::Rng;
 use itertools::Itertools;
 
@@ -17,7 +18,7 @@ use super::files::write_parquet;
 use super::query::Query;
 use super::table::{Table, pick};
 use crate::planned_view::PlannedView;
-use crate::{Outcome, STOCK, optimised_again, session, set};
+use crate::{Outcome, STOCK, optimised_again, session, set, set_tiers, test_tiers};
 
 /// Views of all the rows of a table, which has the name `{}`.
 const VIEWS: [&str; 5] = [
@@ -71,6 +72,7 @@ pub struct Variation {
     is_doubled: bool,
     /// Present if the cost rules place the work, with the `gpu.cold_start` of a first run.
     cold_start: Option<&'static str>,
+    tiers: Tiers,
 }
 
 impl Variation {
@@ -107,6 +109,7 @@ impl Variation {
             is_strict: rng.u8(..4) > 0 && cold_start.is_none(),
             repetition,
             is_doubled: rng.u8(..5) == 0,
+            tiers: pick(rng, &[Tiers::General, Tiers::Fused, Tiers::Alternating]),
         }
     }
 
@@ -188,6 +191,8 @@ impl Variation {
 
     /// Runs `sql` on a device, and gives the outcome of each run.
     pub async fn run(&self, ctx: &SessionContext, sql: &str) -> Result<Vec<Outcome>> {
+        let tiers = test_tiers().or(Some(self.tiers));
+        set_tiers(ctx, tiers);
         for table in self.cached {
             ctx.cache_table(*table).await?;
         }
@@ -199,7 +204,9 @@ impl Variation {
         if let Some(cold_start) = self.cold_start {
             set(ctx, "gpu.min_rows", if self.is_large { 100_000 } else { 1 })?;
             set(ctx, "gpu.cold_start", cold_start)?;
+            set_tiers(ctx, None);
             outcomes.push(Outcome::of(ctx.sql(sql).await?).await?);
+            set_tiers(ctx, tiers);
             // The next run finds the kernels that this one started, in any state.
             set(ctx, "gpu.cold_start", "wait")?;
         }

@@ -20,6 +20,7 @@ mod scans;
 mod search;
 mod sorted;
 mod spilling;
+mod tiers;
 mod user_functions;
 mod windows;
 mod writes;

@@ -88,3 +88,11 @@ async fn nested_columns() {
 async fn top_rows_of_large_files() {
     assert!(plans(Family::TopK, 8).await.contains("fetched_rows="));
 }
+
+#[tokio::test]
+async fn seeds_that_have_found_a_fault() {
+    // An interleave of islands that is optimised again, and a boolean key in a table that has spilled.
+    for (family, seed) in [(Family::Join, 100_086), (Family::Statistics, 100_142)] {
+        check(family, seed, &test_device()).await.unwrap_or_else(|why| panic!("{why}"));
+    }
+}

@@ -29,7 +29,7 @@ use std::sync::Arc;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_cuda_kernels::{
-    Expr, ParquetColumn, ParquetDecoder, Pipeline, leaf_count, narrowed, value_type,
+    Expr, LibraryPart, ParquetColumn, ParquetDecoder, Pipeline, leaf_count, narrowed, value_type,
 };
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -37,7 +37,6 @@ use itertools::Itertools;
 use super::forecast::InputForecast;
 use super::merge::{merged, shown};
 use super::output::generate;
-use super::upload::rehearsed;
 use super::{Details, Execution, Operator, PipelineStream, Settings, Sort};
 use crate::files::checked_parquet_scan;
 use crate::lower::{is_read, parquet_scan, scan_of_columns, scan_of_partition};
@@ -50,7 +49,6 @@ pub(crate) struct ParquetScan {
     files: Files,
     columns: Vec<ParquetColumn>,
     pub(super) rows: Option<usize>,
-    batch_rows: usize,
     pub(super) merge: Option<Sort>,
 }
 
@@ -117,13 +115,7 @@ impl ParquetScan {
             repeats: forecast.repeats[index],
             is_read_late: is_read_late[index],
         });
-        Ok(Self {
-            files,
-            columns: columns.collect(),
-            rows: forecast.rows,
-            batch_rows: settings.batch_rows,
-            merge,
-        })
+        Ok(Self { files, columns: columns.collect(), rows: forecast.rows, merge })
     }
 
     /// Returns a log for one run that does not read the `late` columns.
@@ -169,11 +161,14 @@ impl Operator for ParquetScan {
         self.columns[column].forecast.span()
     }
 
+    fn library_parts(&self) -> &'static [LibraryPart] {
+        &[LibraryPart::Parquet]
+    }
+
     fn execute(self: Arc<Self>, execution: Execution) -> PipelineStream {
         // A top-k's log must find the same versions of the files as its scan.
         let files = match &execution.row_log {
             Some(log) => log.files.clone(),
-            None if execution.is_rehearsal() => self.files.clone(),
             None => self.files.checked(&execution),
         };
         let Some(order) = &self.merge else { return self.read(execution, files) };
@@ -203,11 +198,6 @@ impl ParquetScan {
             }
         };
         let decoder = Arc::new(ParquetDecoder::new(&columns));
-        if execution.is_rehearsal() {
-            return rehearsed(&execution, self.rows, self.batch_rows, |stream, rows| {
-                decoder.rehearse(stream, rows).map(|rows| finish(rows, 0))
-            });
-        }
         generate(move |mut output| async move {
             let (expected, uploaded) =
                 (self.rows.unwrap_or(0), execution.metrics.counter("uploaded_bytes"));

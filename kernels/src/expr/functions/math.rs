@@ -136,9 +136,11 @@ fn round(args: &[Expr], result: &DataType) -> Built {
         // exists.
         let checked = u32::from(new_precision) == Repr::of(result).highest().ilog10()
             && literal.is_none_or(|places| scale == 0 && places < 0);
-        let function = integer(format!("round_decimal<{precision}, {scale}, {new_scale}>"));
-        let args = vec![value, places, Expr::boolean(checked)];
-        return Ok(function.failing(Failure::Error).of(args, result.clone()));
+        // As arguments, the digits need no primitive for each decimal type.
+        let digits =
+            [precision.into(), scale.into(), new_scale.into()].map(Expr::number::<Int32Type>);
+        let args = [&[value, places], &digits[..], &[Expr::boolean(checked)]].concat();
+        return Ok(integer("round_decimal").failing(Failure::Error).of(args, result.clone()));
     }
     let function = match value.data_type() {
         other if other != result => return null_or_refuse(args, result),

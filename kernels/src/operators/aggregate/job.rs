@@ -181,7 +181,7 @@ impl Job {
             Ok(Sink::Aggregate(grouping, states.try_collect()?))
         })?;
 
-        let mut launch = described.bind(stream, 0)?;
+        let mut launch = described.bind(stream, described.tier(stream), 0)?;
         let stored_keys = keys.iter().filter(|_| table.layout.coding().is_none());
         let kept = accumulators.iter().filter(|(index, _)| {
             self.plan.accumulators[*index].kind != AccumulatorKind::CountNulls

@@ -103,11 +103,7 @@ pub(super) fn build(
     let (leaders, repeats) = (stream.allocate(rows * 4)?, stream.zeroed(8)?);
     insert(stream, &table, rows, &leaders, &repeats)?;
 
-    // A rehearsal expects keys to repeat only if their source has more rows than they have values.
-    let values =
-        table.keys.iter().map(|key| likely_range(key).map_or(u128::MAX, |range| span(range).1));
-    let is_crowded = values.fold(1, u128::saturating_mul) < source_rows as u128;
-    let has_repeats = stream.fetch(&repeats, u64::from(is_crowded))? != 0;
+    let has_repeats = stream.fetch::<u64>(&repeats)? != 0;
     let ranges =
         ranges.iter_mut().zip(&table.keys).map(|(range, key)| range.wait(stream, key).cloned());
     Ok(BuiltTable { ranges: ranges.try_collect()?, table: Arc::new(table), leaders, has_repeats })
@@ -153,10 +149,6 @@ impl Range {
             _ if key.data_type.is_floating() || key.data_type.is_null() => (None, None),
             Repr::String => (None, Some(min_max(stream, rows, Expr::stored(key.clone()))?)),
             _ if dense.is_some() => (None, Some(key_range(&key.data_type, dense)?)),
-            _ if stream.is_rehearsal() => {
-                ZoneMap::start(stream, key, None, rows)?;
-                (None, Some(key_range(&key.data_type, likely_range(key))?))
-            }
             _ => (Some(ZoneMap::start(stream, key, None, rows)?), None),
         };
         Ok(Self { pending, known })
@@ -177,12 +169,6 @@ fn key_range(data_type: &DataType, range: Option<[i128; 2]>) -> Result<KeyRange>
         }
         None => [0, 1].map(|_| new_null_array(data_type, 1)),
     })
-}
-
-/// Guesses the range of an integer key without reading it.
-fn likely_range(key: &Column) -> Option<[i128; 2]> {
-    let highest = key.bound.min(Repr::of(&key.data_type).highest()) as i128;
-    key.range.or(is_addressable(&key.data_type).then_some([0, highest]))
 }
 
 fn is_addressable(data_type: &DataType) -> bool {

@@ -35,7 +35,7 @@ pub use haystack::Haystack;
 pub use merge::{Merger, split_at_last_key};
 pub(crate) use order::{InvertOrder, PackWords, sorted_order};
 pub(crate) use radix::{CountDigits, DifferingBits, ScatterDigits};
-pub(crate) use rank::{ReadWindows, SplitTies, ranking_kernels};
+pub(crate) use rank::{ReadWindows, SplitTies};
 pub(crate) use small::SmallSort;
 
 /// Fewer rows than this are quicker to sort than to prune.
@@ -143,7 +143,7 @@ impl Sorter {
         {
             last.push_filter(is_past);
             last.columns.clear();
-            self.is_complete = !last.collect(stream)?.is_empty() && !stream.is_rehearsal();
+            self.is_complete = !last.collect(stream)?.is_empty();
         }
         Ok(())
     }

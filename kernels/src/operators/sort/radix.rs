@@ -67,7 +67,7 @@ pub(super) fn sort_by_word(
         variant,
         count.div_ceil(abi::FOR_EACH_TILE),
     )?;
-    let mut unsorted: u64 = stream.fetch(&bits, 1)?;
+    let mut unsorted: u64 = stream.fetch(&bits)?;
 
     let mut to = (stream.allocate(count * words.repr.width())?, stream.allocate(count * 4)?);
     let mut from = (words.buffer, rows);

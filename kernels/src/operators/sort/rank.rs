@@ -9,13 +9,10 @@ use arrow::datatypes::DataType;
 
 use super::order::sorted_order;
 use crate::column::{Batch, Column, gathered};
-use crate::device::{
-    Buffer, Device, DeviceMemoryPool, KernelSet, LibraryKernel, Stream, WithHeaps, abi,
-    library_kernel,
-};
+use crate::device::{Buffer, LibraryKernel, Stream, WithHeaps, abi, library_kernel};
 use crate::error::Result;
 use crate::expr::Expr;
-use crate::pipeline::{Forecast, Pipeline};
+use crate::pipeline::Pipeline;
 
 /// The bytes that one round compares.
 pub(super) const WINDOW: u128 = abi::WINDOW as u128;
@@ -67,23 +64,8 @@ pub(super) fn rank_strings(stream: &Stream, strings: &Column, count: usize) -> R
     let mut reach = FIRST_REACH;
     while !tied.is_empty() {
         (tied, reach) = (refine(stream, strings, &tied, reach, &ranks)?, REACH);
-        // A rehearsal never runs out of rows, and every round has the same kernels.
-        if stream.is_rehearsal() {
-            break;
-        }
     }
     Ok(Column { validity: strings.validity.clone(), bound: count as u128, ..numbers(&ranks) })
-}
-
-/// Returns the kernels of [`rank_strings`]. Two of them are generated, but are the same for every query.
-pub(crate) fn ranking_kernels(device: &'static Device) -> Result<KernelSet> {
-    const ROWS: usize = 1 << 20;
-    let pool = DeviceMemoryPool::for_rehearsal(device);
-    let stream = Stream::new(&pool)?;
-    let strings =
-        Forecast::of_type(&DataType::Utf8, false).column(&stream, &DataType::Utf8, ROWS)?;
-    rank_strings(&stream, &strings, ROWS)?;
-    Ok(pool.rehearsed_kernels())
 }
 
 /// Runs one round. The columns of `tied` are each row's number, its rank, and the bytes of its string

@@ -9,7 +9,7 @@ use super::frame::Layout;
 use crate::codegen::AccumulatorKind;
 use crate::column::{Column, Repr, Vector, merge_heaps};
 use crate::device::abi::{FOR_EACH_TILE, NARROW_REACH, NARROW_TILE, PAIR_MOMENTS_FIELDS, SPAN};
-use crate::device::{Buffer, LibraryKernel, List, WithHeaps, fields, library_kernel};
+use crate::device::{Buffer, LibraryKernel, List, Source, WithHeaps, fields, library_kernel};
 use crate::error::Result;
 use crate::expr::Expr;
 
@@ -85,6 +85,12 @@ frame_kernels! {
     ScanSpans for scan_spans, is_wide = true;
     BuildLevel for build_level;
     Wide for aggregate_frames;
+}
+
+/// Returns the kernels for each type of state, with the most used first.
+pub(crate) fn frame_sources() -> impl Iterator<Item = &'static Source> {
+    let all = [Narrow::sources(), ScanSpans::sources(), BuildLevel::sources(), Wide::sources()];
+    (0..STATES.len()).flat_map(move |variant| all.map(|sources| &sources[variant]))
 }
 
 struct Job {

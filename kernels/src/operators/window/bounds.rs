@@ -83,7 +83,7 @@ impl Bounds {
         let (&Layout { stream, rows, .. }, found) = (layout, layout.stream.zeroed(16)?);
         let (starts, ends) = (&self.starts.values.buffer, &self.ends.values.buffer);
         MeasureFrames { rows, starts, ends, measures: Atomic(&found) }.for_each(stream, rows)?;
-        let [complement, widest, before, after] = stream.fetch(&found, [!1u32, 1, 0, 0])?;
+        let [complement, widest, before, after] = stream.fetch::<[u32; 4]>(&found)?;
         let [narrowest, widest, before, after] =
             [!complement, widest, before, after].map(|rows| rows as usize);
         Ok(*self.measures.get_or_init(|| Measures { narrowest, widest, before, after }))

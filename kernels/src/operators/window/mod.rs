@@ -40,6 +40,7 @@ use crate::device::Stream;
 use crate::error::Result;
 use crate::expr::{Comparison, Expr, RowAt};
 use crate::pipeline::{BufferedBatches, Pipeline, min_max};
+pub(crate) use aggregator::frame_sources;
 use bounds::Bounds;
 pub(crate) use bounds::MeasureFrames;
 use carry::{CarriedState, Carry};

@@ -185,6 +185,19 @@ impl WindowPlan {
         self.types.len()
     }
 
+    /// Returns whether it has a `PARTITION BY`.
+    pub fn is_partitioned(&self) -> bool {
+        !self.partition_by.is_empty()
+    }
+
+    /// Returns how many calls look for a value that is not null, in a frame that reaches an end of its partition.
+    pub fn unbounded_searches(&self) -> usize {
+        let is_search =
+            |call: &&Call| matches!(call.function, WindowFunction::Nth { skips_nulls: true, .. });
+        let frames = self.calls.iter().filter(is_search).map(|call| &self.frames[call.frame]);
+        frames.filter(|frame| [&frame.start, &frame.end].contains(&&Edge::Unbounded)).count()
+    }
+
     /// Adds a call, or says why it is unsupported. `result` is the type that DataFusion gives it.
     pub fn add(
         &mut self,
