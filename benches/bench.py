@@ -149,7 +149,11 @@ def run(name: str, options: argparse.Namespace, setup: Setup, caches: dict[str, 
             for key, cache, is_strict in [
                 (by_default(regime), "empty", False),
                 (after_doctor(regime), "library", False),
-                (after_doctor(regime, is_strict=True), "library", "gpu.strict=false" not in workload.settings),
+                (
+                    after_doctor(regime, is_strict=True),
+                    "library",
+                    "gpu.strict=false" not in workload.settings,
+                ),
             ]:
                 first = [*command[:-1], "--runs=0", f"--set=gpu.strict={is_strict}"]
                 first.append("--set=gpu.cold_start=auto")

@@ -105,12 +105,15 @@ pub(crate) fn all_on_cpu(
 /// A node's address, and what reads it.
 type Request = (*const (), Consumer);
 
+/// A node that has been tagged, and the result.
+type Done = (Arc<dyn ExecutionPlan>, Rc<Tagged>);
+
 struct Tagger<'a> {
     config: &'a ConfigOptions,
     options: &'a GpuOptions,
     /// A node's inputs are tagged for the device, and again if it stays on the CPU after all. Without
     /// these results, that would double the work at each level. Each keeps its node's address in use.
-    done: RefCell<HashMap<Request, (Arc<dyn ExecutionPlan>, Rc<Tagged>)>>,
+    done: RefCell<HashMap<Request, Done>>,
 }
 
 impl Tagger<'_> {

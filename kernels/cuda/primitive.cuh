@@ -105,8 +105,14 @@ template <u32 ROWS, class Statement, class... Parameters> DEVICE void for_rows(S
 }
 
 template <u32... NUMBERS> struct Numbers {};
-template <u32 COUNT, u32... NUMBERS> struct Counting : Counting<COUNT - 1, COUNT - 1, NUMBERS...> {};
-template <u32... NUMBERS> struct Counting<0, NUMBERS...> { typedef Numbers<NUMBERS...> All; };
+template <class First, class Second> struct Joined;
+template <u32... FIRST, u32... SECOND> struct Joined<Numbers<FIRST...>, Numbers<SECOND...>> {
+    typedef Numbers<FIRST..., (u32)sizeof...(FIRST) + SECOND...> All;
+};
+
+// The numbers below `COUNT`. A loop may have more operands than a compiler lets templates nest, so this halves.
+template <u32 COUNT> struct Counting : Joined<typename Counting<COUNT / 2>::All, typename Counting<COUNT - COUNT / 2>::All> {};
+template <> struct Counting<1> { typedef Numbers<0> All; };
 
 // Gives each parameter of a lambda the operand of its number.
 template <class Method> struct Signature;

@@ -47,7 +47,9 @@ async fn both_tiers_give_one_error_and_count_the_same_rows() {
         set_tiers(&ctx, Some(tiers));
         let failing = "SELECT CAST(s AS INT) FROM t WHERE i = 4321";
         let guarded = "SELECT sum(70 / k) FROM t WHERE k <> 0 AND 70 / k > 20";
-        let rows = metric(&same_as_stock(&ctx, guarded).await, "GpuFilter", "output_rows");
+        let outcome = run(&ctx, guarded).await.unwrap().on_device().unwrap();
+        assert_eq!(outcome.rows().unwrap(), [[(1429 * (70 + 35 + 23)).to_string()]]);
+        let rows = metric(&outcome, "GpuFilter", "output_rows");
         seen.push((error_of(&ctx, failing).await, rows));
     }
     assert!(seen[0].0.contains("row number 4321") && seen[0].1 == 4287, "{seen:?}");
