@@ -102,6 +102,7 @@ each_row<true>(*this, rows, [&](bool& v0, bool v1, i128 v2, i64 v3) { v0 = v1 &&
 each_row<true>(*this, rows, [&](bool& v0, bool v1, i32 v2, i32 v3, bool v4) { v0 = v1 ? v2 == v3 : true == v4; });
 each_row<true>(*this, rows, [&](bool& v0, bool v1, i32 v2, i32 v3, bool v4) { v0 = v1 ? v2 == v3 : v4 == true; });
 each_row<true>(*this, rows, [&](bool& v0, bool v1, i32 v2, i32 v3, bool v4, bool v5) { v0 = v1 ? v2 == v3 : v4 == v5; });
+each_row<true>(*this, rows, [&](bool& v0, bool v1, i64 v2, i64 v3) { v0 = v1 && !(magnitude(v2) <= (u128)v3); });
 each_row<true>(*this, rows, [&](bool& v0, bool v1, i64 v2, i64 v3, bool v4) { v0 = v1 ? v2 == v3 : true == v4; });
 each_row<true>(*this, rows, [&](bool& v0, bool v1, i64 v2, i64 v3, bool v4) { v0 = v1 ? v2 == v3 : v4 == true; });
 each_row<true>(*this, rows, [&](bool& v0, bool v1, i64 v2, i64 v3, bool v4, bool v5) { v0 = v1 ? v2 == v3 : v4 == v5; });
@@ -142,6 +143,7 @@ each_row<true>(*this, rows, [&](bool& v0, u64 v1) { v0 = from_complement<bool>(v
 each_row<true>(*this, rows, [&](bool& v0, u64 v1) { v0 = from_key_part<bool>(v1); });
 each_row<true>(*this, rows, [&](bool& v0, u64 v1) { v0 = from_ordinal<bool>(v1); });
 each_row<true>(*this, rows, [&](bool& v0, u64 v1, u64 v2) { v0 = !(v1 == v2); });
+each_row<true>(*this, rows, [&](bool& v0, u64 v1, u64 v2) { v0 = v1 == v2; });
 each_row<true>(*this, rows, [&](f64& v0, bool v1, const f64* const& a2, u32 v3) { v0 = v1 ? (f64)load(a2, v3) : f64{}; });
 each_row<true>(*this, rows, [&](f64& v0, bool v1, f64 v2) { v0 = (v1 ? v2 : f64{}); });
 each_row<true>(*this, rows, [&](f64& v0, bool v1, f64 v2, f64 v3) { v0 = v1 ? v2 : v3; });
@@ -169,8 +171,11 @@ each_row<true>(*this, rows, [&](i128& v0, bool& v1, bool v2, i128 v3, i128 v4) {
 each_row<true>(*this, rows, [&](i128& v0, bool& v1, bool v2, i128 v3, i128 v4) { v0 = {}; v1 = v2 && !(checked_multiply(v3, v4, v0)); });
 each_row<true>(*this, rows, [&](i128& v0, bool& v1, bool v2, i128 v3, i128 v4, i64 v5, i64 v6, i128 v7) { v0 = {}; v1 = v2 && !(decimal_mean(v3, v4, v5, v6, v7, v0)); });
 each_row<true>(*this, rows, [&](i128& v0, bool& v1, bool v2, i64 v3, i128 v4, i64 v5, i64 v6, i128 v7) { v0 = {}; v1 = v2 && !(decimal_mean(v3, v4, v5, v6, v7, v0)); });
+each_row<true>(*this, rows, [&](i128& v0, bool& v1, bool v2, i64 v3, i128 v4, i64 v5, i64 v6, i64 v7) { v0 = {}; v1 = v2 && !(decimal_mean(v3, v4, v5, v6, v7, v0)); });
 each_row<true>(*this, rows, [&](i128& v0, bool& v1, bool v2, i64 v3, i64 v4, i64 v5, i64 v6, i128 v7) { v0 = {}; v1 = v2 && !(decimal_mean(v3, v4, v5, v6, v7, v0)); });
+each_row<true>(*this, rows, [&](i128& v0, bool& v1, bool v2, i64 v3, i64 v4, i64 v5, i64 v6, i64 v7) { v0 = {}; v1 = v2 && !(decimal_mean(v3, v4, v5, v6, v7, v0)); });
 each_row<true>(*this, rows, [&](i128& v0, const i128* const& a1, u32 const& a2, SourceRow r3) { v0 = load(a1, a2, r3); });
+each_row<true>(*this, rows, [&](i128& v0, const i128* const& a1, u32 const& a2, u32 v3) { v0 = load(a1, a2, v3); });
 each_row<true>(*this, rows, [&](i128& v0, i128 v1, i128 v2) { v0 = v1 * v2; });
 each_row<true>(*this, rows, [&](i128& v0, i128 v1, i128 v2) { v0 = v1 + v2; });
 each_row<true>(*this, rows, [&](i128& v0, i128 v1, i128 v2) { v0 = v1 - v2; });
@@ -179,6 +184,7 @@ each_row<true>(*this, rows, [&](i128& v0, i64 v1) { v0 = (i128)v1; });
 each_row<true>(*this, rows, [&](i128& v0, i64 v1) { v0 = high_half(v1); });
 each_row<true>(*this, rows, [&](i128& v0, i64 v1) { v0 = low_half(v1); });
 each_row<true>(*this, rows, [&](i128& v0, u64 v1) { v0 = from_key_part<i128>(v1); });
+each_row<true>(*this, rows, [&](i128& v0, u64 v1) { v0 = v1; });
 each_row<true>(*this, rows, [&](i16& v0, const i16* const& a1, SourceRow r2) { v0 = load(a1, r2); });
 each_row<true>(*this, rows, [&](i16& v0, const i16* const& a1, u32 v2) { v0 = load(a1, v2); });
 each_row<true>(*this, rows, [&](i16& v0, const i8* const& a1, SourceRow r2) { v0 = load(a1, r2); });
@@ -193,6 +199,7 @@ each_row<true>(*this, rows, [&](i32& v0, bool v1, i32 v2) { v0 = (v1 ? v2 : i32{
 each_row<true>(*this, rows, [&](i32& v0, bool v1, i32 v2, i32 v3) { v0 = v1 ? v2 : v3; });
 each_row<true>(*this, rows, [&](i32& v0, bool& v1, bool v2, f64 v3) { v0 = {}; v1 = v2 && !(float_to_integer(v3, v0)); });
 each_row<true>(*this, rows, [&](i32& v0, bool& v1, bool v2, f64 v3) { v0 = {}; v1 = v2 && float_to_integer(v3, v0); });
+each_row<true>(*this, rows, [&](i32& v0, bool& v1, bool v2, i128 v3) { v0 = {}; v1 = v2 && !(narrow(v3, v0)); });
 each_row<true>(*this, rows, [&](i32& v0, bool& v1, bool v2, i32 v3, i32 v4) { v0 = {}; v1 = v2 && !(checked_divide(v3, v4, v0)); });
 each_row<true>(*this, rows, [&](i32& v0, bool& v1, bool v2, i32 v3, i32 v4) { v0 = {}; v1 = v2 && !(checked_remainder(v3, v4, v0)); });
 each_row<true>(*this, rows, [&](i32& v0, bool& v1, bool v2, i64 v3) { v0 = {}; v1 = v2 && !(narrow(v3, v0)); });
@@ -226,6 +233,7 @@ each_row<true>(*this, rows, [&](i64& v0, bool& v1, bool v2, i64 v3, i64 v4) { v0
 each_row<true>(*this, rows, [&](i64& v0, const i128* const& a1, SourceRow r2) { v0 = load(a1, r2); });
 each_row<true>(*this, rows, [&](i64& v0, const i128* const& a1, u32 const& a2, SourceRow r3) { v0 = load(a1, a2, r3); });
 each_row<true>(*this, rows, [&](i64& v0, const i128* const& a1, u32 const& a2, u32 v3) { v0 = load(a1, a2, v3); });
+each_row<true>(*this, rows, [&](i64& v0, const i128* const& a1, u32 v2) { v0 = load(a1, v2); });
 each_row<true>(*this, rows, [&](i64& v0, const i16* const& a1, SourceRow r2) { v0 = load(a1, r2); });
 each_row<true>(*this, rows, [&](i64& v0, const i16* const& a1, u32 v2) { v0 = load(a1, v2); });
 each_row<true>(*this, rows, [&](i64& v0, const i32* const& a1, SourceRow r2) { v0 = load(a1, r2); });
@@ -272,6 +280,7 @@ each_row<true>(*this, rows, [&](u32& v0, const u32* const& a1, i64 const& a2, u6
 each_row<true>(*this, rows, [&](u32& v0, const u32* const& a1, i64 const& a2, u64 const& a3, u32 v4) { v0 = find_direct(a1, a2, a3, v4); });
 each_row<true>(*this, rows, [&](u32& v0, const u32* const& a1, u32 v2) { v0 = load(a1, v2); });
 each_row<true>(*this, rows, [&](u32& v0, f64 v1, u64 v2, u64 v3, u32 v4, u32 v5) { v0 = bit_of(v1, v2, v3, v4, v5); });
+each_row<true>(*this, rows, [&](u32& v0, i16 v1) { v0 = u32(v1); });
 each_row<true>(*this, rows, [&](u32& v0, i16 v1) { v0 = v1; });
 each_row<true>(*this, rows, [&](u32& v0, i32 v1, u64 v2, u64 v3, u32 v4, u32 v5) { v0 = bit_of(v1, v2, v3, v4, v5); });
 each_row<true>(*this, rows, [&](u32& v0, i64 v1, u64 v2, u64 v3, u32 v4, u32 v5) { v0 = bit_of(v1, v2, v3, v4, v5); });

@@ -117,7 +117,6 @@ each_row<true>(*this, rows, [&](bool& v0, u16 v1, u16 v2) { v0 = v1 < v2; });
 each_row<true>(*this, rows, [&](bool& v0, u16 v1, u16 v2) { v0 = v1 == v2; });
 each_row<true>(*this, rows, [&](bool& v0, u64 v1, u64 v2) { v0 = !(v1 < v2); });
 each_row<true>(*this, rows, [&](bool& v0, u64 v1, u64 v2) { v0 = v1 < v2; });
-each_row<true>(*this, rows, [&](bool& v0, u64 v1, u64 v2) { v0 = v1 == v2; });
 each_row<true>(*this, rows, [&](bool& v0, u8 v1, u8 v2) { v0 = !(v1 < v2); });
 each_row<true>(*this, rows, [&](bool& v0, u8 v1, u8 v2) { v0 = !(v1 == v2); });
 each_row<true>(*this, rows, [&](bool& v0, u8 v1, u8 v2) { v0 = v1 < v2; });
@@ -155,9 +154,7 @@ each_row<true>(*this, rows, [&](i128& v0, bool v1, i128 v2) { v0 = (v1 ? v2 : i1
 each_row<true>(*this, rows, [&](i128& v0, bool v1, i128 v2, i128 v3) { v0 = v1 ? v2 : v3; });
 each_row<true>(*this, rows, [&](i128& v0, bool v1, i64 v2, i128 v3) { v0 = v1 ? v2 : v3; });
 each_row<true>(*this, rows, [&](i128& v0, bool& v1, bool v2, f64 v3, f32 v4) { v0 = {}; v1 = v2 && !(float_to_integer(round_half_away(v3 * v4), v0)); });
-each_row<true>(*this, rows, [&](i128& v0, bool& v1, bool v2, i64 v3, i64 v4, i64 v5, i64 v6, i64 v7) { v0 = {}; v1 = v2 && !(decimal_mean(v3, v4, v5, v6, v7, v0)); });
 each_row<true>(*this, rows, [&](i128& v0, const i128* const& a1, SourceRow r2) { v0 = load(a1, r2); });
-each_row<true>(*this, rows, [&](i128& v0, const i128* const& a1, u32 const& a2, u32 v3) { v0 = load(a1, a2, v3); });
 each_row<true>(*this, rows, [&](i128& v0, const i128* const& a1, u32 v2) { v0 = load(a1, v2); });
 each_row<true>(*this, rows, [&](i128& v0, i128 v1) { v0 = v1; });
 each_row<true>(*this, rows, [&](i16& v0, bool v1, const i16* const& a2, u32 v3) { v0 = v1 ? (i16)load(a2, v3) : i16{}; });

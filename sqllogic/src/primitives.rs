@@ -107,7 +107,12 @@ const SEARCHES: [&str; 4] = [
 ];
 
 /// These run on the table `m`, which has a column of each usual type.
-const LOGIC: [&str; 10] = [
+const LOGIC: [&str; 15] = [
+    "SELECT CAST(CAST(x AS DECIMAL(15, 2)) AS DECIMAL(9, 2)), CAST(CAST(x AS DECIMAL(30, 0)) AS INT) FROM m",
+    "SELECT k, avg(CAST(x * 1000000 AS DECIMAL(14, 2))), avg(CAST(x AS DECIMAL(7, 2))) FROM m GROUP BY k",
+    "SELECT n FROM (SELECT n, i, rank() OVER (ORDER BY x) AS place FROM m) WHERE place < i OR place = 3",
+    "WITH w AS (SELECT n, max(CAST(k AS DECIMAL(7, 2))) OVER (PARTITION BY k) AS s FROM m) SELECT l.s, r.s FROM w l LEFT JOIN w r ON l.n = r.n + 1 WHERE l.n % 7 = 0",
+    "SELECT n FROM m WHERE tag IN ('a', 'b', 'c', 'd') OR abs(j) > 3",
     "SELECT i > 5 AND 1000 / i > 1, j < 5 OR 1000 / i > 1, CAST(CAST(i AS DECIMAL(18, 2)) * 1000 AS DECIMAL(9, 2)), CAST(CAST(i AS DECIMAL(38, 9)) * 10000000000000 / 10000000000000 AS INT) FROM m",
     "SELECT i < 5 AND j > 5, j < 5 AND i > 5, j < 5 AND y > 5, i < 5 AND x > 5, i < 5 OR j > 5, j < 5 OR i > 5, j < 5 OR y > 5, i < 5 OR x > 5, NOT j < 5 FROM m",
     "SELECT CASE WHEN j < 5 THEN 1 WHEN i < 5 THEN 1000 / i END, j < 5 AND 1000 / i > 1, i < 5 OR 1000 / j > 1, -i, -x, -CAST(i AS DECIMAL(9, 2)) FROM m",
@@ -148,7 +153,7 @@ const FUNCTIONS: [&str; 24] = [
 ];
 
 const MIXED: &str = "SELECT n, k, n + 1 AS i, nullif(n % 50 + 1, 3) AS j, n / 7.0 + 1 AS x, nullif(n / 3.0, 1) AS y, \
-    'row number ' || n AS s, CAST(n + 19000 AS DATE) AS d, to_timestamp(n * 100000 + 1700000000) AS ts FROM numbers";
+    'row number ' || n AS s, nullif(chr(97 + k), 'a') AS tag, CAST(n + 19000 AS DATE) AS d, to_timestamp(n * 100000 + 1700000000) AS ts FROM numbers";
 
 /// Returns the query with a name for each column. DataFusion gives all casts of one value the same.
 fn with_aliases(sql: &str) -> Result<String, Box<dyn Error>> {

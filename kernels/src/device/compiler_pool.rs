@@ -2,7 +2,8 @@
 //!
 //! Kernels that a running query needs go first, one for each core. The others are built in the
 //! background, by fewer threads and at a low priority. Those have slots of their own, as they may
-//! take long on a busy machine.
+//! take long on a busy machine. The host device's library takes only the time that cores are idle, since
+//! queries run on the same cores meanwhile.
 
 use std::io;
 use std::sync::{Arc, LazyLock, Weak};
@@ -63,10 +64,15 @@ fn dispatch() {
         };
         let Some(delay) = exit::delay() else { return };
         *pool.running(is_urgent) += 1;
+        let is_idle = !is_urgent && kernel.starts_idling();
         let (thread, own) = (thread::Builder::new().name("kernel-compiler".into()), kernel.clone());
         let started = thread.stack_size(STACK_BYTES).spawn(move || {
-            if !is_urgent {
-                // On Linux this applies to one thread, and to the programs that it starts.
+            // On Linux these apply to one thread, and to the programs that it starts.
+            if is_idle {
+                let unused = libc::sched_param { sched_priority: 0 };
+                // SAFETY: the pointer is to a value that outlives the call.
+                unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &unused) };
+            } else if !is_urgent {
                 rustix::process::nice(BACKGROUND_NICENESS).ok();
             }
             own.compile();

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use super::backend::Function;
 use super::disk_cache::DiskCache;
 use super::headers::{digest_of, with_headers};
-use super::{Device, Source, compiler_pool};
+use super::{Device, DeviceId, Source, compiler_pool};
 use crate::error::{Error, Result};
 
 /// Each loaded kernel takes memory mappings, of which a process has a limited number.
@@ -65,6 +65,10 @@ pub(super) struct Kernel {
     compiled: Condvar,
     /// The number of live [`Demand`]s.
     demand: AtomicUsize,
+    /// Whether no work so far has a use for it, so that it may be built with only the time that cores are idle.
+    is_spare: AtomicBool,
+    /// Whether it is being built so.
+    is_idling: AtomicBool,
     variants: usize,
     /// The time that work has run for without it: what the disk has, and what is too little to add there yet.
     time_without: Mutex<[Duration; 2]>,
@@ -111,6 +115,8 @@ impl Kernel {
             state: Mutex::new(State::Unloaded),
             compiled: Condvar::new(),
             demand: AtomicUsize::new(0),
+            is_spare: AtomicBool::new(false),
+            is_idling: AtomicBool::new(false),
             variants: source.variants,
             time_without: Mutex::default(),
         }
@@ -126,8 +132,25 @@ impl Kernel {
 
     pub fn demanded(self: &Arc<Self>) -> Demand {
         self.demand.fetch_add(1, Relaxed);
+        // A busy machine may never finish that compilation, and its priority cannot be raised.
+        if self.is_idling.swap(false, Relaxed) {
+            compiler_pool::submit(self).ok();
+        }
         compiler_pool::reconsider();
         Demand(self.clone())
+    }
+
+    /// Like [`Self::queue`], for a kernel that later queries may need.
+    pub fn queue_spare(self: &Arc<Self>) {
+        // An exit must wait for NVRTC, which therefore must not starve.
+        self.is_spare.store(self.device.id == DeviceId::Host, Relaxed);
+        self.queue();
+    }
+
+    /// Returns whether a compilation that starts in the background now should take only idle time.
+    pub fn starts_idling(&self) -> bool {
+        self.is_idling.store(self.is_spare.load(Relaxed), Relaxed);
+        self.is_idling.load(Relaxed)
     }
 
     /// Returns whether a launch would need no compiler.
@@ -249,7 +272,11 @@ impl Kernel {
     }
 
     fn settle(&self, state: State) {
-        *self.state.lock() = state;
+        self.is_idling.store(false, Relaxed);
+        // Of two compilations, the first counts.
+        if let own @ State::Compiling = &mut *self.state.lock() {
+            *own = state;
+        }
         self.compiled.notify_all();
     }
 

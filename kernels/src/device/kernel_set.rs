@@ -41,7 +41,7 @@ impl KernelSet {
 
     /// Queues those that no cache holds, for compiling in the background.
     pub fn start(&self) {
-        self.0.iter().for_each(Kernel::queue);
+        self.0.iter().for_each(Kernel::queue_spare);
     }
 
     /// Estimates how long it takes to compile them all.
