@@ -106,6 +106,14 @@ const SEARCHES: [&str; 4] = [
     "SELECT count(*) FROM t l JOIN t r ON l.k = r.k AND l.a >= r.a",
 ];
 
+/// These compare a value with its group's mean, as correlated subqueries do. The two then differ in width.
+const SEARCHES_OF_MEANS: [&str; 4] = [
+    "SELECT l.n FROM t l JOIN (SELECT k, avg(a) * 2 AS mean FROM t GROUP BY k) r ON l.k = r.k AND l.b < mean",
+    "SELECT l.n FROM t l JOIN (SELECT k, avg(a) * 2 AS mean FROM t GROUP BY k) r ON l.k = r.k AND l.b > mean",
+    "SELECT l.n FROM t l JOIN (SELECT k, avg(b) AS mean FROM t GROUP BY k) r ON l.k = r.k AND l.a < mean * 1000000000000",
+    "SELECT l.n FROM t l JOIN (SELECT k, avg(b) AS mean FROM t GROUP BY k) r ON l.k = r.k AND l.a > mean * 1000000000000",
+];
+
 /// These run on the table `m`, which has a column of each usual type.
 const LOGIC: [&str; 15] = [
     "SELECT CAST(CAST(x AS DECIMAL(15, 2)) AS DECIMAL(9, 2)), CAST(CAST(x AS DECIMAL(30, 0)) AS INT) FROM m",
@@ -272,6 +280,8 @@ pub async fn lists() -> Result<[(&'static str, String); 2], Box<dyn Error>> {
     runner.run_all("m", MIXED, &FUNCTIONS.map(String::from)).await?;
     runner.run_types(&OTHER_TYPES, None).await?;
     runner.run_types(&USUAL_TYPES[..7], Some(&SEARCHES)).await?;
+    set(&runner.ctx, "datafusion.optimizer.join_reordering", false)?;
+    runner.run_types(&USUAL_TYPES[..4], Some(&SEARCHES_OF_MEANS)).await?;
     let others = take_new_primitives().difference(&core).cloned().collect();
 
     let text = |lines: BTreeSet<String>| {
