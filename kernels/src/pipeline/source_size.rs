@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, new_null_array};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, new_empty_array};
 use arrow::datatypes::DataType::{self, Boolean, Int64, UInt64, Utf8};
 
 use super::{Pipeline, Uploader};
@@ -32,9 +32,9 @@ fn call(name: &str, args: &[&Expr], result: &DataType) -> Expr {
 /// Applies `step` to an input of `data_type` over and over, and compares the sources.
 fn assert_linear(name: &str, data_type: &DataType, step: impl Fn(&Expr, &Expr) -> Expr) {
     let pool = DeviceMemoryPool::unlimited(Device::open(DeviceId::Host).unwrap()).unwrap();
-    let null = RecordBatch::try_from_iter([("", new_null_array(data_type, 1))]).unwrap();
+    let empty = RecordBatch::try_from_iter([("", new_empty_array(data_type))]).unwrap();
     let stream = Stream::new(&pool).unwrap();
-    let (rows, _) = Uploader::new(null.schema()).upload(&stream, &[null]).unwrap();
+    let (rows, _) = Uploader::new(empty.schema()).upload(&stream, &[empty]).unwrap();
     let input = Expr::input(0, data_type).unwrap();
     let [shallow, deep] = [4, 8].map(|levels| {
         let expr = (0..levels).fold(input.clone(), |inner, _| step(&inner, &input));
