@@ -43,9 +43,6 @@ EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
         "tpch-1": (4096, "long literals, tables of constants and zones to skip, for 22 queries"),
         "rolling-10": (2048, "the list of columns that one launch takes"),
     },
-    "Kernels that a first run waits for": {
-        "q17": (2, "its join searches narrow decimals for a wide one, which the library lacks"),
-    },
     "Kernels compiled for new literals": {
         "q11": (2, "at this scale the first literal gives no rows, so nothing was sorted"),
         "q16": (1, "the other literals give few enough groups for the library's small sort"),

@@ -1,20 +1,17 @@
 //! Decides whether work waits for the GPU to open and for the library, or runs on the CPU meanwhile.
 
-use std::time::Duration;
-
 use datafusion::config::ConfigOptions;
-use datafusion_cuda_kernels::{Device, DeviceId, KernelSet};
+use datafusion_cuda_kernels::{Device, KernelSet};
 
 use super::RUNTIME;
-use super::balance::{stock_work, values_read};
-use super::tag::{Place, Tagged};
-use crate::GpuOptions;
-use crate::exec::pool_size;
-use crate::lower::Role;
-use crate::options::ColdStart;
-
-/// What one core of stock DataFusion spends on a simple operation.
-const STOCK_SECONDS_PER_OPERATION: f64 = 1.5e-9;
+use super::costs::Costs;
+use super::tag::Tagged;
+use crate::estimate::Estimator;
+use crate::options::{ColdStart, GpuOptions};
+use crate::plan::cost::Times;
+use crate::plan::{GpuExec, Trust};
+use crate::settings::pool_size;
+use crate::stock::Plan;
 
 /// With no library, an operator waits for about this many small kernels: its own fused ones, and those that
 /// it shares with all queries.
@@ -23,53 +20,64 @@ const KERNELS_PER_OPERATOR: u32 = 3;
 /// The most that stock is taken to hold in memory for a value that it reads.
 const STOCK_BYTES_PER_VALUE: f64 = 32.0;
 
-/// About how long a driver takes to open a GPU.
-const OPENING_TIME: Duration = Duration::from_secs(1);
-
-/// Returns whether the island that ends with `top` should run although it lacks `missing` of the library.
+/// Returns whether `island`, which stands for `stock`, should run although it lacks `missing` of the library.
 pub(super) fn waits(
     missing: &KernelSet,
-    top: &Tagged,
+    island: &GpuExec,
+    stock: &Plan,
     device: &Device,
-    config: &ConfigOptions,
+    costs: &Costs,
 ) -> bool {
-    fn operators(tagged: &Tagged) -> u32 {
-        let below = tagged.inputs.iter().filter(|input| input.is_on_device());
-        let is_operator = matches!(tagged.place, Place::Device(Role::Operator(_)));
-        u32::from(is_operator) + below.map(|input| operators(input)).sum::<u32>()
-    }
-    let own = device.compile_time() * KERNELS_PER_OPERATOR * operators(top).max(1);
-    missing.is_empty() || is_worth(own.min(missing.compile_time()), top, device.id(), config)
+    let operators = island.island().filter(|node| !node.is_source()).count().max(1) as u32;
+    let wait =
+        || missing.compile_time().min(device.compile_time() * KERNELS_PER_OPERATOR * operators);
+    missing.is_empty()
+        || is_worth(wait().as_secs_f64(), || saved(costs.machine().times(island)), stock, costs)
 }
 
 /// Returns whether a plan should wait for the GPU, which is being opened.
-pub(super) fn waits_for_opening(root: &Tagged, config: &ConfigOptions) -> bool {
-    is_worth(OPENING_TIME, root, GpuOptions::of(config).first_choice(), config)
+pub(super) fn waits_for_opening(
+    root: &Tagged,
+    config: &ConfigOptions,
+    estimator: &Estimator,
+) -> bool {
+    fn by_islands(tagged: &Tagged, costs: &Costs) -> f64 {
+        match tagged.is_on_device() {
+            true => saved(costs.times(tagged)),
+            false => tagged.inputs.iter().map(|input| by_islands(input, costs)).sum(),
+        }
+    }
+    let costs = Costs { config, estimator };
+    is_worth(costs.machine().rates.opening, || by_islands(root, &costs), &root.node, &costs)
 }
 
-fn is_worth(wait: Duration, top: &Tagged, device: DeviceId, config: &ConfigOptions) -> bool {
-    let options = GpuOptions::of(config);
+fn saved(times: Times) -> f64 {
+    times.stock - times.device
+}
+
+fn is_worth(wait: f64, saved: impl FnOnce() -> f64, stock: &Plan, costs: &Costs) -> bool {
+    let options = GpuOptions::of(costs.config);
     match options.cold_start {
         _ if !options.weighs_costs() => true,
         ColdStart::Wait => true,
         ColdStart::Cpu => false,
-        ColdStart::Auto => {
-            seconds_saved(top, device, config) > wait.as_secs_f64() || may_exhaust_pool(top)
-        }
+        ColdStart::Auto => saved() > wait || may_exhaust_pool(stock, costs.estimator),
     }
 }
 
 /// Stock can run out of memory where the device spills, and a query must not fail only because it is new.
-fn may_exhaust_pool(top: &Tagged) -> bool {
+fn may_exhaust_pool(stock: &Plan, estimator: &Estimator) -> bool {
+    fn values_read(node: &Plan, estimator: &Estimator) -> f64 {
+        if !node.children().is_empty() {
+            return node.children().into_iter().map(|input| values_read(input, estimator)).sum();
+        }
+        let source = estimator.of(node);
+        if source.trust == Trust::Guessed {
+            f64::INFINITY
+        } else {
+            source.rows * source.columns.len().max(1) as f64
+        }
+    }
     let pool = RUNTIME.try_with(|runtime| pool_size(runtime.memory_pool.as_ref()));
-    let Ok(Some(bytes)) = pool else { return false };
-    values_read(&top.node).is_none_or(|values| values * STOCK_BYTES_PER_VALUE > bytes as f64)
-}
-
-/// Estimates how much sooner than stock the device ends. The host device computes on the same cores.
-fn seconds_saved(top: &Tagged, device: DeviceId, config: &ConfigOptions) -> f64 {
-    let share = if device == DeviceId::Host { 0.4 } else { 0.8 };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let cores = config.execution.target_partitions.clamp(1, cores);
-    stock_work(top) * STOCK_SECONDS_PER_OPERATION * share / cores as f64
+    matches!(pool, Ok(Some(bytes)) if values_read(stock, estimator) * STOCK_BYTES_PER_VALUE > bytes as f64)
 }

@@ -10,8 +10,9 @@ use itertools::Itertools;
 
 use super::signature::Signature;
 use super::tag::Tagged;
-use crate::exec::{CachedTableExec, Join, Reuse};
-use crate::lower::past_exchanges;
+use crate::exec::CachedTableExec;
+use crate::plan::{Join, Reuse};
+use crate::stock::past_exchanges;
 
 /// The operator to put above each copy, by the address of its node.
 pub(super) type Copies = HashMap<*const Tagged, Arc<Reuse>>;
@@ -46,7 +47,10 @@ pub(super) fn find(root: &Tagged) -> Copies {
         if shares {
             id += 1;
             let nodes = numbers.iter().map(|&number| std::ptr::from_ref(candidates[number].tagged));
-            copies.extend(nodes.zip(Reuse::for_copies(id, &are_pruned).into_iter().map(Arc::new)));
+            let id = Arc::new(id);
+            let readers =
+                are_pruned.iter().map(|&is_pruned| Arc::new(Reuse { id: id.clone(), is_pruned }));
+            copies.extend(nodes.zip(readers));
         }
     }
     copies

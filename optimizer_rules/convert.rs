@@ -11,29 +11,34 @@ use datafusion::common::internal_datafusion_err;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering};
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
 use super::common_subplans::{self, Copies};
+use super::costs::Costs;
 use super::tag::{Place, Tagged, has_partition_constants};
 use super::{cold_start, transfers};
-use crate::GpuOptions;
-use crate::exec::{
-    Aggregate, ColdStartExec, Filter, GpuExec, Limit, Operator, Settings, Sort, Union,
-    missing_kernels, start_library,
-};
+use crate::estimate::Estimator;
+use crate::exec::{ColdStartExec, DeviceToHostExec, Query, missing_kernels, start_library};
 use crate::lower::{Role, lower_ordering};
+use crate::options::GpuOptions;
+use crate::plan::{Aggregate, Estimate, Filter, GpuExec, Limit, Operator, Sort, Union, passes};
+use crate::settings::Settings;
+use crate::stock::{Plan, is_single};
 
 pub(super) fn convert(
     root: &Tagged,
     settings: Settings,
     config: &ConfigOptions,
-) -> Result<Arc<dyn ExecutionPlan>> {
+    estimator: &Estimator,
+) -> Result<Plan> {
     let copies = common_subplans::find(root);
-    let converted = Converter { settings, config, copies }.on_host(root, is_single(&root.node));
+    let converted =
+        Converter { settings, costs: Costs { config, estimator }, copies, query: Arc::default() }
+            .on_host(root, is_single(&root.node));
     // The parts that the plan needs are queued by now, and so go first.
     if root.uses_device() {
         start_library(settings);
@@ -41,15 +46,8 @@ pub(super) fn convert(
     converted
 }
 
-pub(super) fn is_single(node: &Arc<dyn ExecutionPlan>) -> bool {
-    node.output_partitioning().partition_count() == 1
-}
-
 /// Returns the stock node's equivalence properties, less those that hold only within a partition.
-pub(super) fn stream_properties(
-    node: &Arc<dyn ExecutionPlan>,
-    keeps_order: bool,
-) -> EquivalenceProperties {
+pub(super) fn stream_properties(node: &Plan, keeps_order: bool) -> EquivalenceProperties {
     let mut eq_properties = node.equivalence_properties().clone();
     if !is_single(node) {
         eq_properties.clear_per_partition_constants();
@@ -63,27 +61,38 @@ pub(super) fn stream_properties(
 /// In each method, `ordered` says that something relies on the order of the node's rows.
 struct Converter<'a> {
     settings: Settings,
-    config: &'a ConfigOptions,
+    costs: Costs<'a>,
     copies: Copies,
+    query: Arc<Query>,
 }
 
 impl Converter<'_> {
-    fn on_host(&self, tagged: &Tagged, ordered: bool) -> Result<Arc<dyn ExecutionPlan>> {
+    fn on_host(&self, tagged: &Tagged, ordered: bool) -> Result<Plan> {
         let node = &tagged.node;
         if tagged.is_on_device() {
             let mut island = self.on_device(tagged, ordered)?;
             if ordered && !is_single(node) {
                 island = in_order_of(node, island)?;
             }
+            let island = passes::optimize(&island);
             let missing = missing_kernels(&island, self.settings);
-            if !cold_start::waits(&missing, tagged, self.settings.device, self.config) {
+            if !cold_start::waits(&missing, &island, node, self.settings.device, &self.costs) {
                 return Ok(Arc::new(ColdStartExec {
                     input: node.clone(),
                     kernels: Some(missing.len()),
                 }));
             }
-            let may_fall_back = !GpuOptions::of(self.config).strict;
-            return transfers::download(island, tagged, ordered, self.settings, may_fall_back);
+            let (times, eq_properties) =
+                (self.costs.machine().times(&island), stream_properties(node, ordered));
+            let download =
+                DeviceToHostExec::new(island, self.query.clone(), self.settings, eq_properties);
+            let may_fall_back = !GpuOptions::of(self.costs.config).strict;
+            return transfers::delivered(
+                download.with_prediction(times),
+                tagged,
+                ordered,
+                may_fall_back,
+            );
         }
         if !tagged.uses_device() {
             return Ok(node.clone());
@@ -96,7 +105,21 @@ impl Converter<'_> {
                 is_single(&input.node) || required[index].is_some() || passes_order_on,
             )
         });
-        replace_children_if_necessary(node.clone(), inputs.try_collect()?)
+        transfers::without_interleave(replace_children_if_necessary(
+            node.clone(),
+            inputs.try_collect()?,
+        )?)
+    }
+
+    fn node(
+        &self,
+        tagged: &Tagged,
+        operator: impl Into<Operator>,
+        inputs: Vec<Plan>,
+        eq_properties: EquivalenceProperties,
+    ) -> GpuExec {
+        GpuExec::new(operator, inputs, eq_properties, self.costs.estimator.of(&tagged.node))
+            .doing(tagged.operations)
     }
 
     fn on_device(&self, tagged: &Tagged, ordered: bool) -> Result<GpuExec> {
@@ -107,7 +130,12 @@ impl Converter<'_> {
         let Some(reuse) = reuse else { return Ok(converted) };
         let mut eq_properties = converted.eq_properties().clone();
         eq_properties.clear_orderings();
-        Ok(GpuExec::new(reuse.clone(), vec![Arc::new(converted)], eq_properties))
+        Ok(above(
+            converted,
+            Operator::Reuse(reuse.clone()),
+            eq_properties,
+            Limit { skip: 0, fetch: None },
+        ))
     }
 
     fn unshared(&self, tagged: &Tagged, ordered: bool) -> Result<GpuExec> {
@@ -124,7 +152,15 @@ impl Converter<'_> {
                     tagged,
                     ordered && (is_single(node) || order_to_merge(node).is_some()),
                 )?;
-                return Ok(transfers::upload(input, ordered, self.settings));
+                let (device, options) =
+                    (self.settings.device.id(), GpuOptions::of(self.costs.config));
+                return Ok(transfers::upload(
+                    input,
+                    ordered,
+                    device,
+                    options,
+                    self.costs.estimator,
+                ));
             }
             Place::Device(Role::Exchange) => {
                 self.on_device(&tagged.inputs[0], ordered && node.maintains_input_order()[0])?
@@ -160,7 +196,7 @@ impl Converter<'_> {
     fn union(&self, tagged: &Tagged, ordered: bool) -> Result<GpuExec> {
         let has_sorted_inputs = ordered && tagged.inputs.iter().all(|input| comes_sorted(input));
         let mut merge = order_to_merge(&tagged.node).filter(|_| has_sorted_inputs);
-        let mut inputs = Vec::<Arc<dyn ExecutionPlan>>::new();
+        let mut inputs = Vec::<Plan>::new();
         for input in &tagged.inputs {
             let input = self.on_device(input, merge.is_some())?;
             merge.take_if(|order| !is_in(order, &input));
@@ -168,13 +204,13 @@ impl Converter<'_> {
         }
         let mut eq_properties = stream_properties(&tagged.node, false);
         eq_properties.add_orderings(merge.as_ref().map(|order| order.ordering.clone()));
-        Ok(GpuExec::new(Arc::new(Union { inputs: inputs.len(), merge }), inputs, eq_properties))
+        Ok(self.node(tagged, Union { inputs: inputs.len(), merge }, inputs, eq_properties))
     }
 
     /// An aggregate streams if its input comes sorted by a key. It keeps that order only where it is wanted.
     fn aggregate(&self, tagged: &Tagged, ordered: bool) -> Result<GpuExec> {
         let mut aggregate = tagged.operator::<Aggregate>().expect("it was checked").clone();
-        let mut inputs = Vec::<Arc<dyn ExecutionPlan>>::new();
+        let mut inputs = Vec::<Plan>::new();
         for input in &tagged.inputs {
             let input =
                 self.on_device(input, aggregate.sorted_keys.is_some() && comes_sorted(input))?;
@@ -186,21 +222,15 @@ impl Converter<'_> {
             keys.output.take_if(|_| !ordered);
             eq_properties.add_orderings(keys.output.as_ref().map(|order| order.ordering.clone()));
         }
-        Ok(GpuExec::new(Arc::new(aggregate), inputs, eq_properties))
+        Ok(self.node(tagged, aggregate, inputs, eq_properties))
     }
 
-    fn operator(
-        &self,
-        operator: Arc<dyn Operator>,
-        tagged: &Tagged,
-        ordered: bool,
-    ) -> Result<GpuExec> {
+    fn operator(&self, operator: Operator, tagged: &Tagged, ordered: bool) -> Result<GpuExec> {
         // A scan has no input, but the work that is taken out of it keeps its order.
         let maintained = tagged.node.maintains_input_order();
         let ordered_input =
             operator.ordered_input().filter(|&index| maintained.get(index) != Some(&false));
-        let (mut inputs, mut keeps_order) =
-            (Vec::<Arc<dyn ExecutionPlan>>::new(), ordered_input.is_some());
+        let (mut inputs, mut keeps_order) = (Vec::<Plan>::new(), ordered_input.is_some());
         for (index, input) in tagged.inputs.iter().enumerate() {
             let leads = ordered_input == Some(index);
             let mut converted =
@@ -220,12 +250,12 @@ impl Converter<'_> {
         }
         let mut eq_properties = stream_properties(&tagged.node, keeps_order);
         eq_properties.add_orderings(operator.needed_sort().map(|sort| sort.ordering.clone()));
-        Ok(GpuExec::new(operator, inputs, eq_properties))
+        Ok(self.node(tagged, operator, inputs, eq_properties))
     }
 }
 
 /// The order of each of the node's partitions, if the device can merge them in it.
-pub(super) fn order_to_merge(node: &Arc<dyn ExecutionPlan>) -> Option<Sort> {
+pub(super) fn order_to_merge(node: &Plan) -> Option<Sort> {
     lower_ordering(node.output_ordering()?, &node.schema()).ok()
 }
 
@@ -248,7 +278,7 @@ fn is_in(order: &Sort, rows: &GpuExec) -> bool {
     rows.eq_properties().ordering_satisfy(order.ordering.clone()).unwrap_or(false)
 }
 
-fn has_order_of(stock: &Arc<dyn ExecutionPlan>, converted: &GpuExec) -> Result<bool> {
+fn has_order_of(stock: &Plan, converted: &GpuExec) -> Result<bool> {
     let mut orderings = stock.equivalence_properties().oeq_class().iter();
     orderings.try_fold(true, |all, ordering| {
         Ok(all && converted.eq_properties().ordering_satisfy(ordering.clone())?)
@@ -256,7 +286,7 @@ fn has_order_of(stock: &Arc<dyn ExecutionPlan>, converted: &GpuExec) -> Result<b
 }
 
 /// `converted`, sorted if it lacks the order of `stock`.
-fn in_order_of(stock: &Arc<dyn ExecutionPlan>, mut converted: GpuExec) -> Result<GpuExec> {
+fn in_order_of(stock: &Plan, mut converted: GpuExec) -> Result<GpuExec> {
     // A merge also goes on advertising the orders of its input's partitions, which it does not keep.
     let missing = match stock.downcast_ref::<SortPreservingMergeExec>() {
         Some(merge) => Some(merge.expr()),
@@ -281,7 +311,19 @@ fn sorted(input: GpuExec, mut sort: Sort) -> GpuExec {
     let mut eq_properties = input.eq_properties().clone();
     eq_properties.clear_orderings();
     eq_properties.add_ordering(sort.ordering.clone());
-    GpuExec::new(Arc::new(sort), vec![Arc::new(input)], eq_properties)
+    let limit = Limit { skip: 0, fetch: sort.fetch };
+    above(input, sort, eq_properties, limit)
+}
+
+/// Returns a node that gives the rows of `input`, within `limit`.
+fn above(
+    input: GpuExec,
+    operator: impl Into<Operator>,
+    eq_properties: EquivalenceProperties,
+    limit: Limit,
+) -> GpuExec {
+    let estimate = Estimate::clone(&input.estimate).limited(limit.skip, limit.fetch);
+    GpuExec::new(operator, vec![Arc::new(input)], eq_properties, Arc::new(estimate))
 }
 
 /// Returns how many of the first keys of `ordering` some rows are sorted by.
@@ -295,14 +337,16 @@ fn limited(mut input: GpuExec, limit: Limit) -> GpuExec {
     let eq_properties = input.eq_properties().clone();
     if let (Some(sort), Some(fetch)) = (input.operator::<Sort>(), limit.fetch) {
         let fetch = Some(limit.skip.saturating_add(fetch).min(sort.fetch.unwrap_or(usize::MAX)));
+        let estimate = Arc::new(Estimate::clone(&input.estimate).limited(0, fetch));
         input = GpuExec::new(
-            Arc::new(Sort { fetch, ..sort.clone() }),
-            input.inputs().to_vec(),
+            Sort { fetch, ..sort.clone() },
+            input.inputs.clone(),
             eq_properties.clone(),
+            estimate,
         );
         if limit.skip == 0 {
             return input;
         }
     }
-    GpuExec::new(Arc::new(limit), vec![Arc::new(input)], eq_properties)
+    above(input, limit, eq_properties, limit)
 }

@@ -19,15 +19,12 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use super::Rule;
 use super::costs::too_few_rows;
 use super::rewrite::{replaced, restored};
-use crate::GpuOptions;
-use crate::lower::{field_path, is_file_scan, lower, parquet_scan, reading_fields_first};
+use crate::lower::{lower, reading_fields_first};
+use crate::options::GpuOptions;
+use crate::stock::{Plan, field_path, is_file_scan, parquet_scan};
 
 /// Runs DataFusion's `ProjectionPushdown`.
-pub(super) fn around(
-    stock: &Rule,
-    plan: Arc<dyn ExecutionPlan>,
-    config: &ConfigOptions,
-) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) fn around(stock: &Rule, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
     let options = GpuOptions::of(config);
     let fenced = replaced(plan, |node| {
         let needs_fence = is_file_scan(node) && too_few_rows(node, options).is_none();
@@ -38,12 +35,12 @@ pub(super) fn around(
 
 #[derive(Debug)]
 struct Fence {
-    scan: Arc<dyn ExecutionPlan>,
+    scan: Plan,
     options: GpuOptions,
 }
 
 impl Fence {
-    fn fenced(&self, projection: &ProjectionExec) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    fn fenced(&self, projection: &ProjectionExec) -> Result<Option<Plan>> {
         let scan = self.scan.try_swapping_with_projection(projection)?;
         Ok(scan.map(|scan| Arc::new(Self { scan, options: self.options.clone() }) as _))
     }
@@ -56,10 +53,7 @@ impl DisplayAs for Fence {
 }
 
 impl ExecutionPlan for Fence {
-    fn try_swapping_with_projection(
-        &self,
-        projection: &ProjectionExec,
-    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<Plan>> {
         let (schema, is_parquet) = (self.scan.schema(), parquet_scan(&self.scan).is_some());
         let is_read = |expr| {
             field_path(expr, &schema).is_some_and(|(_, fields)| is_parquet || fields.is_empty())
@@ -86,7 +80,7 @@ impl ExecutionPlan for Fence {
         self.scan.properties()
     }
 
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+    fn children(&self) -> Vec<&Plan> {
         Vec::new()
     }
 
@@ -97,10 +91,7 @@ impl ExecutionPlan for Fence {
         self.scan.apply_expressions(visit)
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        _: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
         Ok(self)
     }
 

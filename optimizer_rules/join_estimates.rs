@@ -1,48 +1,70 @@
-//! Shows the ranges of cached and in-memory columns to the rule that chooses a join's build side.
+//! Gives our estimates to the rule that chooses a join's build side.
 //!
-//! They tell it how many rows a filter or a join leaves. A bad estimate there only costs time, which
-//! is not so in the other rules that read statistics.
+//! DataFusion knows no ranges of cached or memory tables. Without them it takes a join of facts and a dimension to
+//! be as small as the dimension, and builds the next join's table from all the facts. A bad estimate in this rule
+//! only costs time, which is not so in the others that read statistics.
 
 use std::sync::Arc;
 
+use datafusion::common::Statistics;
+use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::operator_statistics::{
+    ExtendedStatistics, StatisticsProvider, StatisticsRegistry, StatisticsResult,
+};
 
 use super::Rule;
-use super::costs::rows_read;
-use super::rewrite::{replaced, restored};
-use super::sampled_table::SampledTable;
-use crate::exec::{CachedTableExec, map_cached_tables};
-
-/// With no table of this size, the wrong side costs little, and plans stay as stock has them.
-const MIN_SAMPLED_ROWS: usize = 100_000;
+use crate::estimate::{Estimator, counted_rows};
+use crate::exec::CachedTableExec;
+use crate::options::DEFAULT_MIN_ROWS;
+use crate::plan::Trust;
+use crate::stock::Plan;
 
 /// Runs DataFusion's `JoinSelection`.
-pub(super) fn around(
-    stock: &Rule,
-    plan: Arc<dyn ExecutionPlan>,
-    config: &ConfigOptions,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let has_sides = |node: &Arc<dyn ExecutionPlan>| Ok(node.children().len() == 2);
-    if !plan.exists(has_sides)? {
+pub(super) fn around(stock: &Rule, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+    // With no large or cached table, the wrong side costs little, and plans stay as stock has them.
+    let is_large = |node: &Plan| {
+        Ok(node.is::<CachedTableExec>()
+            || node.children().is_empty()
+                && counted_rows(node).is_some_and(|rows| rows >= DEFAULT_MIN_ROWS))
+    };
+    let has_sides = |node: &Plan| Ok(node.children().len() == 2);
+    if config.optimizer.use_statistics_registry
+        || !plan.exists(has_sides)?
+        || !plan.exists(is_large)?
+    {
         return stock.optimize(plan, config);
     }
-    let mut with_ranges = map_cached_tables(plan.clone(), CachedTableExec::showing_ranges)?;
-    let is_large = |node: &Arc<dyn ExecutionPlan>| {
-        Ok(node.children().is_empty()
-            && rows_read(node).is_some_and(|rows| rows >= MIN_SAMPLED_ROWS))
-    };
-    if plan.exists(is_large)? {
-        with_ranges = replaced(with_ranges, |node| Some(Arc::new(SampledTable::of(node)?)))?;
-    }
-    match stock.optimize(with_ranges, config) {
-        Ok(chosen) => {
-            let chosen = restored(chosen, |sampled: &SampledTable| sampled.table.clone())?;
-            map_cached_tables(chosen, CachedTableExec::hiding_ranges)
-        }
-        // DataFusion cannot compute the range of every expression, and fails when it tries.
-        Err(_) => stock.optimize(plan, config),
+    let (estimator, mut config) = (Estimator::default(), config.clone());
+    estimator.of(&plan);
+    config.optimizer.use_statistics_registry = true;
+    let registry = StatisticsRegistry::with_providers(vec![Arc::new(Estimates(estimator))]);
+    Rule { registry: Some(&registry), ..*stock }.optimize(plan, &config)
+}
+
+#[derive(Debug)]
+struct Estimates(Estimator);
+
+impl StatisticsProvider for Estimates {
+    /// With no size in bytes the rule goes by rows. Those decide the size of a table, and whether its keys can be unique.
+    fn compute_statistics(
+        &self,
+        node: &dyn ExecutionPlan,
+        _: &[ExtendedStatistics],
+    ) -> Result<StatisticsResult> {
+        let Some(estimate) = self.0.of_borrowed(node) else {
+            return Ok(StatisticsResult::Delegate);
+        };
+        // Building more rows than was expected costs far more than probing with them, so doubt counts against a side.
+        let doubt = match estimate.trust {
+            Trust::Exact => 1.0,
+            Trust::Derived => 1.5,
+            Trust::Guessed => 3.0,
+        };
+        let num_rows = Precision::Inexact((estimate.rows * doubt).ceil() as usize);
+        Ok(StatisticsResult::Computed(Statistics { num_rows, ..Statistics::default() }.into()))
     }
 }

@@ -10,8 +10,8 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::AnalyzerRule;
 
-use crate::GpuOptions;
 use crate::cache::{CachedTable, is_file_function};
+use crate::options::GpuOptions;
 
 #[derive(Debug)]
 pub(super) struct GpuOriginalTables;

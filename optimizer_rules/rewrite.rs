@@ -1,18 +1,14 @@
 //! Puts nodes of ours into a stock plan, and takes them out again.
 
-use std::sync::Arc;
-
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::lower::is_provider_source;
+use crate::stock::Plan;
 
 /// Replaces nodes from the bottom up, other than those within a provider's source.
-pub(super) fn replaced(
-    plan: Arc<dyn ExecutionPlan>,
-    replacement: impl Fn(&Arc<dyn ExecutionPlan>) -> Option<Arc<dyn ExecutionPlan>>,
-) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) fn replaced(plan: Plan, replacement: impl Fn(&Plan) -> Option<Plan>) -> Result<Plan> {
     let enter = |node| {
         let next = match is_provider_source(&node) {
             true => TreeNodeRecursion::Jump,
@@ -26,10 +22,10 @@ pub(super) fn replaced(
 
 /// Replaces each `T` by the node that it stood for.
 pub(super) fn restored<T: ExecutionPlan>(
-    plan: Arc<dyn ExecutionPlan>,
-    original: impl Fn(&T) -> Arc<dyn ExecutionPlan>,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let restore = |node: Arc<dyn ExecutionPlan>| {
+    plan: Plan,
+    original: impl Fn(&T) -> Plan,
+) -> Result<Plan> {
+    let restore = |node: Plan| {
         Ok(node.downcast_ref().map(&original).map_or(Transformed::no(node), Transformed::yes))
     };
     plan.transform_up(restore).data()

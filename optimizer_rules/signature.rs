@@ -13,7 +13,6 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::logical_expr::{AggregateUDF, Volatility};
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr, split_conjunction};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
@@ -22,8 +21,9 @@ use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 
-use crate::exec::{CachedScan, CachedTableExec};
-use crate::lower::{is_exchange, is_union, parquet_scan};
+use crate::exec::CachedTableExec;
+use crate::plan::CachedScan;
+use crate::stock::{Plan, is_exchange, is_union, parquet_scan};
 
 /// All that decides a plan's rows, node by node from the top.
 #[derive(PartialEq, Eq, Hash)]
@@ -51,7 +51,7 @@ fn address<T: ?Sized>(shared: &Arc<T>) -> usize {
 impl Signature {
     /// Returns `None` for a plan with an unknown node, a limit or a volatile function. Dynamic filters
     /// are left out, and the flag says whether one comes from a node above the plan.
-    pub fn of(plan: &Arc<dyn ExecutionPlan>) -> Option<(Self, bool)> {
+    pub fn of(plan: &Plan) -> Option<(Self, bool)> {
         let mut signer = Signer::default();
         signer.plan(plan)?;
         Some((Self(signer.parts), signer.is_pruned))
@@ -67,7 +67,7 @@ struct Signer {
 }
 
 impl Signer {
-    fn plan(&mut self, node: &Arc<dyn ExecutionPlan>) -> Option<()> {
+    fn plan(&mut self, node: &Plan) -> Option<()> {
         if node.fetch().is_some() || node.is::<GlobalLimitExec>() {
             return None;
         }
@@ -79,7 +79,7 @@ impl Signer {
         inputs.into_iter().try_for_each(|input| self.plan(input))
     }
 
-    fn node(&mut self, node: &Arc<dyn ExecutionPlan>) -> Option<()> {
+    fn node(&mut self, node: &Plan) -> Option<()> {
         if let Some(filter) = node.downcast_ref::<FilterExec>() {
             self.settings(filter.projection());
             self.exprs([filter.predicate()])

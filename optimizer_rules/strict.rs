@@ -1,28 +1,16 @@
-//! Says what is left on the CPU: to `EXPLAIN`, in strict mode with an error, or in the log.
+//! Says what is left on the CPU: in strict mode with an error, or in the log.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use datafusion::common::plan_err;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
-use crate::{GpuOptions, PlacementReport};
-
-tokio::task_local! {
-    /// While an `EXPLAIN` is planned, this takes the report of the plan that it shows.
-    pub(crate) static EXPLAINING: Explaining;
-}
-
-pub(crate) struct Explaining {
-    /// Whether the plan will run too.
-    pub analyzes: bool,
-    /// Of the last plan, since a cached table may plan its own reload before that.
-    pub report: Arc<Mutex<Option<PlacementReport>>>,
-}
+use super::report::PlacementReport;
+use crate::options::GpuOptions;
+use crate::stock::Plan;
 
 /// Returns whether `report` has a reason that this process has not warned of, whatever the expression was.
 fn has_new_reason(report: &PlacementReport) -> bool {
@@ -40,25 +28,18 @@ fn has_new_reason(report: &PlacementReport) -> bool {
 pub(super) struct GpuStrictCheck;
 
 impl PhysicalOptimizerRule for GpuStrictCheck {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        config: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let options = GpuOptions::of(config);
-        let is_heard = options.strict
-            || log::log_enabled!(log::Level::Warn)
-            || EXPLAINING.try_with(|_| ()).is_ok();
-        if !options.enabled || !is_heard {
+        let explaining = options.explaining.as_ref().filter(|_| options.enabled);
+        if let Some(shown) = explaining.and_then(|explaining| explaining.plan.upgrade()) {
+            *shown.lock() = Some(plan.clone());
+        }
+        let is_heard = options.strict || log::log_enabled!(log::Level::Warn);
+        if !options.enabled || !is_heard || explaining.is_some_and(|own| !own.analyzes) {
             return Ok(plan);
         }
-        let report = PlacementReport::of(&plan, config);
-        let runs = EXPLAINING.try_with(|explaining| {
-            *explaining.report.lock() = Some(report.clone());
-            explaining.analyzes
-        });
-        let leftovers = report.except(&options.allow_cpu);
-        if leftovers.cpu_nodes().is_empty() || matches!(runs, Ok(false)) {
+        let leftovers = PlacementReport::of(&plan, config).except(&options.allow_cpu);
+        if leftovers.cpu_nodes().is_empty() {
             return Ok(plan);
         }
         if options.refuses_cpu() {

@@ -9,21 +9,21 @@ use std::sync::Arc;
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::AcrossPartitions;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 
-use super::balance::too_little_work;
-use super::costs::{quicker_on_cpu, too_few_rows};
-use super::early_filter::quicker_before_upload;
-use crate::exec::{ColdStartExec, Operator, has_narrow_keys};
+use super::costs::{Costs, quicker_on_cpu, too_few_rows};
+use crate::estimate::Estimator;
+use crate::exec::{ColdStartExec, has_narrow_keys};
 use crate::lower::{
     Lowered, Role, is_neutral, is_provider_source, lower, lower_over_cpu_columns,
     supported_part_first, work_inside_scan,
 };
-use crate::reason::Code;
-use crate::{GpuOptions, Reason};
+use crate::options::GpuOptions;
+use crate::reason::{Code, Reason};
+use crate::stock::Plan;
 
 pub(crate) struct Tagged {
-    pub node: Arc<dyn ExecutionPlan>,
+    pub node: Plan,
     pub place: Place,
     /// What reads the node's output.
     pub consumer: Consumer,
@@ -53,9 +53,9 @@ impl Tagged {
     }
 
     /// Returns the operator that will stand for it, if that is a `T`.
-    pub fn operator<T: Operator>(&self) -> Option<&T> {
+    pub fn operator<T: Any>(&self) -> Option<&T> {
         let Place::Device(Role::Operator(operator)) = &self.place else { return None };
-        (operator.as_ref() as &dyn Any).downcast_ref()
+        operator.get()
     }
 
     pub fn uses_device(&self) -> bool {
@@ -67,10 +67,12 @@ pub(crate) fn serves_the_cpu() -> Reason {
     Reason::new(Code::ServesCpu, "it moves rows for nodes that are on the CPU")
 }
 
-pub(crate) fn tag(plan: &Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Rc<Tagged> {
-    let options = GpuOptions::of(config);
+pub(crate) fn tag(plan: &Plan, config: &ConfigOptions, estimator: &Estimator) -> Rc<Tagged> {
+    let (options, costs) = (GpuOptions::of(config), Costs { config, estimator });
     match options.enabled {
-        true => Tagger { config, options, done: RefCell::default() }.tag(plan, Consumer::Anyone),
+        true => {
+            Tagger { config, options, costs, done: RefCell::default() }.tag(plan, Consumer::Anyone)
+        }
         false => {
             all_on_cpu(plan, Consumer::Anyone, &Reason::new(Code::Disabled, "gpu.enabled is false"))
         }
@@ -78,16 +80,12 @@ pub(crate) fn tag(plan: &Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Rc<T
 }
 
 /// The node's inputs, unless they are its provider's affair.
-fn inputs_of(node: &Arc<dyn ExecutionPlan>) -> impl Iterator<Item = &Arc<dyn ExecutionPlan>> {
+fn inputs_of(node: &Plan) -> impl Iterator<Item = &Plan> {
     let is_source = is_provider_source(node);
     node.children().into_iter().filter(move |_| !is_source)
 }
 
-pub(crate) fn all_on_cpu(
-    node: &Arc<dyn ExecutionPlan>,
-    consumer: Consumer,
-    reason: &Reason,
-) -> Rc<Tagged> {
+pub(crate) fn all_on_cpu(node: &Plan, consumer: Consumer, reason: &Reason) -> Rc<Tagged> {
     let reasons = match is_neutral(node) {
         true => work_inside_scan(node),
         false => lower(node).err().into_iter().flatten().chain([reason.clone()]).collect(),
@@ -106,18 +104,19 @@ pub(crate) fn all_on_cpu(
 type Request = (*const (), Consumer);
 
 /// A node that has been tagged, and the result.
-type Done = (Arc<dyn ExecutionPlan>, Rc<Tagged>);
+type Done = (Plan, Rc<Tagged>);
 
 struct Tagger<'a> {
     config: &'a ConfigOptions,
     options: &'a GpuOptions,
+    costs: Costs<'a>,
     /// A node's inputs are tagged for the device, and again if it stays on the CPU after all. Without
     /// these results, that would double the work at each level. Each keeps its node's address in use.
     done: RefCell<HashMap<Request, Done>>,
 }
 
 impl Tagger<'_> {
-    fn tag(&self, node: &Arc<dyn ExecutionPlan>, consumer: Consumer) -> Rc<Tagged> {
+    fn tag(&self, node: &Plan, consumer: Consumer) -> Rc<Tagged> {
         let request = (Arc::as_ptr(node).cast(), consumer);
         let known = self.done.borrow().get(&request).map(|(_, tagged)| tagged.clone());
         known.unwrap_or_else(|| {
@@ -127,7 +126,7 @@ impl Tagger<'_> {
         })
     }
 
-    fn place(&self, node: &Arc<dyn ExecutionPlan>, consumer: Consumer) -> Rc<Tagged> {
+    fn place(&self, node: &Plan, consumer: Consumer) -> Rc<Tagged> {
         let strict = self.options.strict;
         if let Some(reason) = quicker_on_cpu(node).filter(|_| !strict) {
             return all_on_cpu(node, consumer, &reason);
@@ -161,7 +160,7 @@ impl Tagger<'_> {
     /// `as_consumer` is what the node is to its inputs.
     fn on_cpu(
         &self,
-        node: &Arc<dyn ExecutionPlan>,
+        node: &Plan,
         consumer: Consumer,
         reasons: Vec<Reason>,
         as_consumer: Consumer,
@@ -177,7 +176,7 @@ impl Tagger<'_> {
     }
 
     /// Moves what it can of a node that has an unsupported call, if that is worth it.
-    fn split(&self, node: &Arc<dyn ExecutionPlan>, consumer: Consumer) -> Option<Rc<Tagged>> {
+    fn split(&self, node: &Plan, consumer: Consumer) -> Option<Rc<Tagged>> {
         if let Some(lowered) = lower_over_cpu_columns(node) {
             return self.moved(node, consumer, lowered).ok();
         }
@@ -192,7 +191,7 @@ impl Tagger<'_> {
     /// Fails with why a node that the device supports should stay on the CPU.
     fn moved(
         &self,
-        node: &Arc<dyn ExecutionPlan>,
+        node: &Plan,
         consumer: Consumer,
         lowered: Lowered,
     ) -> Result<Rc<Tagged>, Reason> {
@@ -233,7 +232,7 @@ impl Tagger<'_> {
         };
         let weighs = self.options.weighs_costs();
         objection
-            .or_else(|| weighs.then(|| quicker_before_upload(node, operations))?)
+            .or_else(|| weighs.then(|| self.costs.quicker_before_upload(node, operations))?)
             .map_or(Ok(()), Err)?;
         if breaks_partitions {
             return Err(Reason::new(
@@ -246,11 +245,14 @@ impl Tagger<'_> {
             Place::Device(role),
             inputs.iter().map(|input| self.tag(input, Consumer::Device)).collect(),
         );
-        (is_top && weighs).then(|| too_little_work(&moved)).flatten().map_or(Ok(moved), Err)
+        (is_top && weighs)
+            .then(|| self.costs.slower_on_device(&moved))
+            .flatten()
+            .map_or(Ok(moved), Err)
     }
 
     /// Whether one sorted stream and a repartition can stand in for the node's partitions.
-    fn can_restore_partitions(&self, node: &Arc<dyn ExecutionPlan>) -> bool {
+    fn can_restore_partitions(&self, node: &Plan) -> bool {
         let orderings = node.equivalence_properties().oeq_class().len();
         let one_order = orderings <= 1 && !has_partition_constants(node);
         match node.output_partitioning() {
@@ -267,7 +269,7 @@ impl Tagger<'_> {
 }
 
 /// Whether some column is constant in each partition, but not across them.
-pub(super) fn has_partition_constants(node: &Arc<dyn ExecutionPlan>) -> bool {
+pub(super) fn has_partition_constants(node: &Plan) -> bool {
     let constants = node.equivalence_properties().constants();
     node.output_partitioning().partition_count() > 1
         && constants

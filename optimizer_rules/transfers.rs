@@ -16,61 +16,70 @@ use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 
-use super::convert::{is_single, order_to_merge, stream_properties};
+use super::convert::{order_to_merge, stream_properties};
 use super::tag::{Consumer, Tagged};
-use crate::exec::{
-    CachedTableExec, DeviceToHostExec, GpuExec, ParquetScan, RestorePartitionsExec, Settings,
-    Upload,
-};
-use crate::lower::{is_file_scan, types_of};
+use crate::estimate::Estimator;
+use crate::exec::{CachedTableExec, DeviceToHostExec, RestorePartitionsExec};
+use crate::options::GpuOptions;
+use crate::plan::{Files, GpuExec, LateFetch, ParquetScan, Upload};
+use crate::stock::{Plan, is_file_scan, is_single, types_of};
+use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
+use datafusion_cuda_kernels::DeviceId;
 
 /// Returns the node that gives the rows of `input` on the device. If they are wanted `ordered`, it
 /// merges any sorted partitions.
-pub(crate) fn upload(input: Arc<dyn ExecutionPlan>, ordered: bool, settings: Settings) -> GpuExec {
+pub(crate) fn upload(
+    input: Plan,
+    ordered: bool,
+    device: DeviceId,
+    options: &GpuOptions,
+    estimator: &Estimator,
+) -> GpuExec {
     if let Some(cached) = input.downcast_ref::<CachedTableExec>() {
         return cached.island.clone();
     }
-    // A provider's own device plan joins the island above it.
+    // A provider's own device plan joins the island above it. That may name it twice, and a late fetch must be
+    // the only one of its scan there.
     let download = input.downcast_ref::<DeviceToHostExec>();
-    if let Some(island) = download.and_then(|download| download.island_on(settings)) {
+    if let Some(island) = download.and_then(|download| download.island_on(device))
+        && island.island().all(|node| node.operator::<LateFetch>().is_none())
+    {
         return island;
     }
     let merge = order_to_merge(&input).filter(|_| ordered && !is_single(&input));
     let mut eq_properties = stream_properties(&input, is_single(&input));
     eq_properties.add_orderings(merge.as_ref().map(|order| order.ordering.clone()));
-    match ParquetScan::new(&input, settings, merge.clone()) {
-        Ok(scan) => GpuExec::new(Arc::new(scan), Vec::new(), eq_properties),
-        Err(why) => {
-            let upload = Upload::new(&input, settings, why, merge);
-            GpuExec::new(Arc::new(upload), vec![input], eq_properties)
+    let estimate = estimator.of(&input);
+    match Files::of(&input, options.decode_parquet) {
+        Ok(files) => {
+            GpuExec::new(ParquetScan::new(files, merge), Vec::new(), eq_properties, estimate)
+        }
+        Err(cpu_decodes) => {
+            let upload = Upload { cpu_decodes, merge, ..Upload::new(&input, device) };
+            GpuExec::new(upload, vec![input], eq_properties, estimate)
         }
     }
 }
 
-/// `ordered` says that the island has been given the order of the node that it replaced.
-pub(super) fn download(
-    island: GpuExec,
+/// Puts `download` in the place of a stock node. `ordered` says that its island has that node's order.
+pub(super) fn delivered(
+    download: DeviceToHostExec,
     replaced: &Tagged,
     ordered: bool,
-    settings: Settings,
     may_fall_back: bool,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let stock = &replaced.node;
-    let eq_properties = stream_properties(stock, ordered);
+) -> Result<Plan> {
+    let (stock, island) = (&replaced.node, download.children()[0]);
     assert_or_internal_err!(
         types_of(&island.schema()) == types_of(&stock.schema()),
         "an island changed the columns of {}",
         stock.name()
     );
-
-    let island: Arc<dyn ExecutionPlan> = Arc::new(island);
-    let fallback = (may_fall_back && can_replay(&island)).then(|| as_one_stream(stock, ordered));
-    let mut delivered: Arc<dyn ExecutionPlan> =
-        Arc::new(DeviceToHostExec::new(island, settings, eq_properties).with_fallback(fallback));
+    let fallback = (may_fall_back && can_replay(island)).then(|| as_one_stream(stock, ordered));
+    let mut delivered: Plan = Arc::new(download.with_fallback(fallback));
     if replaced.consumer == Consumer::Cpu && !is_single(stock) {
         // Splitting one stream keeps its order in every partition.
         delivered = Arc::new(RestorePartitionsExec::try_new(delivered, partitioning_like(stock)?)?);
-        let count = |plan: &Arc<dyn ExecutionPlan>| plan.output_partitioning().partition_count();
+        let count = |plan: &Plan| plan.output_partitioning().partition_count();
         assert_or_internal_err!(
             count(&delivered) == count(stock),
             "an island lost the partitions of {}",
@@ -80,8 +89,16 @@ pub(super) fn download(
     Ok(delivered)
 }
 
+/// If a plan is optimised again, DataFusion takes out the repartitions above islands, and an `InterleaveExec` then
+/// refuses its inputs. So one that has islands below it becomes a repartition of their union.
+pub(super) fn without_interleave(node: Plan) -> Result<Plan> {
+    let Some(interleave) = node.downcast_ref::<InterleaveExec>() else { return Ok(node) };
+    let union = UnionExec::try_new(interleave.inputs().clone())?;
+    Ok(Arc::new(RestorePartitionsExec::try_new(union, partitioning_like(&node)?)?))
+}
+
 /// Whether the sources below give the same rows a second time.
-fn can_replay(node: &Arc<dyn ExecutionPlan>) -> bool {
+fn can_replay(node: &Plan) -> bool {
     if let Some(scan) = node.downcast_ref::<DataSourceExec>() {
         return is_file_scan(node) || scan.data_source().is::<MemorySourceConfig>();
     }
@@ -98,7 +115,7 @@ fn can_replay(node: &Arc<dyn ExecutionPlan>) -> bool {
     }
 }
 
-fn as_one_stream(stock: &Arc<dyn ExecutionPlan>, ordered: bool) -> Arc<dyn ExecutionPlan> {
+fn as_one_stream(stock: &Plan, ordered: bool) -> Plan {
     match stock.output_ordering().filter(|_| ordered) {
         _ if is_single(stock) => stock.clone(),
         Some(ordering) => Arc::new(SortPreservingMergeExec::new(ordering.clone(), stock.clone())),
@@ -106,7 +123,7 @@ fn as_one_stream(stock: &Arc<dyn ExecutionPlan>, ordered: bool) -> Arc<dyn Execu
     }
 }
 
-fn partitioning_like(stock: &Arc<dyn ExecutionPlan>) -> Result<Partitioning> {
+fn partitioning_like(stock: &Plan) -> Result<Partitioning> {
     let partitioning = stock.output_partitioning();
     let Partitioning::Hash(keys, count) = partitioning else {
         return Ok(Partitioning::RoundRobinBatch(partitioning.partition_count()));

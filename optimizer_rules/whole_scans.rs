@@ -3,22 +3,20 @@
 //! DataFusion would split it to read in parallel and then merge the parts. The device reads one part in
 //! parallel already, and a merge would sort each batch again.
 
-use std::sync::Arc;
-
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::Rule;
-use super::convert::is_single;
 use super::costs::too_few_rows;
-use crate::GpuOptions;
-use crate::exec::GpuExec;
+use crate::options::GpuOptions;
+use crate::plan::GpuExec;
+use crate::stock::{Plan, is_single};
 
 /// Only for a plan with one source, since the setting that it changes covers them all. In a plan that
 /// is optimised again, an upload that relies on the order stands for the window.
-fn is_window_over_sorted_source(node: &Arc<dyn ExecutionPlan>, under_window: bool) -> bool {
+fn is_window_over_sorted_source(node: &Plan, under_window: bool) -> bool {
     match node.children()[..] {
         [] => under_window && is_single(node) && node.output_ordering().is_some(),
         [input] => {
@@ -31,11 +29,7 @@ fn is_window_over_sorted_source(node: &Arc<dyn ExecutionPlan>, under_window: boo
 }
 
 /// Runs DataFusion's `EnsureRequirements`.
-pub(super) fn around(
-    stock: &Rule,
-    plan: Arc<dyn ExecutionPlan>,
-    config: &ConfigOptions,
-) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) fn around(stock: &Rule, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
     let options = GpuOptions::of(config);
     let applies =
         is_window_over_sorted_source(&plan, false) && too_few_rows(&plan, options).is_none();

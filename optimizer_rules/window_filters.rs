@@ -7,8 +7,8 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, WindowFunctionDefinition, when};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use crate::GpuOptions;
 use crate::lower::window_aggregate;
+use crate::options::GpuOptions;
 
 #[derive(Debug)]
 pub(super) struct GpuWindowFilters;

@@ -16,10 +16,11 @@ pub use datafusion_cuda_kernels::{
 };
 use datafusion_cuda_kernels::{ResultTable, Tensor, check_type};
 
-use crate::GpuOptions;
 use crate::error::from_device;
+use crate::estimate::Estimator;
 use crate::exec::collect_on_device;
 use crate::optimizer_rules::transfers::upload;
+use crate::options::GpuOptions;
 
 /// A query's result in device memory, from [`to_device`](crate::GpuDataFrameExt::to_device).
 ///
@@ -49,9 +50,8 @@ impl DeviceTable {
                 plan_datafusion_err!("cannot keep the column {} on the device: {why}", field.name())
             })?;
         }
-        // If the root is a download, this is the island below it. The plan lives on meanwhile, since it
-        // keeps that island's kernels at the front of the compiler's queue.
-        let island = upload(plan.clone(), false, settings);
+        // If the root is a download, this is the island below it.
+        let island = upload(plan, false, settings.device.id(), options, &Estimator::default());
         let rows = collect_on_device(island, schema, settings, task).await?;
         Ok(Self { rows: Arc::new(rows), fill: None })
     }

@@ -24,33 +24,53 @@
 
 mod cache;
 mod error;
+mod estimate;
 mod exec;
 pub mod export;
 mod files;
+mod frame;
 mod lower;
 #[path = "../optimizer_rules/mod.rs"]
 mod optimizer_rules;
 mod options;
+mod plan;
 mod planner;
 mod reason;
-mod report;
 mod rolling;
 mod sealed;
 mod search;
 mod session;
-mod support;
+mod settings;
+mod stock;
 mod user_function;
 
-pub use cache::{GpuCacheExt, GpuDataFrameExt, release_device_memory};
-#[doc(hidden)]
-pub use exec::CpuReruns;
+pub use cache::{GpuCacheExt, release_device_memory};
+pub use datafusion_cuda_kernels::DeviceId;
 pub use export::{DeviceTable, DeviceTensor};
-pub use options::GpuOptions;
+pub use frame::GpuDataFrameExt;
+pub use optimizer_rules::report::{CpuNode, PlacementReport};
+pub use options::{ColdStart, GpuOptions};
 pub use reason::{Reason, ReasonKind};
-pub use report::{CpuNode, PlacementReport};
 pub use rolling::{Closed, Rolling, RollingExt, Statistic};
 pub use search::Haystack;
 pub use session::GpuSessionExt;
-#[doc(hidden)]
-pub use support::support_page;
 pub use user_function::GpuFunctionExt;
+
+/// What the CLI and the Python package need to examine and time a device. It is no part of the stable API.
+#[doc(hidden)]
+pub mod tools {
+    pub use datafusion_cuda_kernels::{
+        Device, DeviceId, Diagnosis, Error, KernelProfile, Profile, bytes, exit_at_once,
+        set_python_path,
+    };
+
+    pub use crate::exec::CpuReruns;
+}
+
+/// What the project's own checks need.
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing {
+    pub use crate::lower::{WINDOW_FUNCTIONS, window_aggregate};
+    pub use crate::reason::CODES;
+}

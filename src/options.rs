@@ -1,16 +1,18 @@
 //! The `gpu.*` options.
 
 use std::any::Any;
-use std::sync::{LazyLock, Once};
+use std::sync::{Arc, LazyLock, Once, Weak};
 
 use datafusion::common::config_datafusion_err;
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
-use datafusion_cuda_kernels::{Device, DeviceId, Error, MAX_BATCH_ROWS, Tiers};
+use datafusion_cuda_kernels::{Device, DeviceId, Error, MAX_BATCH_ROWS, MemoryLimit, Rates, Tiers};
+use parking_lot::Mutex;
 
 use crate::error::from_device;
-use crate::exec::Settings;
+use crate::settings::Settings;
 
 /// The `gpu.*` options of a session, which `SET` changes and `SHOW ALL` lists.
 ///
@@ -19,8 +21,8 @@ use crate::exec::Settings;
 /// ```
 /// # use datafusion::prelude::{SessionConfig, SessionContext};
 /// # use datafusion_cuda::{GpuOptions, GpuSessionExt};
-/// let mut config = SessionConfig::new().with_option_extension(GpuOptions::default());
-/// config.options_mut().set("gpu.memory_limit", "2G")?;
+/// let options = GpuOptions::default().with_strict(true).with_memory_limit(Some(2 << 30));
+/// let config = SessionConfig::new().with_option_extension(options);
 /// let ctx = SessionContext::new_with_config(config).with_gpu()?;
 /// # datafusion::error::Result::<()>::Ok(())
 /// ```
@@ -35,19 +37,39 @@ pub struct GpuOptions {
     pub(crate) report_only: bool,
     pub(crate) allow_cpu: Vec<String>,
     pub(crate) min_rows: usize,
-    pub(crate) memory_limit: Option<usize>,
+    /// Its owner is the session, and any others that have a copy of these options.
+    pub(crate) memory_limit: MemoryLimit,
     pub(crate) batch_rows: usize,
     pub(crate) cold_start: ColdStart,
-    decode_parquet: bool,
+    pub(crate) decode_parquet: bool,
     /// If this is present, `cold_start` does not choose the tiers.
     tiers: Option<Tiers>,
+    /// If these are present, they stand for the machine's.
+    rates: Option<Rates>,
+    pub(crate) explaining: Option<Explaining>,
 }
 
-/// What an island does while its kernels are compiled.
+/// Marks the options under which a query is planned to be shown, and takes its plan.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Explaining {
+    /// Whether the plan will run too.
+    pub analyzes: bool,
+    /// The last plan, since a cached table may plan its own reload before that. A plan may hold these options,
+    /// and so they must not hold it.
+    pub plan: Weak<Mutex<Option<Arc<dyn ExecutionPlan>>>>,
+}
+
+/// Below this, the CPU is done in about the time that a few launches and copies take.
+pub(crate) const DEFAULT_MIN_ROWS: usize = 100_000;
+
+/// What work does until the library of kernels that it needs is built, as `gpu.cold_start` says.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ColdStart {
+pub enum ColdStart {
+    /// It goes wherever it should end first.
     Auto,
+    /// It waits, and for its own fused kernels too.
     Wait,
+    /// It runs on the CPU.
     Cpu,
 }
 
@@ -64,19 +86,59 @@ impl Default for GpuOptions {
             strict: false,
             report_only: false,
             allow_cpu: Vec::new(),
-            // Below this, the CPU is done in about the time that a few launches and copies take.
-            min_rows: 100_000,
-            memory_limit: None,
+            min_rows: DEFAULT_MIN_ROWS,
+            memory_limit: MemoryLimit::new(None),
             // Enough to fill a large GPU, and few enough to overlap uploads with kernels.
             batch_rows: 1 << 20,
             cold_start: ColdStart::Auto,
             decode_parquet: true,
             tiers: None,
+            rates: None,
+            explaining: None,
         }
     }
 }
 
+macro_rules! setters {
+    ($($(#[$doc:meta])* $method:ident($option:ident: $type:ty);)*) => {$(
+        #[doc = concat!("Sets `gpu.", stringify!($option), "`.")]
+        $(#[$doc])*
+        pub fn $method(self, $option: $type) -> Self {
+            Self { $option, ..self }
+        }
+    )*};
+}
+
 impl GpuOptions {
+    setters! {
+        with_enabled(enabled: bool);
+        /// `None` is `auto`.
+        with_device(device: Option<DeviceId>);
+        with_strict(strict: bool);
+        with_report_only(report_only: bool);
+        with_allow_cpu(allow_cpu: Vec<String>);
+        with_min_rows(min_rows: usize);
+        with_cold_start(cold_start: ColdStart);
+        with_decode_parquet(decode_parquet: bool);
+    }
+
+    /// Sets `gpu.memory_limit`.
+    pub fn with_memory_limit(mut self, bytes: Option<usize>) -> Self {
+        self.memory_limit.bytes = bytes;
+        self
+    }
+
+    /// Sets `gpu.batch_rows`, and fails if that is out of its range.
+    pub fn with_batch_rows(mut self, rows: usize) -> Result<Self> {
+        self.set("batch_rows", &rows.to_string()).map(|()| self)
+    }
+
+    /// Makes `gpu.memory_limit` count the memory of `other`'s sessions together with that of its own.
+    pub fn sharing_memory_with(mut self, other: &Self) -> Self {
+        self.memory_limit.owner = other.memory_limit.owner;
+        self
+    }
+
     /// Makes `gpu.device = auto` use the host device when there is no usable GPU, where it would
     /// otherwise leave plans to DataFusion.
     pub fn with_host_fallback(self) -> Self {
@@ -91,9 +153,15 @@ impl GpuOptions {
     }
 
     /// Chooses the tiers, for the project's checks.
-    #[doc(hidden)]
+    #[cfg(feature = "testing")]
     pub fn set_tiers(&mut self, tiers: Option<Tiers>) {
         self.tiers = tiers;
+    }
+
+    /// Has costs weighed for an imagined machine, for the project's checks.
+    #[cfg(feature = "testing")]
+    pub fn set_rates(&mut self, rates: Option<Rates>) {
+        self.rates = rates;
     }
 
     /// Whether `gpu.enabled` is on.
@@ -165,6 +233,18 @@ impl GpuOptions {
         self.device.unwrap_or(DeviceId::Cuda(0))
     }
 
+    /// Returns the device that work would go to, as far as that is known without opening one.
+    pub(crate) fn likely_device(&self) -> DeviceId {
+        let may_fall_back = self.device.is_none() && self.host_fallback && self.rewrites();
+        let lacks_gpu =
+            || matches!(Device::open_without_waiting(self.first_choice()), Some(Err(_)));
+        if may_fall_back && lacks_gpu() { DeviceId::Host } else { self.first_choice() }
+    }
+
+    pub(crate) fn rates(&self) -> Rates {
+        self.rates.unwrap_or_else(|| Rates::of(self.likely_device()))
+    }
+
     /// Starts to open the device if that has not been done, and returns whether it is still going on.
     pub(crate) fn is_opening(&self) -> bool {
         Device::open_without_waiting(self.first_choice()).is_none()
@@ -216,12 +296,12 @@ impl GpuOptions {
                 let known = COLD_STARTS.iter().find(|(known, _)| *known == name);
                 self.cold_start = known.ok_or("must be auto, wait or cpu")?.1;
             }
-            ("memory_limit", "none") => self.memory_limit = None,
+            ("memory_limit", "none") => self.memory_limit.bytes = None,
             ("memory_limit", size) => {
                 let short = size.strip_suffix('b').unwrap_or(size).to_uppercase();
                 let with_unit = || SessionContext::parse_capacity_limit(key, &short).ok();
                 let bytes = size.parse().ok().or_else(with_unit);
-                self.memory_limit =
+                self.memory_limit.bytes =
                     Some(bytes.ok_or("must be none, or a size such as '512M' or '2G'")?);
             }
             _ => {
@@ -262,7 +342,7 @@ impl ExtensionOptions for GpuOptions {
             description,
         };
         let device = self.device.map_or("auto".into(), |device| device.to_string());
-        let memory_limit = self.memory_limit.map_or("none".into(), |bytes| bytes.to_string());
+        let memory_limit = self.memory_limit.bytes.map_or("none".into(), |bytes| bytes.to_string());
         vec![
             entry("enabled", self.enabled.to_string(), "Whether plans may use the device"),
             entry("device", device, "auto, cuda, cuda:N or host"),
@@ -285,13 +365,13 @@ impl ExtensionOptions for GpuOptions {
             entry(
                 "memory_limit",
                 memory_limit,
-                "The most device memory to hold, such as '2G', or none",
+                "The most device memory for this session to hold, such as '2G', or none",
             ),
             entry("batch_rows", self.batch_rows.to_string(), "Rows per device batch"),
             entry(
                 "cold_start",
                 COLD_STARTS[self.cold_start as usize].0.into(),
-                "What work does while its kernels compile: auto, wait or cpu",
+                "What work does until the library of kernels is built: auto, wait or cpu",
             ),
             entry(
                 "decode_parquet",

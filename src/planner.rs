@@ -2,7 +2,6 @@
 //! write all or nothing, telling caches of it, and giving an Arrow file one dictionary for each column.
 
 use std::any::Any;
-use std::cell::Cell;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
@@ -12,30 +11,20 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
-use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
+use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
-use parking_lot::Mutex;
 
-use crate::cache::{CachedTable, Writes};
-use crate::exec::{EpilogueExec, with_one_dictionary};
+use crate::cache::{CachedTable, Planning, Writes, refuse_probe};
+use crate::exec::with_one_dictionary;
 use crate::files::all_or_nothing;
 use crate::optimizer_rules::RUNTIME;
-use crate::optimizer_rules::strict::{EXPLAINING, Explaining};
-use crate::{GpuOptions, PlacementReport};
-
-/// What `async_trait` would return. Under that macro's bounds, rustc takes some ten seconds a method
-/// to show that a future which holds a logical plan is `Send`, so such methods are written without it.
-pub(crate) type Planning<'a> = BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>>;
-
-tokio::task_local! {
-    /// Present while [`GpuPlanner::is_in`] probes a session.
-    static WAS_CALLED: Cell<bool>;
-}
+use crate::optimizer_rules::report::PlacementReport;
+use crate::options::{Explaining, GpuOptions};
+use crate::stock::{EpilogueExec, Plan};
 
 /// Wraps the session's planner, if it has one of its own.
 #[derive(Debug)]
@@ -50,23 +39,13 @@ impl GpuPlanner {
         builder
     }
 
-    /// Returns whether the session's statements pass through one of these. A user's planner may wrap
-    /// it, so this plans an empty relation and sees who is called.
-    pub fn is_in(session: &dyn Session) -> BoxFuture<'_, bool> {
-        Box::pin(WAS_CALLED.scope(Cell::new(false), async move {
-            let nothing = LogicalPlan::default();
-            session.query_planner().create_physical_plan(&nothing, session).await.ok();
-            WAS_CALLED.with(Cell::get)
-        }))
-    }
-
     fn plan_statement<'a>(
         &'a self,
         plan: &'a LogicalPlan,
         session: &'a dyn Session,
     ) -> Planning<'a> {
         Box::pin(async move {
-            WAS_CALLED.try_with(|was_called| was_called.set(true)).ok();
+            refuse_probe(plan)?;
             // Some tables are changed while the statement is planned, and others when it runs.
             let writes = Writes::of(plan)?;
             let _planning =
@@ -89,11 +68,7 @@ impl GpuPlanner {
         })
     }
 
-    async fn plan(
-        &self,
-        plan: &LogicalPlan,
-        session: &dyn Session,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         match &self.0 {
             Some(planner) => planner.create_physical_plan(plan, session).await,
             None => DefaultPhysicalPlanner::default().create_physical_plan(plan, session).await,
@@ -101,25 +76,23 @@ impl GpuPlanner {
     }
 
     /// Adds the placement report as a last row.
-    async fn explain(
-        &self,
-        plan: &LogicalPlan,
-        session: &dyn Session,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (analyzes, report) =
-            (matches!(plan, LogicalPlan::Analyze(_)), Arc::new(Mutex::new(None)));
-        let explaining = Explaining { analyzes, report: report.clone() };
-        let explain = EXPLAINING.scope(explaining, self.plan(plan, session)).await?;
-        let Some(report) = report.lock().take() else { return Ok(explain) };
+    async fn explain(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
+            return self.plan(plan, session).await;
+        };
+        let analyzes = matches!(plan, LogicalPlan::Analyze(_));
+        let shown = Arc::default();
+        let state =
+            explaining(state.clone(), Explaining { analyzes, plan: Arc::downgrade(&shown) });
+        let explain = self.plan(plan, &state).await?;
+        let Some(planned) = shown.lock().take() else { return Ok(explain) };
         Ok(EpilogueExec::wrap(explain, move |explain, task| {
             let rows = explain.execute(0, task.clone())?;
-            let (explain, planned) = (explain.clone(), report.clone());
+            let (explain, planned) = (explain.clone(), planned.clone());
             let last_row = async move {
                 // Only a plan that has run knows what ran again on the CPU.
-                let report = match analyzes {
-                    true => PlacementReport::of(&explain, task.session_config().options()),
-                    false => planned,
-                };
+                let shown = if analyzes { &explain } else { &planned };
+                let report = PlacementReport::of(shown, task.session_config().options());
                 let cells = ["gpu_placement".into(), report.to_string()];
                 let cells = cells.map(|cell| Arc::new(StringArray::from(vec![cell])) as ArrayRef);
                 Ok(RecordBatch::try_new(explain.schema(), cells.to_vec())?)
@@ -127,6 +100,14 @@ impl GpuPlanner {
             Ok(rows.chain(stream::once(last_row)).boxed())
         }))
     }
+}
+
+/// Returns `state` for planning a query that is to be shown.
+pub(crate) fn explaining(mut state: SessionState, explaining: Explaining) -> SessionState {
+    if let Some(options) = state.config_mut().options_mut().extensions.get_mut::<GpuOptions>() {
+        options.explaining = Some(explaining);
+    }
+    state
 }
 
 fn writes_arrow_files(plan: &LogicalPlan) -> bool {
@@ -149,9 +130,7 @@ fn writes_arrow_files(plan: &LogicalPlan) -> bool {
 
 /// Gives a sink's input one dictionary for each column. The rows of a stock plan often have that,
 /// where those that have been on the device, in this query or an earlier one, may not.
-fn sharing_dictionaries(
-    node: Arc<dyn ExecutionPlan>,
-) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+fn sharing_dictionaries(node: Plan) -> Result<Transformed<Plan>> {
     let Some(input) = node.downcast_ref().map(DataSinkExec::input) else {
         return Ok(Transformed::no(node));
     };

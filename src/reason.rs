@@ -30,7 +30,7 @@ macro_rules! codes {
         pub(crate) enum Code { $($variant),* }
 
         /// In the order of `Code`. Users match on the names, so they never change.
-        pub(crate) const CODES: &[(&str, ReasonKind, &str)] =
+        pub const CODES: &[(&str, ReasonKind, &str)] =
             &[$(($name, ReasonKind::$kind, $advice)),*];
     };
 }

@@ -15,8 +15,8 @@ use datafusion_cuda_kernels::{
 };
 use itertools::Itertools;
 
-use crate::GpuOptions;
 use crate::error::from_device;
+use crate::options::GpuOptions;
 
 /// Sorted rows that stay on the device between searches.
 ///

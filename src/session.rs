@@ -7,9 +7,11 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 use itertools::Itertools;
 
+use crate::cache;
+use crate::optimizer_rules;
+use crate::options::GpuOptions;
 use crate::planner::GpuPlanner;
 use crate::sealed::Sealed;
-use crate::{GpuOptions, cache, optimizer_rules};
 
 /// Gives a DataFusion session the GPU.
 pub trait GpuSessionExt: Sealed + Sized {

@@ -15,7 +15,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_cuda_kernels::{Device, DeviceId, UserFunction};
 use itertools::Itertools;
 
-use crate::GpuOptions;
+use crate::options::GpuOptions;
 use crate::sealed::Sealed;
 
 /// Registers scalar functions that run on the device too.

@@ -2,7 +2,7 @@
 
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
-use datafusion_cuda_kernels::{Device, DeviceId};
+use datafusion_cuda::tools::{Device, DeviceId};
 
 /// `auto` means the GPU here, as the host device has no link to measure.
 pub fn run(device: &str) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
-use datafusion_cuda_kernels::{DeviceId, Diagnosis};
+use datafusion_cuda::tools::{DeviceId, Diagnosis};
 
 /// `auto` is the first GPU, and the host device is looked at only if that is unfit.
 pub fn run(device: &str) -> Result<()> {

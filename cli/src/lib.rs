@@ -65,7 +65,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             eprintln!("Error: {}", error.strip_backtrace());
             if matches!(&error, DataFusionError::Execution(why) if why == INTERRUPTED) {
                 io::stdout().flush().ok();
-                datafusion_cuda_kernels::exit_at_once(1);
+                datafusion_cuda::tools::exit_at_once(1);
             }
             ExitCode::FAILURE
         }

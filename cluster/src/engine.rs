@@ -35,6 +35,8 @@ pub struct GpuExecutionEngine {
     /// Ours alone, since the scheduler has run DataFusion's.
     optimizer: PhysicalOptimizer,
     options: Vec<(String, String)>,
+    /// All tasks count against one memory limit, as if they were one session.
+    memory: GpuOptions,
 }
 
 impl GpuExecutionEngine {
@@ -42,7 +44,7 @@ impl GpuExecutionEngine {
     pub fn new(inner: Arc<dyn ExecutionEngine>) -> Result<Self> {
         let builder = SessionStateBuilder::new().with_physical_optimizer_rules(Vec::new());
         let optimizer = builder.with_gpu()?.physical_optimizers().take().unwrap_or_default();
-        Ok(Self { inner, optimizer, options: Vec::new() })
+        Ok(Self { inner, optimizer, options: Vec::new(), memory: GpuOptions::default() })
     }
 
     /// Gives an option this value for every task, whatever the client has set.
@@ -58,7 +60,9 @@ impl GpuExecutionEngine {
 
     fn config_for(&self, session: &ConfigOptions) -> Result<ConfigOptions> {
         let mut config = session.clone();
-        config.extensions.insert(gpu_options(session).with_fixed_partitions());
+        config
+            .extensions
+            .insert(gpu_options(session).with_fixed_partitions().sharing_memory_with(&self.memory));
         self.options.iter().try_for_each(|(key, value)| config.set(key, value))?;
         Ok(config)
     }

@@ -17,11 +17,15 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// Checks a device. If all is well, it also builds the kernels that all queries share, so that
-    /// none has to wait for them. A terminal on standard error shows the progress of that.
+    /// Checks a device. If all is well, it also measures and stores its rates, and builds the kernels
+    /// that all queries share, so that none has to wait for them. A terminal on standard error shows
+    /// the progress of that.
     pub fn of(id: DeviceId) -> Self {
+        // The checks start the driver, so a later opening would seem too quick. They report a failure.
+        Device::open(id).ok();
         let mut diagnosis = Self { id, findings: examine(id) };
         if diagnosis.is_healthy() {
+            diagnosis.findings.push(("rates", Ok(measure_rates(id))));
             diagnosis.findings.push(("library", build_library(id)));
         }
         diagnosis
@@ -41,6 +45,12 @@ impl fmt::Display for Diagnosis {
             Err(why) => write!(f, "\n  FAILED  {subject:<9} {why}"),
         })
     }
+}
+
+/// Queries run without measured rates, so a failure leaves the device healthy.
+fn measure_rates(id: DeviceId) -> String {
+    let rates = Device::open(id).and_then(Device::remeasure_rates);
+    rates.map_or_else(|why| format!("not measured ({why})"), |rates| rates.to_string())
 }
 
 fn build_library(id: DeviceId) -> Result<String> {

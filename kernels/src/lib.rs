@@ -21,6 +21,9 @@
 //! | `operators` | Sort, partition, unnest, join, window and aggregate |
 //! | `diagnosis` | The report of the `doctor` command |
 //! | `library` | The list of the kernels that every query shares |
+//!
+//! The `testing` feature adds what only the project's tests and tools need: fault injection, header
+//! overrides, and the recording of primitives.
 
 mod codegen;
 mod column;
@@ -34,16 +37,15 @@ mod operators;
 mod parquet;
 mod pipeline;
 
-pub use codegen::take_new_primitives;
 pub use column::{
     Batch, Download, PendingDownload, SharedHeaps, check_key, check_type, download, item_of,
     leaf_count, max_values, memory_size, narrowed, value_type, values_of, with_layout,
 };
 pub use device::{
     Bandwidth, ConsumerStream, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Finding,
-    HostAccount, KernelProfile, KernelSet, Operation, Profile, Stream, Tier, Tiering, Tiers, Usage,
-    Victims, cpu_time_outside_kernels, examine, exit_at_once, override_headers, set_python_path,
-    write_headers,
+    HostAccount, KernelProfile, KernelSet, MemoryLimit, Owner, Profile, Rates, Stream, Tier,
+    Tiering, Tiers, Usage, Victims, cpu_time_outside_kernels, examine, exit_at_once,
+    set_python_path,
 };
 pub use diagnosis::Diagnosis;
 pub use error::{Error, Result, Unsupported, bytes};
@@ -71,4 +73,10 @@ pub use parquet::{
 pub use pipeline::{
     BufferedBatches, CacheEntry, CachedColumn, ColumnLoader, Forecast, MAX_BATCH_ROWS, Observer,
     Pipeline, Place, Uploader, UserFunction,
+};
+#[cfg(feature = "testing")]
+pub use {
+    codegen::recording::take_new_primitives,
+    device::Operation,
+    device::header_overrides::{override_headers, write_headers},
 };

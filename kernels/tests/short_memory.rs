@@ -1,4 +1,4 @@
-//! Work under a memory limit. A limit applies to the whole process, so this is a program of its own.
+//! Work under a memory limit.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ fn a_digest_gives_up_the_centroids_that_do_not_fit() -> Result<()> {
     const BATCHES: usize = 60;
     const ROWS: usize = 2000;
     let name = std::env::var("DATAFUSION_CUDA_TEST_DEVICE").unwrap_or("host".into());
-    let (device, limit) = (Device::open(name.parse().unwrap())?, Some(2 << 20));
+    let (device, limit) = (Device::open(name.parse().unwrap())?, MemoryLimit::new(Some(2 << 20)));
     let stream = Stream::new(&DeviceMemoryPool::new(
         device,
         limit,

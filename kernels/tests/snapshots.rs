@@ -87,7 +87,7 @@ fn generated_kernels_match_their_snapshots() -> Result<()> {
     // SAFETY: this is the program's only test, and no device has started its threads yet.
     unsafe { env::set_var("DATAFUSION_CUDA_DUMP", dumps.path()) };
     let (device, host) = (Device::open(DeviceId::Host)?, Box::new(|_| Ok(Box::new(()) as _)));
-    let memory_pool = DeviceMemoryPool::new(device, None, Tiers::Fused, host)?;
+    let memory_pool = DeviceMemoryPool::new(device, MemoryLimit::new(None), Tiers::Fused, host)?;
     let stream = Arc::new(Stream::new(&memory_pool)?);
 
     filter_collect(&stream)?;

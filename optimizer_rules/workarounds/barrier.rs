@@ -6,7 +6,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::internal_err;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -14,26 +13,27 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::filter_pushdown::{
     ChildFilterDescription, FilterDescription, FilterPushdownPhase,
 };
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
 use crate::optimizer_rules::rewrite::{replaced, restored};
+use crate::stock::{Plan, passes_rows_on};
 
 /// Runs `rule` with a barrier above each node for which `passing` gives the columns whose filters
 /// may pass. No sort is pushed through a barrier.
 pub(super) fn behind_barriers(
-    plan: Arc<dyn ExecutionPlan>,
-    passing: impl Fn(&Arc<dyn ExecutionPlan>) -> Option<HashSet<usize>>,
-    rule: impl FnOnce(Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>>,
-) -> Result<Arc<dyn ExecutionPlan>> {
+    plan: Plan,
+    passing: impl Fn(&Plan) -> Option<HashSet<usize>>,
+    rule: impl FnOnce(Plan) -> Result<Plan>,
+) -> Result<Plan> {
     let guarded = replaced(plan, |node| {
         Some(Arc::new(Barrier { columns: passing(node)?, input: node.clone() }))
     })?;
     restored(rule(guarded)?, |barrier: &Barrier| barrier.input.clone())
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Barrier {
-    input: Arc<dyn ExecutionPlan>,
+    input: Plan,
     /// Filters on these pass.
     columns: HashSet<usize>,
 }
@@ -59,35 +59,7 @@ impl ExecutionPlan for Barrier {
         Ok(FilterDescription::new().with_child(passing))
     }
 
-    fn name(&self) -> &str {
-        "Barrier"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        vec![false]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(
-        self: Arc<Self>,
-        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self { input: inputs.remove(0), columns: self.columns.clone() }))
-    }
+    passes_rows_on!("Barrier");
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         internal_err!("a barrier outlived the rule that it was for")

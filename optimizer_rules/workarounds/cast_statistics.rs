@@ -4,39 +4,37 @@
 //! holds only if the cast keeps order. One from a timestamp to a time of day does not, nor does one
 //! between numbers and strings.
 
-use std::sync::Arc;
-
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::CastExpr;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::optimizer_rules::Rule;
+use crate::stock::Plan;
 
 /// Runs DataFusion's `AggregateStatistics`, unless it could be misled.
-pub fn around(
+pub(in crate::optimizer_rules) fn around(
     stock: &Rule,
-    plan: Arc<dyn ExecutionPlan>,
+    plan: Plan,
     config: &ConfigOptions,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<Plan> {
     let is_at_risk =
         plan.exists(|node| Ok(may_ask_for_bounds(node) && node.exists(spoils_bounds)?))?;
     if is_at_risk { Ok(plan) } else { stock.optimize(plan, config) }
 }
 
-fn may_ask_for_bounds(node: &Arc<dyn ExecutionPlan>) -> bool {
+fn may_ask_for_bounds(node: &Plan) -> bool {
     node.downcast_ref::<AggregateExec>().is_some_and(|aggregate| {
         aggregate.group_expr().is_empty()
             && aggregate.aggr_expr().iter().any(|call| call.get_minmax_desc().is_some())
     })
 }
 
-fn spoils_bounds(node: &Arc<dyn ExecutionPlan>) -> Result<bool> {
+fn spoils_bounds(node: &Plan) -> Result<bool> {
     let Some(projection) = node.downcast_ref::<ProjectionExec>() else { return Ok(false) };
     let schema = projection.input().schema();
     projection

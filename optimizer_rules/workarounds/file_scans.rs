@@ -1,16 +1,14 @@
 //! Adds [our checks](crate::files) to every file scan.
 
-use std::sync::Arc;
-
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 
-use crate::GpuOptions;
 use crate::files::{checked_parquet_scan, checked_split_scan};
 use crate::optimizer_rules::RUNTIME;
 use crate::optimizer_rules::rewrite::replaced;
+use crate::options::GpuOptions;
+use crate::stock::Plan;
 
 #[derive(Debug)]
 pub enum GpuFileChecks {
@@ -21,11 +19,7 @@ pub enum GpuFileChecks {
 }
 
 impl PhysicalOptimizerRule for GpuFileChecks {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        config: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         match (self, RUNTIME.try_get()) {
             _ if !GpuOptions::of(config).rewrites() => Ok(plan),
             (Self::Parquet, Ok(runtime)) => {

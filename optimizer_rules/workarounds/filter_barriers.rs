@@ -14,7 +14,6 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -22,21 +21,22 @@ use itertools::Itertools;
 
 use super::barrier::behind_barriers;
 use crate::optimizer_rules::Rule;
+use crate::stock::Plan;
 
 /// Runs DataFusion's `FilterPushdown`.
-pub fn around(
+pub(in crate::optimizer_rules) fn around(
     stock: &Rule,
-    plan: Arc<dyn ExecutionPlan>,
+    plan: Plan,
     config: &ConfigOptions,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let passing = |node: &Arc<dyn ExecutionPlan>| {
+) -> Result<Plan> {
+    let passing = |node: &Plan| {
         Some(traceable_columns(node)).filter(|columns| columns.len() < node.schema().fields().len())
     };
     behind_barriers(plan, passing, |plan| stock.optimize(plan, config))
 }
 
 /// The output columns whose filters may go below `node`.
-fn traceable_columns(node: &Arc<dyn ExecutionPlan>) -> HashSet<usize> {
+fn traceable_columns(node: &Plan) -> HashSet<usize> {
     if node.fetch().is_some() {
         return HashSet::new();
     }
@@ -60,7 +60,7 @@ fn names(schema: &Schema) -> impl Iterator<Item = &str> {
 }
 
 /// Whether the rule would take a column of an input for this one, though only their names agree.
-fn has_namesake(node: &Arc<dyn ExecutionPlan>, column: usize, name: &str) -> bool {
+fn has_namesake(node: &Plan, column: usize, name: &str) -> bool {
     let is_named = |expr: &Arc<dyn PhysicalExpr>| {
         expr.downcast_ref::<Column>().is_some_and(|column| column.name() == name)
     };

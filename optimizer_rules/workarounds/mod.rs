@@ -7,7 +7,5 @@ mod barrier;
 pub(super) mod cast_statistics;
 pub(super) mod file_scans;
 pub(super) mod filter_barriers;
-pub(super) mod interleaves;
 pub(super) mod offsets;
-pub(crate) mod second_fractions;
 pub(super) mod table_sample;

@@ -4,23 +4,22 @@
 //! would then skip the first rows of the wrong order.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 
 use super::barrier::behind_barriers;
 use crate::optimizer_rules::Rule;
+use crate::stock::Plan;
 
 /// Runs DataFusion's `EnsureRequirements`.
-pub fn around(
+pub(in crate::optimizer_rules) fn around(
     stock: &Rule,
-    plan: Arc<dyn ExecutionPlan>,
+    plan: Plan,
     config: &ConfigOptions,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let passing = |node: &Arc<dyn ExecutionPlan>| {
+) -> Result<Plan> {
+    let passing = |node: &Plan| {
         let limit = node.downcast_ref::<GlobalLimitExec>()?;
         (limit.skip() > 0 && limit.fetch().is_none()).then(HashSet::new)
     };

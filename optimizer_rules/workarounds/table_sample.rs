@@ -24,7 +24,7 @@ use datafusion::sql::sqlparser::ast::{
     TableFactor, TableSample, TableSampleKind, TableSampleMethod, TableSampleUnit,
 };
 
-use crate::GpuOptions;
+use crate::options::GpuOptions;
 
 #[derive(Debug)]
 pub struct GpuTableSample;

@@ -21,7 +21,7 @@ use pyo3::prelude::*;
 mod _native {
     use std::path::PathBuf;
 
-    use datafusion_cuda_kernels::{self as kernels, DeviceId, Diagnosis};
+    use datafusion_cuda::tools::{self, DeviceId, Diagnosis};
     use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
 
@@ -36,7 +36,7 @@ mod _native {
 
     #[pyfunction]
     fn set_python_path(folders: Vec<PathBuf>) {
-        kernels::set_python_path(folders);
+        tools::set_python_path(folders);
     }
 
     #[pyfunction]

@@ -5,6 +5,7 @@ pub mod primitives;
 pub mod random;
 pub mod script;
 pub mod stress;
+pub mod support;
 pub mod timing;
 pub mod upstream;
 
@@ -18,8 +19,9 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use datafusion_cuda::{CpuReruns, GpuOptions, GpuSessionExt};
-use datafusion_cuda_kernels::Tiers;
+use datafusion_cuda::tools::CpuReruns;
+use datafusion_cuda::{GpuOptions, GpuSessionExt};
+use datafusion_cuda_kernels::{Rates, Tiers};
 use itertools::Itertools;
 
 /// In place of a device's name, for DataFusion without our rules.
@@ -38,10 +40,30 @@ pub fn test_tiers() -> Option<Tiers> {
 
 /// With `None`, `gpu.cold_start` chooses the tiers, as it does for users.
 pub fn set_tiers(ctx: &SessionContext, tiers: Option<Tiers>) {
+    change_options(ctx, |options| options.set_tiers(tiers));
+}
+
+/// Two cores that run the host device. A test that weighs costs must not depend on the machine that runs it.
+pub const TWO_CORES: Rates = Rates {
+    cores: 2,
+    core: 8e9,
+    link: None,
+    memory: 20e9,
+    launch: 1e-6,
+    round_trip: 1e-6,
+    opening: 1.0,
+};
+
+/// Has costs weighed for a machine with these rates.
+pub fn set_rates(ctx: &SessionContext, rates: Rates) {
+    change_options(ctx, |options| options.set_rates(Some(rates)));
+}
+
+fn change_options(ctx: &SessionContext, change: impl FnOnce(&mut GpuOptions)) {
     let state = ctx.state_ref();
     let mut state = state.write();
     let options = state.config_mut().options_mut().extensions.get_mut::<GpuOptions>();
-    options.expect("the session has our rules").set_tiers(tiers);
+    change(options.expect("the session has our rules"));
 }
 
 /// A strict session with four partitions, whatever the machine. It runs fused, or in [`test_tiers`].
@@ -50,6 +72,7 @@ pub fn session(device: &str) -> Result<SessionContext> {
     let ctx = SessionContext::new_with_config(config).with_gpu()?;
     count_reruns(&ctx);
     set_tiers(&ctx, test_tiers());
+    set_rates(&ctx, TWO_CORES);
     set(&ctx, "gpu.min_rows", 0)?;
     set(&ctx, "gpu.strict", true)?;
     set(&ctx, "gpu.cold_start", "wait")?;

@@ -112,7 +112,7 @@ async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn E
     let device = &device;
     let checks: Box<dyn Iterator<Item = LocalBoxFuture<_>>> = match command {
         Command::Support => {
-            print!("{}", datafusion_cuda::support_page());
+            print!("{}", datafusion_cuda_sqllogic::support::support_page());
             return Ok(true);
         }
         Command::Headers { folder } => return Ok(write_headers(&folder).map(|()| true)?),

@@ -19,7 +19,8 @@ use datafusion::error::Result;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{ParquetReadOptions, SessionContext, ident};
-use datafusion_cuda::{CpuReruns, GpuCacheExt, GpuSessionExt};
+use datafusion_cuda::tools::CpuReruns;
+use datafusion_cuda::{GpuCacheExt, GpuSessionExt};
 use datafusion_cuda_kernels::{Device, KernelProfile, cpu_time_outside_kernels};
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -174,9 +175,9 @@ fn metric(plan: &Arc<dyn ExecutionPlan>, nodes: &[&str], name: &str) -> f64 {
     below + own.map_or(0.0, |value| value.as_usize() as f64)
 }
 
-fn cold_starts(plan: &Arc<dyn ExecutionPlan>) -> usize {
-    let below: usize = plan.children().into_iter().map(cold_starts).sum();
-    below + usize::from(plan.name() == "ColdStartExec")
+fn nodes_named(plan: &Arc<dyn ExecutionPlan>, name: &str) -> usize {
+    let below: usize = plan.children().into_iter().map(|input| nodes_named(input, name)).sum();
+    below + usize::from(plan.name() == name)
 }
 
 /// Prints a line of JSON for each query. Its parts are in seconds summed over threads.
@@ -244,6 +245,9 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
             ("seconds", best.seconds),
             ("first_seconds", first.seconds),
             ("planning", best.planning),
+            ("predicted", seconds(&["DeviceToHost"], "predicted_time")),
+            ("predicted_stock", seconds(&["DeviceToHost"], "predicted_stock_time")),
+            ("islands", nodes_named(&best.plan, "DeviceToHostExec") as f64),
             ("idle", idle),
             ("cpu", best.cpu),
             ("scan", seconds(UPLOAD, "scan_time") + decoding),
@@ -251,7 +255,7 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
             ("kernels", seconds(&["Gpu", "DeviceToHost"], "elapsed_compute") - decoding),
             ("general_launches", metric(&best.plan, &[""], "general_launches")),
             ("fused_launches", metric(&best.plan, &[""], "fused_launches")),
-            ("cold_starts", cold_starts(&first.plan) as f64),
+            ("cold_starts", nodes_named(&first.plan, "ColdStartExec") as f64),
             ("late_kernels", metric(&first.plan, &[""], "late_kernels")),
             ("compile", metric(&first.plan, &[""], "compile_time") / 1e9),
             (

@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::stats::Precision;
-use datafusion::common::{ScalarValue, Statistics, exec_err, plan_err};
+use datafusion::common::{exec_err, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlanBuilder, UNNAMED_TABLE};
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering};
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_cuda_kernels::{CacheEntry, CachedColumn};
 use futures::future::BoxFuture;
 use itertools::Itertools;
@@ -21,7 +20,7 @@ use parking_lot::Mutex;
 use super::stable_scan::stable_scan;
 use super::version::Version;
 use crate::exec::{Loaded, Loading};
-use crate::lower::file_scan;
+use crate::stock::{Plan, file_scan};
 
 /// A column is held twice while it is cut into segments, and the memory of its first form comes free
 /// only with that of the columns beside it. So a large table is read in passes over a few columns,
@@ -141,37 +140,13 @@ impl Replica {
     pub fn clear(&self) {
         self.entries.iter().for_each(|entry| entry.set(None));
     }
-
-    /// Returns the number of rows and the range of each of `columns`. See
-    /// [`CachedTableExec`](crate::exec::CachedTableExec) for who is shown the ranges.
-    pub fn statistics(&self, schema: &SchemaRef, columns: &[Arc<CachedColumn>]) -> Statistics {
-        let mut statistics = Statistics::new_unknown(schema);
-        statistics.num_rows = Precision::Exact(self.rows);
-        statistics.calculate_total_byte_size(schema);
-        for (known, (column, field)) in
-            statistics.column_statistics.iter_mut().zip(columns.iter().zip(schema.fields()))
-        {
-            let ends = column
-                .range()
-                .into_iter()
-                .flatten()
-                .flat_map(|end| ScalarValue::try_from_array(&end, 0));
-            if let Some((least, greatest)) =
-                ends.filter(|end| end.data_type() == *field.data_type()).collect_tuple()
-            {
-                (known.min_value, known.max_value) =
-                    (Precision::Inexact(least), Precision::Inexact(greatest));
-            }
-        }
-        statistics
-    }
 }
 
 /// Plans the table as a query would, and returns that with the order that it keeps.
 async fn any_scan(
     table: &Arc<dyn TableProvider>,
     session: &dyn Session,
-) -> Result<(Arc<dyn ExecutionPlan>, Option<LexOrdering>)> {
+) -> Result<(Plan, Option<LexOrdering>)> {
     let scan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(table.clone()), None)?;
     let plan = session.create_physical_plan(&scan.build()?).await?;
     if plan.boundedness().is_unbounded() {
@@ -186,7 +161,7 @@ async fn any_scan(
 }
 
 /// Each pass over a file in a row format would parse all of it.
-fn columns_per_pass(plan: &Arc<dyn ExecutionPlan>) -> usize {
+fn columns_per_pass(plan: &Plan) -> usize {
     let is_columnar =
         file_scan(plan).is_none_or(|scan| scan.file_source().file_type() == "parquet");
     let statistics = StatisticsContext::new()

@@ -16,7 +16,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use crate::lower::file_scan;
+use crate::stock::file_scan;
 
 /// Returns a scan whose partitions, one after another, have the table's rows in a fixed order. That
 /// is the table's own order too, if the scan advertises one. Returns `None` if there is no such scan.

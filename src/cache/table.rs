@@ -12,7 +12,6 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableSource, TableType};
 use datafusion::physical_expr::projection::ProjectionMapping;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion_cuda_kernels::{CachedColumn, DeviceId, Victims, bytes, check_type};
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -20,10 +19,14 @@ use parking_lot::Mutex;
 use super::original::Original;
 use super::replica::{Columns, Replica};
 use super::sources::check_repeatable;
-use crate::GpuOptions;
+use super::writes::{self, Planning};
 use crate::error::from_device;
-use crate::exec::{CachedScan, CachedTableExec, Loading, Settings, blocking};
-use crate::planner::{GpuPlanner, Planning};
+use crate::estimate::of_cached;
+use crate::exec::{CachedTableExec, Loading, blocking};
+use crate::options::GpuOptions;
+use crate::plan::CachedScan;
+use crate::settings::Settings;
+use crate::stock::Plan;
 
 /// Of all sessions, since they may share tables.
 static ALL: Mutex<Vec<Weak<CachedTable>>> = Mutex::new(Vec::new());
@@ -55,7 +58,7 @@ impl CachedTable {
         source: Arc<dyn TableProvider>,
         session: &dyn Session,
     ) -> Result<Arc<Self>> {
-        if !GpuPlanner::is_in(session).await {
+        if !writes::are_heard_of(session).await? {
             return plan_err!(
                 "caching on the device needs with_gpu(), called after any with_query_planner()"
             );
@@ -269,7 +272,7 @@ impl CachedTable {
                 ("projection", format!("[{names}]")),
             ];
             let projected = Arc::new(schema.project(&chosen)?);
-            let statistics = replica.statistics(&projected, &columns);
+            let estimate = of_cached(replica.rows, &projected, &columns);
             let scan = CachedScan {
                 columns,
                 rows: replica.rows,
@@ -290,7 +293,7 @@ impl CachedTable {
             Ok(Arc::new(CachedTableExec::new(
                 scan,
                 eq_properties,
-                statistics,
+                estimate,
                 settings,
                 original.map(Original::into_reader),
             )))
@@ -349,10 +352,10 @@ impl TableProvider for CachedTable {
     }
 
     forward_writes! {
-        insert_into(input: Arc<dyn ExecutionPlan>, op: InsertOp);
+        insert_into(input: Plan, op: InsertOp);
         delete_from(filters: Vec<Expr>);
         update(assignments: Vec<(String, Expr)>, filters: Vec<Expr>);
         truncate();
-        merge_into(rows: Arc<dyn ExecutionPlan>, schema: DFSchemaRef, on: Expr, clauses: Vec<MergeIntoClause>);
+        merge_into(rows: Plan, schema: DFSchemaRef, on: Expr, clauses: Vec<MergeIntoClause>);
     }
 }

@@ -19,7 +19,7 @@ use futures::future::BoxFuture;
 
 use super::sources::tables_under;
 use crate::exec::blocking;
-use crate::lower::file_scan;
+use crate::stock::file_scan;
 
 /// The kernel stamps files by a clock that ticks at least this often.
 const CLOCK_TICK: Duration = Duration::from_millis(10);

@@ -15,6 +15,11 @@ use datafusion::logical_expr::LogicalPlan;
 use super::CachedTable;
 use super::sources::tables_under;
 use crate::files::forget_listings;
+use datafusion::catalog::Session;
+use datafusion::common::{DFSchema, plan_err};
+use datafusion::logical_expr::EmptyRelation;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::future::BoxFuture;
 
 /// Tables, and the files or folders that they or a `COPY` are in.
 #[derive(Clone, Default)]
@@ -89,5 +94,36 @@ impl WriteInProgress {
 impl Drop for WriteInProgress {
     fn drop(&mut self) {
         self.invalidate();
+    }
+}
+
+/// What `async_trait` would return. Under that macro's bounds, rustc takes some ten seconds a method
+/// to show that a future which holds a logical plan is `Send`, so such methods are written without it.
+pub(crate) type Planning<'a> = BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>>;
+
+/// Marks the empty relation that [`are_heard_of`] plans.
+const PROBE: &str = "gpu.probe";
+
+/// Returns whether the session's statements pass through our planner, which reports its writes. A user's planner
+/// may wrap ours, so this plans something that only ours refuses.
+pub(super) fn are_heard_of(session: &dyn Session) -> BoxFuture<'_, Result<bool>> {
+    Box::pin(async move {
+        let schema =
+            DFSchema::new_with_metadata(Vec::new(), [(PROBE.into(), String::new())].into())?;
+        let probe = LogicalPlan::EmptyRelation(EmptyRelation {
+            produce_one_row: false,
+            schema: schema.into(),
+        });
+        let planned = session.query_planner().create_physical_plan(&probe, session).await;
+        Ok(planned.is_err_and(|why| why.message().contains(PROBE)))
+    })
+}
+
+pub(crate) fn refuse_probe(plan: &LogicalPlan) -> Result<()> {
+    match plan {
+        LogicalPlan::EmptyRelation(empty) if empty.schema.metadata().contains_key(PROBE) => {
+            plan_err!("{PROBE}")
+        }
+        _ => Ok(()),
     }
 }

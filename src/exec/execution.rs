@@ -1,145 +1,83 @@
 //! One run of one node: its inputs, its way to the device, and its metrics.
 
+use std::any::Any;
+use std::collections::HashMap;
+use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::common::internal_datafusion_err;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
-use datafusion_cuda_kernels::{
-    self as kernels, Device, DeviceId, DeviceMemoryPool, MAX_BATCH_ROWS, Pipeline, Stream, Tier,
-    Tiers,
-};
-use futures::{StreamExt, TryStreamExt, future, stream};
+use datafusion_cuda_kernels::{self as kernels, DeviceMemoryPool, Pipeline, Stream, Tier};
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 
 use super::metrics::{Metrics, row_bytes, summary};
-use super::output::generate;
-use super::parquet::RowLog;
-use super::requests::{BestFirst, Requests};
-use super::reuse::OpenInboxes;
-use super::runtime_filter::RuntimeFilter;
-use super::turns::Turns;
-use super::{GpuExec, PipelineStream};
+use super::operators::runtime_filter::FilterSlots;
+use super::output::{failed, generate};
+use super::query::{Query, QueryState};
+use super::scan::parquet::RowLog;
+use super::{PipelineStream, execute};
 use crate::error::{from_device, to_device};
+use crate::plan::{ColumnUse, Demand, GpuExec};
+use crate::settings::{Settings, pool_size};
 
-/// The options that an island was planned with.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Settings {
-    pub device: &'static Device,
-    pub memory_limit: Option<usize>,
-    pub batch_rows: usize,
-    pub decodes_parquet: bool,
-    pub tiers: Tiers,
-}
-
-impl Settings {
-    /// The rows in a segment of a cached table. They are on the device already, so nothing overlaps
-    /// with their upload, and a launch takes as many as keep a large GPU busy for a while.
-    pub fn segment_rows(&self) -> usize {
-        const BATCHES_PER_SEGMENT: usize = 32;
-        (self.batch_rows * BATCHES_PER_SEGMENT).min(MAX_BATCH_ROWS)
-    }
-
-    /// The most that the device may hold. The host device's memory is the host's, so unless it has a
-    /// limit of its own it keeps to a share of DataFusion's pool.
-    pub fn memory_limit_beside(&self, pool: &dyn MemoryPool) -> Option<usize> {
-        /// Spilled rows may take another half.
-        const POOL_SHARE: usize = 2;
-        /// A tiny pool has no room for what would overflow a tiny device, so queries would fail that
-        /// stock answers by spilling. This much is small beside the process itself.
-        const MIN_BYTES: usize = 16 << 20;
-        let pool = pool_size(pool).filter(|_| self.device.id() == DeviceId::Host);
-        self.memory_limit.or(pool.map(|bytes| (bytes / POOL_SHARE).max(MIN_BYTES)))
-    }
-}
-
-/// The size of DataFusion's memory pool, if it has one.
-pub(crate) fn pool_size(pool: &dyn MemoryPool) -> Option<usize> {
-    match pool.memory_limit() {
-        MemoryLimit::Finite(bytes) => Some(bytes),
-        _ => None,
-    }
-}
-
-/// How many of a node's rows those above it will take. Unless that is all, first batches should be small.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Demand {
-    All,
-    /// The first rows may show that few of the others need to be read, as under a top-k.
-    Pruned,
-    /// A limit stops after any few.
-    Limited,
+/// What all the nodes of one run of an island share.
+pub(super) struct Island {
+    pub task: Arc<TaskContext>,
+    pub query: Arc<QueryState>,
+    pub device_pool: Arc<DeviceMemoryPool>,
+    pub filter_slots: FilterSlots,
+    /// The log of each scan that numbers its rows, by the address of the scan that it was narrowed from.
+    pub row_logs: Mutex<HashMap<usize, Arc<RowLog>>>,
+    /// Its place in DataFusion's memory pool.
+    host: Arc<MemoryReservation>,
+    launches: [(Tier, Count); 2],
 }
 
 #[derive(Clone)]
-pub(crate) struct Execution {
-    pub(super) settings: Settings,
-    pub(super) task: Arc<TaskContext>,
-    pub(super) inputs: Vec<Arc<dyn ExecutionPlan>>,
-    pub(super) demand: Demand,
+pub(super) struct Execution {
+    island: Arc<Island>,
+    pub node: Arc<GpuExec>,
+    pub metrics: Metrics,
+    pub settings: Settings,
     /// How many batches a source works on at once.
-    pub(super) parallelism: usize,
-    /// Whether the node promises an order.
-    pub(super) is_ordered: bool,
-    pub(super) metrics: Metrics,
-    /// The island's launches in each tier.
-    launches: [(Tier, Count); 2],
-    pub(super) device_pool: Arc<DeviceMemoryPool>,
-    pub(super) turns: Turns,
-    /// The island's place in DataFusion's memory pool.
-    host: Arc<MemoryReservation>,
-    row_bytes: usize,
-    /// What is asked of this node's rows, and what it asks of each input's.
-    pub(super) asked: Requests,
-    pub(super) asking: Vec<Requests>,
-    /// Present between a top-k and its scan if it [fetches columns late](super::late_fetch). The rows then
-    /// have one more column, with their numbers.
-    pub(super) row_log: Option<Arc<RowLog>>,
-    /// For each join whose build side this node is on, the rows of the largest source there so far.
-    largest_sources: Vec<Arc<AtomicUsize>>,
-    /// All the island's kernels run here, in order. Only uploads have streams of their own.
+    pub parallelism: usize,
+    /// All the island's kernels run here, in order. Only transfers have streams of their own.
     stream: Arc<Stream>,
 }
 
-/// Stops an island's kernels when it is dropped, and lets go of the results that were kept for it.
-pub(super) struct CancelOnDrop {
-    device_pool: Arc<DeviceMemoryPool>,
-    _inboxes: OpenInboxes,
-}
+impl Deref for Execution {
+    type Target = Island;
 
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.device_pool.cancel();
+    fn deref(&self) -> &Island {
+        &self.island
     }
 }
 
-/// Runs `work` off the async threads.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> kernels::Result<T> + Send + 'static,
-) -> Result<T> {
-    joined(SpawnedTask::spawn_blocking(work)).await?.map_err(from_device)
-}
+/// Stops an island's kernels when it is dropped, and lets go of the results that were kept for it.
+pub(super) struct CancelOnDrop(Execution);
 
-/// Waits for a task, and passes its panic on. It fails if the runtime has cancelled the task.
-pub(super) async fn joined<T: 'static>(task: SpawnedTask<T>) -> Result<T> {
-    task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.device_pool.cancel();
+        self.0.query.end_island(&self.0.node);
+    }
 }
 
 impl Execution {
-    /// Starts an island, and returns the execution of the node at its top.
-    pub(super) async fn start(
+    /// Starts the island that ends with `top`. The work of whatever takes its [rows](Self::rows) goes to `metrics`.
+    pub async fn start(
+        top: GpuExec,
+        query: &Query,
         settings: Settings,
         task: Arc<TaskContext>,
-        input: Arc<dyn ExecutionPlan>,
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<(Self, CancelOnDrop)> {
-        let inboxes = OpenInboxes::below(&input)?;
+        let query = query.start_island(&top, &task);
         let host = Arc::new(MemoryConsumer::new("GpuIsland").register(task.memory_pool()));
         let overflow = host.clone();
         let account = Box::new(move |bytes: usize| {
@@ -149,37 +87,34 @@ impl Execution {
         let limit = settings.memory_limit_beside(task.memory_pool().as_ref());
         let new_pool =
             move || DeviceMemoryPool::new(settings.device, limit, settings.tiers, account);
-        let device_pool = Turns::of(&task).run(new_pool).await?;
+        let device_pool = query.permits.run(new_pool).await?;
         let launches = [(Tier::General, "general_launches"), (Tier::Fused, "fused_launches")];
         let execution = Self {
-            launches: launches.map(|(tier, name)| (tier, summary(metrics).counter(name, 0))),
-            settings,
-            turns: Turns::of(&task),
-            parallelism: task.session_config().target_partitions(),
-            task,
-            row_bytes: row_bytes(&input.schema()),
-            inputs: vec![input],
-            asked: Requests::default(),
-            asking: vec![Requests::default()],
-            row_log: None,
-            largest_sources: Vec::new(),
-            demand: Demand::All,
-            is_ordered: false,
+            node: Arc::new(top),
             metrics: Metrics::register(metrics),
+            settings,
+            parallelism: task.session_config().target_partitions(),
             stream: Arc::new(Stream::new(&device_pool).map_err(from_device)?),
-            device_pool: device_pool.clone(),
-            host,
+            island: Arc::new(Island {
+                task,
+                query,
+                device_pool,
+                filter_slots: FilterSlots::default(),
+                row_logs: Mutex::default(),
+                host,
+                launches: launches.map(|(tier, name)| (tier, summary(metrics).counter(name, 0))),
+            }),
         };
-        Ok((execution, CancelOnDrop { device_pool, _inboxes: inboxes }))
+        Ok((execution.clone(), CancelOnDrop(execution)))
     }
 
     /// Returns its stream, for work that never blocks.
-    pub(super) fn stream(&self) -> &Arc<Stream> {
+    pub fn stream(&self) -> &Arc<Stream> {
         &self.stream
     }
 
     /// Returns a copy with a stream of its own, for work that overlaps the island's.
-    pub(super) fn on_new_stream(&self) -> Result<Self> {
+    pub fn on_new_stream(&self) -> Result<Self> {
         Ok(Self {
             stream: Arc::new(Stream::new(&self.device_pool).map_err(from_device)?),
             ..self.clone()
@@ -187,7 +122,7 @@ impl Execution {
     }
 
     /// Returns a copy for one of `count` sources that are read side by side, and together hold what one would.
-    pub(super) fn shared_by(&self, count: usize) -> Self {
+    pub fn shared_by(&self, count: usize) -> Self {
         /// Smaller batches would cost more in launches than they save in memory.
         const MIN_ROWS: usize = 1 << 16;
         let batch_rows =
@@ -196,17 +131,17 @@ impl Execution {
         Self { settings, parallelism: self.parallelism.div_ceil(count), ..self.clone() }
     }
 
-    pub(super) fn may_stop_early(&self) -> bool {
-        self.demand != Demand::All
+    pub fn may_stop_early(&self) -> bool {
+        self.node.required.demand != Demand::All
     }
 
     /// Returns an empty reservation in DataFusion's memory pool.
-    pub(super) fn host_reservation(&self) -> MemoryReservation {
+    pub fn host_reservation(&self) -> MemoryReservation {
         self.host.new_empty()
     }
 
     /// What one batch may take, in Arrow's form. Batches pass through host memory too.
-    pub(super) fn batch_bytes(&self) -> usize {
+    pub fn batch_bytes(&self) -> usize {
         const BATCHES_PER_POOL: usize = 16;
         const LEAST_BYTES: usize = 32 << 10;
         let pool = pool_size(self.task.memory_pool().as_ref()).unwrap_or(usize::MAX);
@@ -214,91 +149,50 @@ impl Execution {
     }
 
     /// The most rows that this node gives at once: fewer than the setting if they are wide.
-    pub(super) fn batch_rows(&self) -> usize {
+    pub fn batch_rows(&self) -> usize {
         self.settings.batch_rows.min(self.fitting_rows())
     }
 
     /// The most rows that this node passes on at once from a source that has more than a batch.
     fn fitting_rows(&self) -> usize {
-        self.batch_bytes().div_ceil(self.row_bytes.max(8))
+        self.batch_bytes().div_ceil(row_bytes(&self.node.schema()).max(8))
     }
 
-    /// Returns a copy for a join's build side, and the size of the largest source that it will read.
-    pub(super) fn measuring_sources(&self) -> (Self, Arc<AtomicUsize>) {
-        let (mut execution, largest) = (self.clone(), Arc::default());
-        execution.largest_sources.push(Arc::clone(&largest));
-        (execution, largest)
-    }
-
-    /// Says that this node is a source that has given `rows` rows so far.
-    pub(super) fn note_source_rows(&self, rows: usize) {
-        for largest in &self.largest_sources {
-            largest.fetch_max(rows, Relaxed);
+    /// Runs an input of its node.
+    pub fn input(&self, index: usize) -> PipelineStream {
+        let input = &self.node.inputs[index];
+        match (input.clone() as Arc<dyn Any + Send + Sync>).downcast() {
+            Ok(node) => Self { node, ..self.clone() }.rows(),
+            Err(_) => {
+                failed(internal_datafusion_err!("{} was put between device nodes", input.name()))
+            }
         }
     }
 
-    pub(super) fn with_runtime_filters(
-        mut self,
-        input: usize,
-        runtime_filters: impl Iterator<Item = RuntimeFilter>,
-    ) -> Self {
-        self.asking[input].runtime_filters.extend(runtime_filters);
-        self
-    }
-
-    /// Runs an input that this node needs all of before it gives a row.
-    pub(super) fn full_input(&self, index: usize) -> PipelineStream {
-        let mut execution = Self { demand: Demand::All, ..self.clone() };
-        execution.asking[index].best_first = None;
-        execution.input(index)
-    }
-
-    /// Runs the only input of a node whose first rows may rule out most of the others.
-    pub(super) fn input_to_prune(&self, best_first: Option<BestFirst>) -> PipelineStream {
-        let mut execution = Self { demand: Demand::Pruned, ..self.clone() };
-        execution.asking[0].best_first = best_first;
-        execution.input(0)
-    }
-
-    /// Runs an input. Every pipeline that it gives has source rows, and room for one more operator.
-    pub(super) fn input(&self, index: usize) -> PipelineStream {
-        let node = self.inputs[index].downcast_ref::<GpuExec>().ok_or_else(|| {
-            internal_datafusion_err!("{} was put between device nodes", self.inputs[index].name())
-        });
-        let node = match node.and_then(|node| node.check_uploaded_order().map(|()| node)) {
-            Ok(node) => node,
-            Err(error) => return stream::once(future::err(error)).boxed(),
-        };
-        let mut asked = self.asking[index].clone();
-        asked.late.retain(|&late| asked.runtime_filters.iter().all(|filter| filter.column != late));
-        let asking = asked.push_below(node.operator.as_ref(), node.inputs.len());
-        let filters = asked.runtime_filters.clone();
-        let execution = Self {
-            asked,
-            asking,
-            inputs: node.inputs.clone(),
-            is_ordered: !node.eq_properties().oeq_class().is_empty(),
-            metrics: Metrics::register(&node.metrics),
-            row_bytes: row_bytes(&node.schema()),
-            ..self.clone()
-        };
+    /// Runs its node. Every pipeline that this gives has source rows, and room for one more operator.
+    pub fn rows(&self) -> PipelineStream {
+        let node = &self.node;
+        if let Err(error) = node.check_uploaded_order() {
+            return failed(error);
+        }
+        let execution = Self { metrics: Metrics::register(&node.metrics), ..self.clone() };
         let observer =
-            (!node.is_transfer()).then(|| execution.metrics.observer(execution.row_bytes));
-        let input = node.operator.clone().execute(execution.clone());
-        let observed = input.map_ok(move |rows| observer.iter().fold(rows, Pipeline::observe));
-        let filtered = observed
-            .map_ok(move |rows| filters.iter().fold(rows, |rows, filter| filter.apply(rows)));
-        execution.with_room(filtered.boxed())
+            (!node.is_transfer()).then(|| execution.metrics.observer(row_bytes(&node.schema())));
+        let filters = self.filter_slots.read(node, |slot| slot.is_applied);
+        let rows = execute(execution.clone()).map_ok(move |rows| {
+            let rows = observer.iter().fold(rows, Pipeline::observe);
+            filters.iter().fold(rows, |rows, filter| filter.apply(rows))
+        });
+        execution.with_room(rows.boxed(), node.required.columns.clone())
     }
 
     /// Cuts each pipeline whose rows would not fit in a batch's bytes, and materialises each whose
-    /// kernel is too large to fuse another operator into, or that has a late column which will be read.
-    pub(super) fn with_room(self, mut input: PipelineStream) -> PipelineStream {
+    /// kernel is too large to fuse another operator into, or that has a late column which `usage` reads.
+    pub fn with_room(self, mut input: PipelineStream, usage: ColumnUse) -> PipelineStream {
         generate(move |mut output| async move {
             while let Some(mut rows) = input.try_next().await? {
-                let must_fetch = rows.late_columns().any(|late| !self.asked.late.contains(&late));
-                while rows.max_len() > 0 && (must_fetch || rows.is_full(self.asked.takes_deferred))
-                {
+                let must_fetch = rows.late_columns().any(|late| !usage.carried.contains(&late));
+                while rows.max_len() > 0 && (must_fetch || rows.is_full(usage.takes_deferred)) {
                     let batch;
                     (rows, batch) =
                         self.advance(rows, |rows, stream| rows.collect_some(stream)).await?;
@@ -312,7 +206,7 @@ impl Execution {
 
     /// Runs `work` off the async threads, and counts the time that it takes on the host and on the
     /// device as this node's. It returns before the device is done, unless that has fallen far behind.
-    pub(super) async fn on_device<T: Send + 'static>(
+    pub async fn on_device<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Arc<Stream>) -> kernels::Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -332,17 +226,21 @@ impl Execution {
             }
             outcome.and_then(|outcome| stream.pace().map(|()| outcome))
         };
-        self.turns.run(timed).await
+        self.query.permits.run(timed).await
     }
 
     /// Waits for its stream, and fails if any kernel there has.
-    pub(super) async fn synchronize(&self) -> Result<()> {
+    pub async fn synchronize(&self) -> Result<()> {
         let stream = self.stream.clone();
-        if stream.is_idle() { Ok(()) } else { self.turns.run(move || stream.synchronize()).await }
+        if stream.is_idle() {
+            Ok(())
+        } else {
+            self.query.permits.run(move || stream.synchronize()).await
+        }
     }
 
     /// As [`Self::on_device`], for work that changes `state`.
-    pub(super) async fn advance<State: Send + 'static, T: Send + 'static>(
+    pub async fn advance<State: Send + 'static, T: Send + 'static>(
         &self,
         mut state: State,
         work: impl FnOnce(&mut State, &Arc<Stream>) -> kernels::Result<T> + Send + 'static,

@@ -38,6 +38,10 @@ where
     async_try_stream(|emitter| body(Output(emitter))).boxed()
 }
 
+pub(super) fn failed(error: DataFusionError) -> PipelineStream {
+    stream::iter([Err(error)]).boxed()
+}
+
 /// The rows that `all` gives at once, made only when they are asked for.
 pub(super) fn deferred(
     all: impl Future<Output = Result<Vec<Pipeline>>> + Send + 'static,

@@ -23,7 +23,7 @@ use datafusion::physical_expr_adapter::{
 use datafusion_cuda_kernels::item_of;
 use itertools::Itertools;
 
-use crate::lower::field_path;
+use crate::stock::field_path;
 
 type Adapters = Arc<dyn PhysicalExprAdapterFactory>;
 

@@ -16,7 +16,6 @@ use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -24,13 +23,10 @@ use futures::future::BoxFuture;
 use super::fillers::{has_fillers, removing_fillers};
 use super::null_counts::{doubting_null_counts, with_safe_null_counts};
 use super::versions::Versions;
-use crate::lower::parquet_scan;
+use crate::stock::{Plan, parquet_scan};
 
 /// Returns `node` with our checks, or `None` if it has them or is no Parquet scan.
-pub(crate) fn checked_parquet_scan(
-    node: &Arc<dyn ExecutionPlan>,
-    runtime: &Arc<RuntimeEnv>,
-) -> Option<Arc<dyn ExecutionPlan>> {
+pub(crate) fn checked_parquet_scan(node: &Plan, runtime: &Arc<RuntimeEnv>) -> Option<Plan> {
     let (config, source) = parquet_scan(node)?;
     let own = source.parquet_file_reader_factory();
     let text = own.map(|own| start_of(own)).unwrap_or_default();

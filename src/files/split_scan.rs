@@ -17,10 +17,10 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 
 use super::store::with_stores;
 use super::versions::Versions;
-use crate::lower::{file_scan, parquet_scan};
+use crate::stock::{Plan, file_scan, parquet_scan};
 
 /// Returns `node` with the check, or `None` if it has that or needs none. A whole file is one request.
-pub(crate) fn checked_split_scan(node: &Arc<dyn ExecutionPlan>) -> Option<Arc<dyn ExecutionPlan>> {
+pub(crate) fn checked_split_scan(node: &Plan) -> Option<Plan> {
     let mut files = file_scan(node)?.file_groups.iter().flat_map(|group| group.iter());
     let is_checked =
         parquet_scan(node).is_some() || (node.as_ref() as &dyn Any).is::<SplitScanExec>();
@@ -30,7 +30,7 @@ pub(crate) fn checked_split_scan(node: &Arc<dyn ExecutionPlan>) -> Option<Arc<dy
 
 /// It is the `DataSourceExec` within it to every downcast, and in `EXPLAIN`.
 #[derive(Debug)]
-struct SplitScanExec(Arc<dyn ExecutionPlan>);
+struct SplitScanExec(Plan);
 
 impl DisplayAs for SplitScanExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
@@ -62,7 +62,7 @@ impl ExecutionPlan for SplitScanExec {
         self.0.properties()
     }
 
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+    fn children(&self) -> Vec<&Plan> {
         Vec::new()
     }
 
@@ -73,14 +73,11 @@ impl ExecutionPlan for SplitScanExec {
         self.0.apply_expressions(visit)
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        _: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
         Ok(self)
     }
 
-    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
         Ok(Arc::new(Self(self.0.clone().reset_state()?)))
     }
 

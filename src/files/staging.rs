@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::store::{Guard, GuardedStore, with_stores};
-use crate::exec::Batches;
+use crate::stock::Batches;
 
 /// How many files are published at once, as each is a request to a remote store.
 const CONCURRENT_FILES: usize = 16;

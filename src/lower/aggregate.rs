@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::AggregateUDF;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::{IsNotNullExpr, lit};
+use datafusion::physical_expr::expressions::{Column, IsNotNullExpr, lit};
 use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{
@@ -21,13 +21,11 @@ use datafusion_cuda_kernels::{
 use itertools::Itertools;
 
 use super::built_in::check_built_in;
-use super::expr::constant;
 use super::match_counts::MatchCounts;
-use super::{Lowering, list, lower_ordering, named, past_exchanges, types_of};
-use crate::Reason;
-use crate::exec::{Aggregate, DynamicFilter, Extremes, SortedKeys};
-use crate::reason::Code;
-use datafusion::physical_expr::expressions::Column;
+use super::{Lowering, list, lower_ordering, named};
+use crate::plan::{Aggregate, SortedKeys};
+use crate::reason::{Code, Reason};
+use crate::stock::{DynamicFilter, Extremes, constant, past_exchanges, types_of};
 
 /// Lowered arguments, by themselves and their FILTER. Equal ones then share accumulators.
 type Arguments = HashMap<(PhysicalExprRef, Option<PhysicalExprRef>), Expr>;

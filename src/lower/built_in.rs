@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::ScalarUDFImpl;
 
-use crate::Reason;
-use crate::optimizer_rules::workarounds::second_fractions::ExactDatePart;
 use crate::reason::Code;
+use crate::reason::Reason;
+use crate::stock::second_fractions::ExactDatePart;
 
 static BUILT_IN: LazyLock<HashSet<(String, TypeId)>> = LazyLock::new(|| {
     let scalar = SessionStateDefaults::default_scalar_functions();

@@ -9,7 +9,7 @@ use datafusion::common::ScalarValue;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, CaseExpr, Column, DynamicFilterPhysicalExpr, InListExpr, LikeExpr, Literal,
+    BinaryExpr, CaseExpr, Column, DynamicFilterPhysicalExpr, InListExpr, LikeExpr,
 };
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr, split_conjunction};
@@ -20,9 +20,10 @@ use super::Lowering;
 use super::built_in::check_built_in;
 use super::failure::as_stock_fails;
 use super::operations::operation;
-use crate::Reason;
 use crate::error::to_device;
 use crate::reason::Code;
+use crate::reason::Reason;
+use crate::stock::{constant, operands};
 use crate::user_function::WithCudaBody;
 
 /// Past these, an expression takes too long to compile or too much stack to walk.
@@ -31,6 +32,7 @@ const MAX_SIZE: usize = 2000;
 
 /// What a function or a pattern costs, in simple operations.
 pub(super) const OPERATIONS_PER_CALL: usize = 16;
+const OPERATIONS_PER_DIVISION: usize = 4;
 
 pub(super) type Built = Result<Expr, Unsupported>;
 
@@ -41,10 +43,6 @@ pub(super) fn unsupported(what: impl std::fmt::Display) -> Built {
 fn too_large() -> Reason {
     Unsupported::Size(format!("an expression of over {MAX_SIZE} operations or {MAX_DEPTH} levels"))
         .into()
-}
-
-pub(super) fn constant(expr: &PhysicalExprRef) -> Option<&ScalarValue> {
-    expr.downcast_ref::<Literal>().map(Literal::value)
 }
 
 impl Lowering {
@@ -157,8 +155,18 @@ impl Lowering {
             return Err(too_large());
         }
         let call = expr.downcast_ref::<ScalarFunctionExpr>();
-        self.operations +=
-            if call.is_some() || expr.is::<LikeExpr>() { OPERATIONS_PER_CALL } else { 1 };
+        self.operations += match expr.downcast_ref().map(BinaryExpr::op) {
+            Some(Operator::Divide | Operator::Modulo) => OPERATIONS_PER_DIVISION,
+            None if call.is_some() || expr.is::<LikeExpr>() => OPERATIONS_PER_CALL,
+            // Stock computes with all of a decimal's 16 bytes, or a string's view.
+            _ if args
+                .iter()
+                .any(|arg| arg.data_type().is_decimal() || arg.data_type().is_string()) =>
+            {
+                4
+            }
+            _ => 1,
+        };
         if let Some(call) = call {
             if let Some(own) =
                 (call.fun().inner().as_ref() as &dyn Any).downcast_ref::<WithCudaBody>()
@@ -211,16 +219,4 @@ impl Lowering {
 /// Whether it computes some of its operands in some rows only, and never fails itself.
 fn chooses_operands(expr: &PhysicalExprRef) -> bool {
     expr.is::<CaseExpr>() || expr.downcast_ref().map(ScalarFunctionExpr::name) == Some("coalesce")
-}
-
-/// The operands of a run of one operator, from left to right.
-fn operands(expr: &PhysicalExprRef, op: Operator) -> Vec<&PhysicalExprRef> {
-    let (mut pending, mut found) = (vec![expr], Vec::new());
-    while let Some(expr) = pending.pop() {
-        match expr.downcast_ref::<BinaryExpr>().filter(|binary| *binary.op() == op) {
-            Some(binary) => pending.extend([binary.right(), binary.left()]),
-            None => found.push(expr),
-        }
-    }
-    found
 }

@@ -17,7 +17,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion_cuda_kernels::{Expr, item_of};
 use itertools::Itertools;
 
-use super::expr::constant;
+use crate::stock::constant;
 
 /// `args` are the lowered children of `stock`, which reads `schema`.
 pub(super) fn as_stock_fails(

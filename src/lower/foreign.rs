@@ -1,8 +1,5 @@
 //! Nodes that are neither DataFusion's nor ours, such as those of a Delta table's scan.
 
-use std::sync::Arc;
-
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::async_func::AsyncFuncExec;
 use datafusion::physical_plan::filter::FilterExec;
@@ -19,10 +16,10 @@ use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use futures::StreamExt;
 
-use super::{does_no_work, is_exchange, is_union};
-use crate::exec::EpilogueExec;
+use super::does_no_work;
+use crate::stock::{EpilogueExec, Plan, is_exchange, is_union};
 
-fn is_stock_operator(node: &Arc<dyn ExecutionPlan>) -> bool {
+fn is_stock_operator(node: &Plan) -> bool {
     node.is::<ProjectionExec>()
         || node.is::<FilterExec>()
         || node.is::<AggregateExec>()
@@ -45,18 +42,18 @@ fn is_stock_operator(node: &Arc<dyn ExecutionPlan>) -> bool {
 /// Whether the node and all below it belong to a table's provider, and so are one source to us, which
 /// no rule of ours looks into. That is a foreign node which has only more of its kind, exchanges and
 /// sources below it, or which refuses a node of ours as its input.
-pub(crate) fn is_provider_source(node: &Arc<dyn ExecutionPlan>) -> bool {
+pub(crate) fn is_provider_source(node: &Plan) -> bool {
     let is_known =
         is_stock_operator(node) || is_exchange(node) || is_union(node) || does_no_work(node);
     !is_known && !node.children().is_empty() && (only_reads(node) || !accepts_our_nodes(node))
 }
 
-fn only_reads(node: &Arc<dyn ExecutionPlan>) -> bool {
+fn only_reads(node: &Plan) -> bool {
     !is_stock_operator(node) && !does_no_work(node) && node.children().into_iter().all(only_reads)
 }
 
-fn accepts_our_nodes(node: &Arc<dyn ExecutionPlan>) -> bool {
-    let ours = |input: &Arc<dyn ExecutionPlan>| {
+fn accepts_our_nodes(node: &Plan) -> bool {
+    let ours = |input: &Plan| {
         EpilogueExec::wrap(input.clone(), |input, task| Ok(input.execute(0, task)?.boxed()))
     };
     let inputs = node.children().into_iter().map(ours).collect();

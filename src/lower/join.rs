@@ -3,163 +3,57 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{JoinSide, JoinType, NullEquality};
+use datafusion::common::{JoinSide, JoinType};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExprRef, conjunction_opt, split_conjunction};
-use datafusion::physical_plan::joins::utils::{JoinFilter, JoinOn, build_join_schema};
-use datafusion::physical_plan::joins::{
-    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
-};
-use datafusion::physical_plan::{
-    ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext,
-};
+use datafusion::physical_plan::joins::utils::{JoinFilter, build_join_schema};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_cuda_kernels::{Band, BandEnd, Expr, JoinKind, JoinPlan, Nulls};
 
 use super::band::{limits_on, reach_of};
-use super::{Lowering, list, types_of};
-use crate::exec::{DynamicFilter, Join};
+use super::{Lowering, list};
+use crate::estimate::Estimator;
+use crate::plan::Join;
 use crate::reason::Code;
-
-/// What DataFusion's joins have in common.
-pub(super) struct StockJoin {
-    name: &'static str,
-    /// The build side, then the probe side.
-    pub inputs: [Arc<dyn ExecutionPlan>; 2],
-    is_swapped: bool,
-    pub join_type: JoinType,
-    on: JoinOn,
-    nulls: Nulls,
-    filter: Option<JoinFilter>,
-    projection: Option<Vec<usize>>,
-    dynamic_filter: Option<DynamicFilter>,
-}
+use crate::stock::{DynamicFilter, StockJoin, types_of};
 
 /// `None` if the node is not a join that the device has.
 pub(super) fn describe(node: &Arc<dyn ExecutionPlan>, only_counts: bool) -> Option<StockJoin> {
-    let join = as_planned(node)?;
+    let join = StockJoin::of(node.as_ref())?;
     let limits = |side| join.filter.as_ref().map_or(0, |filter| limits_on(side, filter).len());
     // Sorted points give each interval exactly its matches, and so their number too.
     let keeps_order = node.maintains_input_order()[1] && join.inputs[1].output_ordering().is_some();
     let swaps = limits(JoinSide::Right) > limits(JoinSide::Left)
         && join.nulls != Nulls::MatchAnything
         && !keeps_order
-        && (only_counts || !join.has_few_intervals());
+        && (only_counts || !has_few_intervals(&join));
     Some(if swaps { join.swapped() } else { join })
 }
 
-impl StockJoin {
-    /// Whether the build side has intervals, and so few that sorting the points would cost more. Nested
-    /// intervals are tried one by one, so with no key to tell them apart there must not be many.
-    fn has_few_intervals(&self) -> bool {
-        const POINTS_PER_INTERVAL: usize = 8;
-        const MAX_KEYLESS_INTERVALS: usize = 4096;
-        let rows = |input: &Arc<dyn ExecutionPlan>| {
-            let statistics =
-                StatisticsContext::new().compute(input.as_ref(), &StatisticsArgs::new());
-            statistics.ok()?.num_rows.get_value().copied()
-        };
-        let are_few = |(intervals, points): (usize, usize)| {
-            intervals <= points / POINTS_PER_INTERVAL
-                && (intervals <= MAX_KEYLESS_INTERVALS || !self.on.is_empty())
-        };
-        self.filter.as_ref().is_some_and(|filter| reach_of(JoinSide::Left, filter).is_some())
-            && rows(&self.inputs[0]).zip(rows(&self.inputs[1])).is_some_and(are_few)
-    }
-
-    fn swapped(self) -> Self {
-        let [left, right] = self.inputs;
-        let (left_columns, right_columns) =
-            (left.schema().fields().len(), right.schema().fields().len());
-        let mut projection = self.projection;
-        if matches!(
-            self.join_type,
-            JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full
-        ) {
-            let all = left_columns + right_columns;
-            let chosen = projection.unwrap_or_else(|| (0..all).collect());
-            projection =
-                Some(chosen.into_iter().map(|index| (index + right_columns) % all).collect());
-        }
-        Self {
-            inputs: [right, left],
-            is_swapped: true,
-            join_type: self.join_type.swap(),
-            on: self.on.into_iter().map(|(left, right)| (right, left)).collect(),
-            filter: self.filter.map(|filter| filter.swap()),
-            projection,
-            dynamic_filter: None,
-            ..self
-        }
-    }
-
-    /// The build side's column that an output column of an inner or outer join is, if it is one.
-    pub fn build_column(&self, output: usize) -> Option<usize> {
-        let index = self.projection.as_ref().map_or(output, |projection| projection[output]);
-        (index < self.inputs[0].schema().fields().len()).then_some(index)
-    }
-
-    /// Whether a column of the build side has a value in every match.
-    pub fn is_never_null(&self, build_column: usize) -> bool {
-        let is_point = |filter: &JoinFilter| {
-            let points = limits_on(JoinSide::Left, filter)
-                .into_iter()
-                .filter_map(|limit| limit.point.downcast_ref::<Column>());
-            points
-                .map(|point| filter.column_indices()[point.index()].index)
-                .any(|index| index == build_column)
-        };
-        !self.inputs[0].schema().field(build_column).is_nullable()
-            || self.filter.as_ref().is_some_and(is_point)
-    }
+/// Whether the build side has intervals, and so few that sorting the points would cost more. Nested
+/// intervals are tried one by one, so with no key to tell them apart there must not be many.
+fn has_few_intervals(join: &StockJoin) -> bool {
+    const POINTS_PER_INTERVAL: f64 = 8.0;
+    const MAX_KEYLESS_INTERVALS: f64 = 4096.0;
+    let estimator = Estimator::default();
+    let rows = |side: usize| estimator.of(&join.inputs[side]).rows;
+    join.filter.as_ref().is_some_and(|filter| reach_of(JoinSide::Left, filter).is_some())
+        && rows(0) <= rows(1) / POINTS_PER_INTERVAL
+        && (rows(0) <= MAX_KEYLESS_INTERVALS || !join.on.is_empty())
 }
 
-fn as_planned(node: &Arc<dyn ExecutionPlan>) -> Option<StockJoin> {
-    let [left, right] = node.children()[..] else { return None };
-    let cross = StockJoin {
-        name: "GpuCrossJoinExec",
-        inputs: [left.clone(), right.clone()],
-        is_swapped: false,
-        join_type: JoinType::Inner,
-        on: Vec::new(),
-        nulls: Nulls::MatchNothing,
-        filter: None,
-        projection: None,
-        dynamic_filter: DynamicFilter::of(node.as_ref()),
+/// Whether a column of the build side has a value in every match.
+pub(super) fn is_never_null(join: &StockJoin, build_column: usize) -> bool {
+    let is_point = |filter: &JoinFilter| {
+        let points = limits_on(JoinSide::Left, filter)
+            .into_iter()
+            .filter_map(|limit| limit.point.downcast_ref::<Column>());
+        points
+            .map(|point| filter.column_indices()[point.index()].index)
+            .any(|index| index == build_column)
     };
-    let nulls = |equality: NullEquality| match equality {
-        NullEquality::NullEqualsNothing => Nulls::MatchNothing,
-        NullEquality::NullEqualsNull => Nulls::MatchEachOther,
-    };
-    if let Some(join) = node.downcast_ref::<HashJoinExec>() {
-        Some(StockJoin {
-            name: "GpuHashJoinExec",
-            join_type: *join.join_type(),
-            on: join.on().to_vec(),
-            nulls: if join.null_aware { Nulls::MatchAnything } else { nulls(join.null_equality()) },
-            filter: join.filter().cloned(),
-            projection: join.projection.as_deref().map(<[usize]>::to_vec),
-            ..cross
-        })
-    } else if let Some(join) = node.downcast_ref::<SortMergeJoinExec>() {
-        Some(StockJoin {
-            name: "GpuHashJoinExec",
-            join_type: join.join_type(),
-            on: join.on().to_vec(),
-            nulls: nulls(join.null_equality()),
-            filter: join.filter().clone(),
-            ..cross
-        })
-    } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
-        Some(StockJoin {
-            name: "GpuNestedLoopJoinExec",
-            join_type: *join.join_type(),
-            filter: join.filter().cloned(),
-            projection: join.projection().as_deref().map(<[usize]>::to_vec),
-            ..cross
-        })
-    } else {
-        node.is::<CrossJoinExec>().then_some(cross)
-    }
+    !join.inputs[0].schema().field(build_column).is_nullable()
+        || join.filter.as_ref().is_some_and(is_point)
 }
 
 fn kind_of(join_type: JoinType) -> JoinKind {
@@ -179,7 +73,12 @@ fn kind_of(join_type: JoinType) -> JoinKind {
 
 impl Lowering {
     /// With `only_counts`, the join's columns are followed by each probe row's number of matches.
-    pub(super) fn join(&mut self, join: &StockJoin, only_counts: bool) -> Join {
+    pub(super) fn join(
+        &mut self,
+        node: &dyn ExecutionPlan,
+        join: &StockJoin,
+        only_counts: bool,
+    ) -> Join {
         let [left, right] = join.inputs.each_ref().map(|input| input.schema());
         let keys = join
             .on
@@ -227,7 +126,7 @@ impl Lowering {
                 ),
                 ("projection", join.projection.as_ref().map(list).unwrap_or_default()),
             ],
-            dynamic_filter: join.dynamic_filter.clone(),
+            dynamic_filter: DynamicFilter::of(node).filter(|_| !join.is_swapped),
             is_swapped: join.is_swapped,
         }
     }

@@ -9,7 +9,7 @@ use datafusion_cuda_kernels::Expr;
 use itertools::Itertools;
 
 use super::Lowering;
-use super::expr::constant;
+use crate::stock::constant;
 
 /// Fewer comparisons are quicker as code than as a binary search.
 const MIN_KEYS: usize = 8;

@@ -13,9 +13,9 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_cuda_kernels::{Comparison, Expr, Zeros};
 
-use super::expr::constant;
-use super::{Lowering, join, past_exchanges};
-use crate::exec::Join;
+use super::{Lowering, join};
+use crate::plan::Join;
+use crate::stock::{constant, past_exchanges};
 
 pub(super) struct MatchCounts {
     pub join: Join,
@@ -58,14 +58,14 @@ impl MatchCounts {
                 .and_then(|column| stock.build_column(column.index()));
             match point {
                 _ if !call.fun().inner().is::<Count>() || call.is_distinct() => None,
-                Some(column) => stock.is_never_null(column).then(|| matches.clone()),
+                Some(column) => join::is_never_null(&stock, column).then(|| matches.clone()),
                 None => constant(&argument).filter(|value| !value.is_null()).map(|_| rows.clone()),
             }
         });
         let counts = counts.collect::<Option<Vec<_>>>()?.into_iter();
 
         let mut lowering = Lowering::default();
-        let join = lowering.join(&stock, true);
+        let join = lowering.join(node.as_ref(), &stock, true);
         let is_only_a_band = join.plan.band.as_ref().is_some_and(|band| band.rest.is_none());
         lowering
             .finish(is_only_a_band.then(|| Self { join, inputs: stock.inputs.to_vec(), counts }))

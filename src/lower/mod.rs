@@ -17,66 +17,30 @@ mod unnest;
 mod window;
 mod window_functions;
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::analyze::AnalyzeExec;
-use datafusion::physical_plan::buffer::BufferExec;
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use datafusion::physical_plan::unnest::UnnestExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use datafusion_cuda_kernels::{Expr, SortKey, check_key, check_type, value_type};
+use datafusion_cuda_kernels::{Expr, SortKey, check_key, check_type};
 use itertools::Itertools;
 
-use crate::Reason;
-use crate::exec::{
-    ColdStartExec, DeviceToHostExec, DynamicFilter, EpilogueExec, Filter, GpuExec, Operator, Sort,
-};
-use crate::reason::Code;
+use crate::exec::{ColdStartExec, DeviceToHostExec};
+use crate::plan::{Filter, GpuExec, Operator, Sort};
+use crate::reason::{Code, Reason};
+use crate::stock::{DynamicFilter, EpilogueExec, Plan, is_exchange, is_union, only_buffers};
 pub(crate) use foreign::is_provider_source;
-pub(crate) use scan::{
-    field_path, file_scan, is_file_scan, is_read, parquet_scan, reading_fields_first,
-    scan_of_columns, scan_of_file, scan_of_partition, work_inside_scan,
-};
+pub(crate) use scan::{reading_fields_first, work_inside_scan};
 pub(crate) use split::{lower_over_cpu_columns, supported_part_first};
-pub(crate) use window_functions::{WINDOW_FUNCTIONS, window_aggregate};
-
-/// The nodes that [`lower`] takes, for the manual.
-pub(crate) const OPERATORS: [(&str, &str); 8] = [
-    ("FilterExec ProjectionExec", "Any expressions from this page"),
-    ("AggregateExec", "Up to 64 keys, grouping sets, `FILTER`, `DISTINCT` and `ORDER BY`"),
-    (
-        "HashJoinExec SortMergeJoinExec NestedLoopJoinExec CrossJoinExec",
-        "Every join type, `NOT IN`, and any extra condition. An inequality between the sides becomes [a binary search](windows-and-search.md#joins-on-inequalities)",
-    ),
-    (
-        "SortExec SortPreservingMergeExec",
-        "Any directions and null placement, and top-k. A merge of sorted sources streams",
-    ),
-    (
-        "WindowAggExec BoundedWindowAggExec PartitionedTopKExec",
-        "Any `ROWS`, `GROUPS` or `RANGE` frame, `IGNORE NULLS` and `FILTER`",
-    ),
-    ("UnnestExec", "Lists to any depth, several at once, and structs"),
-    (
-        "GlobalLimitExec LocalLimitExec UnionExec InterleaveExec",
-        "Beside another node that is on the device",
-    ),
-    ("RepartitionExec CoalescePartitionsExec", "Not needed there"),
-];
+pub use window_functions::{WINDOW_FUNCTIONS, window_aggregate};
 
 /// What a node is to an island.
 pub(crate) enum Role {
@@ -84,19 +48,19 @@ pub(crate) enum Role {
     /// left of it but its order and its limit.
     Exchange,
     Union,
-    Operator(Arc<dyn Operator>),
+    Operator(Operator),
 }
 
 pub(crate) struct Lowered {
     pub role: Role,
     /// The node's children, unless the operator stands for some of those too.
-    pub inputs: Vec<Arc<dyn ExecutionPlan>>,
+    pub inputs: Vec<Plan>,
     /// About how many simple operations its expressions do on a row.
     pub operations: usize,
 }
 
 /// Fails with every reason that the node cannot run on the device. It must not be neutral.
-pub(crate) fn lower(node: &Arc<dyn ExecutionPlan>) -> Result<Lowered, Vec<Reason>> {
+pub(crate) fn lower(node: &Plan) -> Result<Lowered, Vec<Reason>> {
     let mut lowering = Lowering::default();
     let lowered = lowering.role(node);
     lowering.checked(node, lowered)
@@ -109,13 +73,9 @@ pub(crate) fn lower_ordering(ordering: &LexOrdering, schema: &Schema) -> Result<
     lowering.finish(Some(sort))
 }
 
-fn only_buffers(node: &Arc<dyn ExecutionPlan>) -> bool {
-    node.is::<CooperativeExec>() || node.is::<BufferExec>()
-}
-
 /// A source, a sink, a node that does no work on rows, or one of ours. It stays as it is.
 /// A scan is none of those if the device can take the work inside it.
-pub(crate) fn is_neutral(node: &Arc<dyn ExecutionPlan>) -> bool {
+pub(crate) fn is_neutral(node: &Plan) -> bool {
     (node.children().is_empty() && !(scan::can_unfold(node) && lower(node).is_ok()))
         || does_no_work(node)
         || is_provider_source(node)
@@ -123,7 +83,7 @@ pub(crate) fn is_neutral(node: &Arc<dyn ExecutionPlan>) -> bool {
 }
 
 /// Whether it is one of ours, or one of DataFusion's that does no work on rows on the CPU.
-fn does_no_work(node: &Arc<dyn ExecutionPlan>) -> bool {
+fn does_no_work(node: &Plan) -> bool {
     node.is::<GpuExec>()
         || node.is::<DeviceToHostExec>()
         || node.is::<EpilogueExec>()
@@ -132,27 +92,6 @@ fn does_no_work(node: &Arc<dyn ExecutionPlan>) -> bool {
         || node.is::<AnalyzeExec>()
         || node.is::<ScalarSubqueryExec>()
         || node.is::<OutputRequirementExec>()
-}
-
-pub(crate) fn is_union(node: &Arc<dyn ExecutionPlan>) -> bool {
-    node.is::<UnionExec>() || node.is::<InterleaveExec>()
-}
-
-pub(crate) fn is_exchange(node: &Arc<dyn ExecutionPlan>) -> bool {
-    node.is::<RepartitionExec>()
-        || node.is::<CoalescePartitionsExec>()
-        || node.is::<SortPreservingMergeExec>()
-        || node.is::<GlobalLimitExec>()
-        || node.is::<LocalLimitExec>()
-        || only_buffers(node)
-}
-
-/// What gives `node` all its rows.
-pub(crate) fn past_exchanges(mut node: &Arc<dyn ExecutionPlan>) -> &Arc<dyn ExecutionPlan> {
-    while is_exchange(node) && node.fetch().is_none() && !node.is::<GlobalLimitExec>() {
-        node = node.children()[0];
-    }
-    node
 }
 
 /// Lowers one node. It goes on after a refusal, with a stand-in, so as to find all the others.
@@ -168,7 +107,7 @@ struct Lowering {
 }
 
 impl Lowering {
-    fn role(&mut self, node: &Arc<dyn ExecutionPlan>) -> Option<Lowered> {
+    fn role(&mut self, node: &Plan) -> Option<Lowered> {
         let mut inputs = node.children().into_iter().cloned().collect_vec();
         let role = if is_exchange(node) {
             Role::Exchange
@@ -177,7 +116,7 @@ impl Lowering {
         } else if inputs.is_empty() {
             let (filter, scan) = self.unfold(node)?;
             inputs.push(scan);
-            Role::Operator(Arc::new(filter))
+            Role::Operator(filter.into())
         } else {
             Role::Operator(self.operator(node, &mut inputs)?)
         };
@@ -185,11 +124,7 @@ impl Lowering {
     }
 
     /// Checks the rows that go into a node and out of it.
-    fn checked(
-        mut self,
-        node: &Arc<dyn ExecutionPlan>,
-        lowered: Option<Lowered>,
-    ) -> Result<Lowered, Vec<Reason>> {
+    fn checked(mut self, node: &Plan, lowered: Option<Lowered>) -> Result<Lowered, Vec<Reason>> {
         let inputs = lowered.as_ref().map_or(node.children(), |own| own.inputs.iter().collect());
         for plan in inputs.into_iter().chain([node]) {
             for field in plan.schema().fields() {
@@ -221,35 +156,34 @@ impl Lowering {
             .ok_or_else(|| self.reasons.into_iter().unique().collect())
     }
 
-    fn operator(
-        &mut self,
-        node: &Arc<dyn ExecutionPlan>,
-        inputs: &mut Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Option<Arc<dyn Operator>> {
+    fn operator(&mut self, node: &Plan, inputs: &mut Vec<Plan>) -> Option<Operator> {
         let schema = inputs[0].schema();
         if let Some(filter) = node.downcast_ref::<FilterExec>() {
-            Some(Arc::new(self.filter(filter, &schema)))
+            Some(Operator::from(self.filter(filter, &schema)))
         } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
             let columns =
                 projection.expr().iter().map(|column| self.expr(&column.expr, &schema)).collect();
             let shown = projection.expr().iter().map(|column| named(&column.expr, &column.alias));
-            Some(Arc::new(Filter {
+            Some(Operator::from(Filter {
                 predicate: None,
                 columns,
                 details: vec![("expr", list(shown))],
             }))
         } else if let Some(sort) = node.downcast_ref::<SortExec>() {
             let dynamic_filter = DynamicFilter::for_pruning(sort, 1);
-            Some(Arc::new(Sort { dynamic_filter, ..self.sort(sort.expr(), &schema, sort.fetch()) }))
+            Some(Operator::from(Sort {
+                dynamic_filter,
+                ..self.sort(sort.expr(), &schema, sort.fetch())
+            }))
         } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
-            Some(Arc::new(self.aggregate(aggregate, inputs)?))
+            Some(Operator::from(self.aggregate(aggregate, inputs)?))
         } else if let Some(unnest) = node.downcast_ref::<UnnestExec>() {
-            Some(Arc::new(self.unnest(unnest, &schema)?))
+            Some(Operator::from(self.unnest(unnest, &schema)?))
         } else if let Some(join) = join::describe(node, false) {
             *inputs = join.inputs.to_vec();
-            Some(Arc::new(self.join(&join, false)))
+            Some(Operator::from(self.join(node.as_ref(), &join, false)))
         } else if let Some(window) = self.window(node, &schema) {
-            Some(Arc::new(window))
+            Some(Operator::from(window))
         } else {
             self.refuse(Code::Operator, format!("there is no {} on the device", node.name()));
             None
@@ -302,11 +236,6 @@ impl Lowering {
             .filter_map(|index| self.accept(Expr::input(index, schema.field(index).data_type())))
             .collect()
     }
-}
-
-/// As the device sees them.
-pub(crate) fn types_of(schema: &Schema) -> Vec<DataType> {
-    schema.fields().iter().map(|field| value_type(field.data_type()).clone()).collect()
 }
 
 fn list(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {

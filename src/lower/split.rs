@@ -13,13 +13,14 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
-use datafusion::physical_plan::{Distribution, ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::{Distribution, ExecutionPlanProperties};
 use datafusion_cuda_kernels::Expr;
 use itertools::Itertools;
 
 use super::expr::OPERATIONS_PER_CALL;
 use super::match_counts::MatchCounts;
-use super::{Lowered, Lowering, lower, past_exchanges};
+use super::{Lowered, Lowering, lower};
+use crate::stock::{Plan, past_exchanges};
 
 /// The expressions that a projection below the operator is to compute on the CPU.
 #[derive(Default)]
@@ -65,7 +66,7 @@ impl Lowering {
 }
 
 /// Lowers a projection or an aggregate over a projection that computes its unsupported expressions.
-pub(crate) fn lower_over_cpu_columns(node: &Arc<dyn ExecutionPlan>) -> Option<Lowered> {
+pub(crate) fn lower_over_cpu_columns(node: &Plan) -> Option<Lowered> {
     let halves = [node, past_exchanges(node.children().first()?)];
     let mut aggregates = halves.into_iter().filter_map(|half| half.downcast_ref::<AggregateExec>());
     // A FILTER guards its call's arguments, and an aggregate that counts a join's matches has no rows to add to.
@@ -103,13 +104,11 @@ pub(crate) fn lower_over_cpu_columns(node: &Arc<dyn ExecutionPlan>) -> Option<Lo
 
 /// Returns a plan that gives what a filter or a window does, with the part that the device supports in a
 /// node of its own below the rest.
-pub(crate) fn supported_part_first(
-    node: &Arc<dyn ExecutionPlan>,
-) -> Option<Arc<dyn ExecutionPlan>> {
+pub(crate) fn supported_part_first(node: &Plan) -> Option<Plan> {
     node.downcast_ref().map_or_else(|| split_window(node), split_filter)
 }
 
-fn split_filter(filter: &FilterExec) -> Option<Arc<dyn ExecutionPlan>> {
+fn split_filter(filter: &FilterExec) -> Option<Plan> {
     let (schema, mut first, mut rest) = (filter.input().schema(), Vec::new(), Vec::new());
     for test in split_conjunction(filter.predicate()) {
         let mut lowering = Lowering::default();
@@ -124,7 +123,7 @@ fn split_filter(filter: &FilterExec) -> Option<Arc<dyn ExecutionPlan>> {
     Some(Arc::new(above.build().ok()?))
 }
 
-fn split_window(node: &Arc<dyn ExecutionPlan>) -> Option<Arc<dyn ExecutionPlan>> {
+fn split_window(node: &Plan) -> Option<Plan> {
     type Calls = Vec<Arc<dyn WindowExpr>>;
     let bounded = node.downcast_ref::<BoundedWindowAggExec>();
     let calls = bounded
@@ -135,7 +134,7 @@ fn split_window(node: &Arc<dyn ExecutionPlan>) -> Option<Arc<dyn ExecutionPlan>>
         node.input_distribution_requirements().into_per_child()[0],
         Distribution::SinglePartition
     );
-    let window = |calls: Calls, input: Arc<dyn ExecutionPlan>| -> Option<Arc<dyn ExecutionPlan>> {
+    let window = |calls: Calls, input: Plan| -> Option<Plan> {
         Some(match bounded {
             Some(own) => Arc::new(
                 BoundedWindowAggExec::try_new(calls, input, own.input_order_mode.clone(), is_split)

@@ -9,9 +9,10 @@ use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion_cuda_kernels::{Expr, List, Repeats};
 use itertools::Itertools;
 
-use super::{Lowering, list, types_of};
-use crate::exec::{Level, Unnest};
+use super::{Lowering, list};
+use crate::plan::{Level, Unnest};
 use crate::reason::Code;
+use crate::stock::types_of;
 
 impl Lowering {
     pub(super) fn unnest(&mut self, node: &UnnestExec, schema: &Schema) -> Option<Unnest> {

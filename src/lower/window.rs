@@ -15,8 +15,9 @@ use datafusion_cuda_kernels::{
 };
 
 use super::{Lowering, list};
-use crate::exec::Window;
+use crate::plan::Window;
 use crate::reason::Code;
+use crate::stock::types_of;
 
 /// `EXPLAIN` names this many of a node's calls, which may be thousands.
 const SHOWN_CALLS: usize = 8;
@@ -82,7 +83,7 @@ impl Lowering {
         schema: &Schema,
     ) -> WindowPlan {
         let partition_by = partition_by.map(|key| self.key(key, schema)).collect();
-        WindowPlan::new(partition_by, self.sort_keys(order_by, schema), super::types_of(schema))
+        WindowPlan::new(partition_by, self.sort_keys(order_by, schema), types_of(schema))
     }
 
     fn top_of_each_partition(&mut self, top: &PartitionedTopKExec, schema: &Schema) -> Window {

@@ -19,12 +19,12 @@ use datafusion_cuda_kernels::{AggregateFunction, Expr, WindowFunction};
 use super::Lowering;
 use super::aggregate::{aggregate_function, check_encodings};
 use super::built_in::check_built_in;
-use super::expr::constant;
-use crate::Reason;
 use crate::reason::Code;
+use crate::reason::Reason;
+use crate::stock::constant;
 
 /// Those that are not aggregates.
-pub(crate) const WINDOW_FUNCTIONS: [&str; 11] = [
+pub const WINDOW_FUNCTIONS: [&str; 11] = [
     "row_number",
     "rank",
     "dense_rank",
@@ -39,7 +39,7 @@ pub(crate) const WINDOW_FUNCTIONS: [&str; 11] = [
 ];
 
 /// Returns an aggregate that has a window form. All of these skip the rows in which an argument is null.
-pub(crate) fn window_aggregate(function: &AggregateUDF) -> Option<AggregateFunction> {
+pub fn window_aggregate(function: &AggregateUDF) -> Option<AggregateFunction> {
     use AggregateFunction::*;
     aggregate_function(function).ok().filter(|known| match known {
         Count => function.name() == "count",

@@ -20,8 +20,8 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_cuda::{CpuReruns, GpuCacheExt, GpuSessionExt, PlacementReport};
-use datafusion_cuda_kernels::{Device, bytes};
+use datafusion_cuda::tools::{CpuReruns, Device, bytes};
+use datafusion_cuda::{GpuCacheExt, GpuSessionExt, PlacementReport};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 use profile::ProfileTable;
@@ -144,7 +144,8 @@ pub async fn run(arguments: Arguments, mut config: ConfigOptions) -> Result<()> 
         let times = Comparison { stock: expected.times, device: outcome.times };
         all.push((number, times));
         if let Some((table, path)) = &mut profile {
-            table.add(number, times, Outcome::of(&fused, &sql, NonZeroUsize::MIN)).await?;
+            let run = Outcome::of(&fused, &sql, NonZeroUsize::MIN);
+            table.add(number, times, &outcome.plan, run).await?;
             table.write(path)?;
         }
 

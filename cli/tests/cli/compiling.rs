@@ -200,7 +200,12 @@ fn work_that_might_not_fit_in_datafusions_pool_waits_for_its_kernels() {
     };
     assert!(plan("1G", "t").contains("cold-start"));
     assert!(plan("4M", "t").contains("GpuSort"));
-    assert!(plan("1G", "(SELECT value AS v FROM range(200000))").contains("GpuSort"));
+    // Nothing tells how many rows a series of times has.
+    let times = "range(TIMESTAMP '2020-01-01', TIMESTAMP '2020-01-03', INTERVAL '1 second')";
+    assert!(
+        plan("1G", &format!("(SELECT CAST(value AS BIGINT) AS v FROM {times})"))
+            .contains("GpuSort")
+    );
 }
 
 #[test]

@@ -260,8 +260,9 @@ fn tpch_writes_a_profile() {
     let table = fs::read_to_string(&file).unwrap();
     let row = table.lines().find(|line| line.starts_with("| 6 |")).expect(&run.err);
     let cells: Vec<_> = row.split('|').map(str::trim).collect();
-    assert!((0..=100).contains(&cells[7].trim_end_matches('%').parse::<u32>().unwrap()), "{table}");
-    assert!(cells[9].contains("`aggregate_all") && table.contains("| All 1 |"), "{table}");
+    assert!((0..=100).contains(&cells[9].trim_end_matches('%').parse::<u32>().unwrap()), "{table}");
+    assert!(cells[5..7].iter().all(|predicted| predicted.parse::<f64>().unwrap() > 0.0), "{table}");
+    assert!(cells[11].contains("`aggregate_all") && table.contains("| All 1 |"), "{table}");
 }
 
 #[test]

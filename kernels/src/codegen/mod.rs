@@ -22,6 +22,8 @@ mod leaves;
 mod logic;
 mod loops;
 mod program;
+#[cfg(feature = "testing")]
+pub(crate) mod recording;
 mod sink;
 
 use std::collections::{HashMap, HashSet};
@@ -33,7 +35,6 @@ use crate::column::Repr;
 pub(crate) use accumulator::AccumulatorKind;
 pub(crate) use description::*;
 use failure::Site;
-pub use general::take_new_primitives;
 pub(crate) use general::{
     Binding, Bound, COMMON_SINKS, CORE_PRIMITIVES, Call, GeneralFields, OTHER_PRIMITIVES,
     OTHER_SINKS, OperandFields, Sequence,

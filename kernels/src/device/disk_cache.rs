@@ -57,7 +57,7 @@ impl DiskCache {
         })
     }
 
-    fn open(path: PathBuf, max_bytes: u64) -> io::Result<Self> {
+    pub fn open(path: PathBuf, max_bytes: u64) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         check_private(&fs::metadata(&path)?)?;
         Ok(Self { path, max_bytes, slack: AtomicU64::new(0) })

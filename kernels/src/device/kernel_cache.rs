@@ -39,6 +39,8 @@ impl KernelCache {
         self.disk.as_ref().map_or_else(String::clone, DiskCache::to_string)
     }
 
+    /// Makes each kernel's next launch build or load it anew.
+    #[cfg(feature = "testing")]
     pub fn clear(&self) {
         self.kernels.lock().clear();
     }

@@ -14,7 +14,10 @@
 use std::sync::Arc;
 
 use super::backend::{Space, Timestamp};
-use super::{Buffer, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Stream, Tiers, reaper};
+use super::{
+    Buffer, Device, DeviceId, DeviceMemoryPool, DeviceReservation, MemoryLimit, Stream, Tiers,
+    reaper,
+};
 use crate::error::{Error, Result};
 
 const FENCE_BYTES: usize = 1;
@@ -54,7 +57,7 @@ pub(crate) struct LoanBuilder {
 }
 
 impl LoanBuilder {
-    pub fn new(device: &'static Device, limit: Option<usize>) -> Result<Self> {
+    pub fn new(device: &'static Device, limit: MemoryLimit) -> Result<Self> {
         // The consumer is told that the memory is the device's, so none of it may overflow.
         let refuse = |_| Err(Error::TooLarge("an export stays on the device".into()));
         let stream =

@@ -1,4 +1,6 @@
-//! Shares a memory limit among queries, without making any of them wait.
+//! Shares a memory limit among an owner's queries, without making any of them wait.
+//!
+//! The device's *capacity* bounds all owners together, and is divided as a limit is.
 //!
 //! Part of the limit is *working memory* for batches, whose size depends on how many islands are
 //! running. The rest is *reserved* by operators' states and by cached tables. An operator whose
@@ -13,7 +15,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use super::{Buffer, Device, Operation, Tiering, Tiers, Victims, reaper, slab};
+use super::allocator::{Quota, Shortfall};
+use super::owner::Ledger;
+use super::{Buffer, Device, MemoryLimit, Operation, Owner, Tiering, Tiers, Victims, reaper, slab};
 use crate::error::{Error, Result, bytes};
 
 /// The cap on working memory, which is enough for the largest batches of one island.
@@ -40,10 +44,10 @@ const MAX_RESERVE: usize = 256 << 20;
 pub type HostAccount = dyn Fn(usize) -> Result<Box<dyn Any + Send + Sync>> + Send + Sync;
 
 /// One running island's handle to a device's memory, with its limit, its tiers and its cancellation flag. All
-/// pools of a device share its allocator and its total of reservations.
+/// pools of a device share its allocator, and those of an owner count against its limit together.
 pub struct DeviceMemoryPool {
     pub(super) device: &'static Device,
-    limit: usize,
+    budget: Budget,
     host: Box<HostAccount>,
     is_cancelled: AtomicBool,
     overflow: AtomicUsize,
@@ -55,19 +59,20 @@ impl DeviceMemoryPool {
     /// The lowest limit. Under it, not even the smallest batches and states fit.
     const MIN_LIMIT: usize = 128 << 10;
 
-    /// Returns a pool for one island. The process may hold no more on the device than `limit`, nor
-    /// more than other processes leave free. `host` accounts for what overflows.
+    /// Returns a pool for one island. Its owner may have no more on the device than `limit`, nor
+    /// more than other owners and processes leave. `host` accounts for what overflows.
     pub fn new(
         device: &'static Device,
-        limit: Option<usize>,
+        limit: MemoryLimit,
         tiers: Tiers,
         host: Box<HostAccount>,
     ) -> Result<Arc<Self>> {
-        let limit = device.enforce(limit)?;
+        let budget = Budget::enforce(device, limit)?;
+        budget.ledger.islands.fetch_add(1, Relaxed);
         device.islands.fetch_add(1, Relaxed);
         Ok(Arc::new(Self {
             device,
-            limit,
+            budget,
             host,
             is_cancelled: false.into(),
             overflow: 0.into(),
@@ -75,25 +80,30 @@ impl DeviceMemoryPool {
         }))
     }
 
-    /// Returns a pool with no limit of its own and no accounting of host memory.
+    /// Returns a pool with a new owner, no limit and no accounting of host memory.
     pub fn unlimited(device: &'static Device) -> Result<Arc<Self>> {
-        Self::new(device, None, Tiers::Auto, Box::new(|_| Ok(Box::new(()))))
+        Self::new(device, MemoryLimit::new(None), Tiers::Auto, Box::new(|_| Ok(Box::new(()))))
     }
 
-    /// Returns the most bytes that the process may hold on the device.
+    /// Returns the most bytes that its owner may have on the device.
     pub fn limit(&self) -> usize {
-        self.limit
+        self.budget.limit
     }
 
     /// Returns the target size of a batch, given how many islands are running now.
     pub fn batch_bytes(&self) -> usize {
-        let batches = self.device.islands.load(Relaxed).max(1) * BATCHES_PER_ISLAND;
-        (working_bytes(self.limit) / batches).max(MIN_BATCH_BYTES)
+        let share = |bound, islands: &AtomicUsize| {
+            working_bytes(bound) / (islands.load(Relaxed).max(1) * BATCHES_PER_ISLAND)
+        };
+        let Budget { ledger, limit, capacity, .. } = &self.budget;
+        share(*limit, &ledger.islands)
+            .min(share(*capacity, &self.device.islands))
+            .max(MIN_BATCH_BYTES)
     }
 
     /// Returns an empty reservation.
     pub fn new_reservation(&self) -> DeviceReservation {
-        DeviceReservation { device: self.device, limit: self.limit, bytes: 0 }
+        DeviceReservation { budget: self.budget.clone(), bytes: 0 }
     }
 
     /// Makes the next launch on each of this pool's streams fail with [`Error::Cancelled`].
@@ -130,22 +140,26 @@ impl DeviceMemoryPool {
     /// Allocates on the device, outside the bounce reserve, if that needs no eviction.
     pub(super) fn allocate_if_free(&self, size: usize) -> Result<Option<Buffer>> {
         self.device.faults.check(Operation::Allocation)?;
-        self.device.memory.allocate(size, self.limit - self.bounce_reserve())
+        self.device.memory.allocate(size, self.budget.quota())
     }
 
     /// Allocates on the device, outside the bounce reserve. It evicts cached tables until there is
     /// room.
     pub(super) fn allocate_on_device(&self, size: usize) -> Result<Option<Buffer>> {
         loop {
-            let buffer = self.allocate_if_free(size)?;
-            if buffer.is_some() || !self.device.evict_one(Victims::Any) {
-                return Ok(buffer);
+            let refusals = self.device.memory.refusals();
+            if let Some(buffer) = self.allocate_if_free(size)? {
+                return Ok(Some(buffer));
+            }
+            let shortfall = self.device.memory.shortfall(size, self.budget.quota(), refusals);
+            if !self.budget.evict_for(shortfall, Victims::Any) {
+                return Ok(None);
             }
         }
     }
 
     fn bounce_reserve(&self) -> usize {
-        self.device.bounce_reserve_bytes(self.limit)
+        self.device.bounce_reserve_bytes(self.limit())
     }
 
     /// Returns whether a kernel can use atomics on this many bytes even if they have overflowed. An
@@ -161,8 +175,12 @@ impl DeviceMemoryPool {
             return Ok(buffer);
         }
         // Queries with a higher limit may hold more than this one's, but cannot take its reserve.
-        let limit = if size <= self.bounce_reserve() { usize::MAX } else { self.limit };
-        self.device.memory.allocate_exclusive(size, limit)?.ok_or_else(|| {
+        let (limit, capacity) = match size <= self.bounce_reserve() {
+            true => (usize::MAX, usize::MAX),
+            false => (self.budget.limit, self.budget.capacity),
+        };
+        let quota = Quota { ledger: Some(&self.budget.ledger), limit, capacity };
+        self.device.memory.allocate_exclusive(size, quota)?.ok_or_else(|| {
             self.shortage(
                 size,
                 format_args!("a kernel's atomics cannot use host memory: raise gpu.memory_limit, or stop other programs that use the GPU"),
@@ -171,7 +189,14 @@ impl DeviceMemoryPool {
     }
 
     fn shortage(&self, size: usize, problem: impl Display) -> Error {
-        let (size, used, limit) = (bytes(size), bytes(self.device.usage().used), bytes(self.limit));
+        let Budget { ledger, limit, capacity, .. } = &self.budget;
+        let (used, all_used) = (ledger.used.load(Relaxed), self.device.usage().used);
+        // Name the bound that has less room left.
+        let (used, limit) = match limit.saturating_sub(used) <= capacity.saturating_sub(all_used) {
+            true => (used, *limit),
+            false => (all_used, *capacity),
+        };
+        let [size, used, limit] = [size, used, limit].map(bytes);
         Error::TooLarge(format!(
             "the device needs {size} more with {used} in use, past the {limit} that it may hold, and {problem}"
         ))
@@ -180,6 +205,7 @@ impl DeviceMemoryPool {
 
 impl Drop for DeviceMemoryPool {
     fn drop(&mut self) {
+        self.budget.ledger.islands.fetch_sub(1, Relaxed);
         // When the last island ends, nothing accounts for overflowed memory any more, so free it.
         if self.device.islands.fetch_sub(1, Relaxed) == 1 {
             self.device.host_memory.trim_overflow();
@@ -197,9 +223,18 @@ fn reservable_bytes(limit: usize) -> usize {
 
 impl Device {
     /// Returns the bytes that more cached columns could reserve under `limit`, by evicting `victims`.
-    pub fn room_for_cache(&'static self, limit: Option<usize>, victims: Victims) -> Result<usize> {
-        let capacity = reservable_bytes(self.enforce(limit)?) + self.evictable_bytes(victims);
-        Ok(capacity.saturating_sub(*self.reserved.lock()))
+    pub fn room_for_cache(&'static self, limit: MemoryLimit, victims: Victims) -> Result<usize> {
+        let budget = Budget::enforce(self, limit)?;
+        let room = |bound, owner, reserved| {
+            (reservable_bytes(bound) + self.evictable_bytes(victims, owner))
+                .saturating_sub(reserved)
+        };
+        let (reserved, all_reserved) = (budget.reserved(), *self.reserved.lock());
+        Ok(room(budget.limit, Some(limit.owner), reserved).min(room(
+            budget.capacity,
+            None,
+            all_reserved,
+        )))
     }
 
     /// Returns the part of `limit` that is kept for bounce buffers. The host device needs none,
@@ -208,10 +243,24 @@ impl Device {
         let bounce_reserve = (limit / RESERVE_SHARE).clamp(MIN_RESERVE, MAX_RESERVE).min(limit);
         if self.backend.description().addressable { 0 } else { slab::size_within(bounce_reserve) }
     }
+}
 
-    /// Evicts and frees whatever does not fit under `limit`, and returns the limit that applies.
-    fn enforce(&'static self, limit: Option<usize>) -> Result<usize> {
-        if let Some(limit) = limit.filter(|&limit| limit < DeviceMemoryPool::MIN_LIMIT) {
+/// A [`MemoryLimit`] as it applies to one device.
+#[derive(Clone)]
+struct Budget {
+    device: &'static Device,
+    ledger: Arc<Ledger>,
+    /// The most that the owner may have, which is never more than `capacity`.
+    limit: usize,
+    /// The most that all owners may have together.
+    capacity: usize,
+}
+
+impl Budget {
+    /// Evicts and frees whatever does not fit under `limit` or on the device, and returns the bounds
+    /// that apply.
+    fn enforce(device: &'static Device, limit: MemoryLimit) -> Result<Self> {
+        if let Some(limit) = limit.bytes.filter(|&limit| limit < DeviceMemoryPool::MIN_LIMIT) {
             return Err(Error::TooLarge(format!(
                 "a query needs {} on the device, and may have {}: raise gpu.memory_limit",
                 bytes(DeviceMemoryPool::MIN_LIMIT),
@@ -219,26 +268,42 @@ impl Device {
             )));
         }
         // Leave a sixteenth to the driver, for kernels and their stacks.
-        let reachable = self.memory.bytes_at_driver() + self.backend.free_memory()?;
-        let available = reachable.min(self.backend.description().memory) / 16 * 15;
-        let limit = limit.unwrap_or(usize::MAX).min(available);
-        while *self.reserved.lock() > reservable_bytes(limit) && self.evict_one(Victims::Any) {}
+        let reachable = device.memory.bytes_at_driver() + device.backend.free_memory()?;
+        let capacity = reachable.min(device.backend.description().memory) / 16 * 15;
+        let ledger = device.ledgers.of(limit.owner);
+        let limit = limit.bytes.unwrap_or(usize::MAX).min(capacity);
+        let budget = Self { device, ledger, limit, capacity };
+        let evict = |shortfall| budget.evict_for(shortfall, Victims::Any);
+        while budget.reserved() > reservable_bytes(limit) && evict(Shortfall::Limit) {}
+        while *device.reserved.lock() > reservable_bytes(capacity) && evict(Shortfall::Capacity) {}
         // Even a small table may keep a slab that is too large for this limit.
-        let most = limit - self.bounce_reserve_bytes(limit);
-        loop {
-            self.memory.trim(most);
-            if self.usage().held <= most || !self.evict_one(Victims::Any) {
-                return Ok(limit);
-            }
-        }
+        while device.memory.trim_to_quota(budget.quota()).is_some_and(evict) {}
+        Ok(budget)
+    }
+
+    /// Returns the bytes of the owner's reservations.
+    fn reserved(&self) -> usize {
+        self.ledger.reserved.load(Relaxed)
+    }
+
+    /// Returns the bounds on allocations outside the bounce reserve.
+    fn quota(&self) -> Quota<'_> {
+        let [limit, capacity] = [self.limit, self.capacity]
+            .map(|bound| bound - self.device.bounce_reserve_bytes(bound));
+        Quota { ledger: Some(&self.ledger), limit, capacity }
+    }
+
+    /// Evicts a cached column, and returns false if there is none that would help. Only the owner's
+    /// columns make room under its limit.
+    fn evict_for(&self, shortfall: Shortfall, victims: Victims) -> bool {
+        self.device.evict_one(victims, (shortfall == Shortfall::Limit).then_some(self.ledger.owner))
     }
 }
 
 /// Device memory that is set aside for an operator's state or a cached table, like DataFusion's
 /// `MemoryReservation`. It is released when this is dropped.
 pub struct DeviceReservation {
-    device: &'static Device,
-    limit: usize,
+    budget: Budget,
     bytes: usize,
 }
 
@@ -246,7 +311,7 @@ impl DeviceReservation {
     /// Resizes the reservation, and returns false if there is no room. It evicts cached tables if
     /// that makes room, and requires a third more to be free for the operators downstream.
     pub fn try_resize(&mut self, bytes: usize) -> bool {
-        if bytes <= self.bytes.max(self.limit / FLOOR_SHARE).max(MIN_FLOOR) {
+        if bytes <= self.bytes.max(self.budget.limit / FLOOR_SHARE).max(MIN_FLOOR) {
             self.resize(bytes);
             return true;
         }
@@ -276,7 +341,11 @@ impl DeviceReservation {
         if self.take(capped, capped, Victims::Any) {
             return Ok(());
         }
-        let others = *self.device.reserved.lock() - self.bytes;
+        // What other owners have reserved matters only if it leaves less room than the limit does.
+        let all_others = *self.budget.device.reserved.lock() - self.bytes;
+        let room = reservable_bytes(self.budget.capacity).saturating_sub(all_others);
+        let others =
+            (self.budget.reserved() - self.bytes).max(self.capacity().saturating_sub(room));
         Err(Error::TooLarge(format!(
             "the result needs at least {} on the device, where {} of the {} that may be reserved is taken: \
              raise gpu.memory_limit, drop earlier results, or select fewer rows or columns",
@@ -286,31 +355,50 @@ impl DeviceReservation {
         )))
     }
 
+    pub(crate) fn owner(&self) -> Owner {
+        self.budget.ledger.owner
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.bytes
     }
 
     /// Resizes the reservation even past the limit, for a state that cannot spill.
     pub(crate) fn resize(&mut self, bytes: usize) {
-        let mut reserved = self.device.reserved.lock();
-        *reserved = *reserved - std::mem::replace(&mut self.bytes, bytes) + bytes;
+        self.record(&mut self.budget.device.reserved.lock(), bytes);
     }
 
-    /// Returns the most bytes that all reservations may add up to.
+    /// Changes its size, along with its owner's total and the device's, which the caller has locked.
+    fn record(&mut self, all_reserved: &mut usize, bytes: usize) {
+        let old = std::mem::replace(&mut self.bytes, bytes);
+        *all_reserved = *all_reserved - old + bytes;
+        self.budget.ledger.reserved.store(self.budget.reserved() - old + bytes, Relaxed);
+    }
+
+    /// Returns the most bytes that its owner's reservations may add up to.
     pub fn capacity(&self) -> usize {
-        reservable_bytes(self.limit)
+        reservable_bytes(self.budget.limit)
     }
 
     fn take(&mut self, bytes: usize, needed: usize, victims: Victims) -> bool {
+        let device = self.budget.device;
         loop {
-            let mut reserved = self.device.reserved.lock();
-            let missing = (*reserved - self.bytes + needed).saturating_sub(self.capacity());
-            if missing == 0 {
-                *reserved = *reserved - std::mem::replace(&mut self.bytes, bytes) + bytes;
+            let mut all_reserved = device.reserved.lock();
+            let excess = |reserved: usize, bound| {
+                (reserved - self.bytes + needed).saturating_sub(reservable_bytes(bound))
+            };
+            let past_limit = excess(self.budget.reserved(), self.budget.limit);
+            let past_capacity = excess(*all_reserved, self.budget.capacity);
+            if past_limit == 0 && past_capacity == 0 {
+                self.record(&mut all_reserved, bytes);
                 return true;
             }
-            drop(reserved);
-            if self.device.evictable_bytes(victims) < missing || !self.device.evict_one(victims) {
+            drop(all_reserved);
+            let shortfall = if past_limit > 0 { Shortfall::Limit } else { Shortfall::Capacity };
+            if device.evictable_bytes(victims, Some(self.owner())) < past_limit
+                || device.evictable_bytes(victims, None) < past_capacity
+                || !self.budget.evict_for(shortfall, victims)
+            {
                 return false;
             }
         }

@@ -18,6 +18,8 @@ mod doctor;
 mod eviction;
 mod exit;
 mod faults;
+#[cfg(feature = "testing")]
+pub(crate) mod header_overrides;
 mod headers;
 mod host;
 mod kernel_cache;
@@ -26,10 +28,12 @@ mod library;
 mod loan;
 mod memory_pool;
 mod opening;
+mod owner;
 mod pageable;
 mod pending;
 mod pinned;
 mod profile;
+mod rates;
 mod reaper;
 mod slab;
 mod source;
@@ -40,9 +44,9 @@ mod transfer;
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Weak;
 use std::sync::atomic::AtomicUsize;
-use std::time::Duration;
+use std::sync::{Once, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -55,13 +59,12 @@ pub use bandwidth::Bandwidth;
 pub(crate) use buffer::Buffer;
 pub use cuda::set_python_path;
 pub use doctor::{Finding, examine};
-pub(crate) use eviction::Evictable;
 pub use eviction::Victims;
+pub(crate) use eviction::{Evictable, Idle};
 pub use exit::exit_at_once;
 use faults::Faults;
 pub use faults::Operation;
 pub(crate) use headers::header;
-pub use headers::{override_headers, write_headers};
 pub use host::cpu_time_outside_kernels;
 use kernel_cache::KernelCache;
 pub use kernel_set::KernelSet;
@@ -69,10 +72,13 @@ pub(crate) use library::{LibraryKernel, library_kernel, library_sources};
 pub use loan::ConsumerStream;
 pub(crate) use loan::{Loan, LoanBuilder};
 pub use memory_pool::{DeviceMemoryPool, DeviceReservation, HostAccount};
+use owner::Ledgers;
+pub use owner::{MemoryLimit, Owner};
 pub(crate) use pending::Failure;
 use pinned::HostMemory;
 use profile::Profiler;
 pub use profile::{KernelProfile, Profile};
+pub use rates::Rates;
 pub(crate) use source::{Outline, Source};
 pub use stream::Stream;
 pub(crate) use tiers::Account;
@@ -119,6 +125,8 @@ pub struct Device {
     id: DeviceId,
     backend: &'static dyn Backend,
     memory: SlabAllocator,
+    /// The short-lived buffers of measurements, which count against no limit and in no [`Usage`].
+    scratch: SlabAllocator,
     /// Locked by the one launch that is using the bounce reserve.
     bounce_reserve: Mutex<()>,
     host_memory: HostMemory,
@@ -127,13 +135,19 @@ pub struct Device {
     /// The number of live [`DeviceMemoryPool`]s, and then the bytes of all [`DeviceReservation`]s.
     islands: AtomicUsize,
     reserved: Mutex<usize>,
+    /// Each owner's part of those.
+    ledgers: Ledgers,
     evictables: Mutex<Vec<Weak<dyn Evictable>>>,
     faults: Faults,
     profiler: Profiler,
+    /// How long it took to open.
+    opening: Duration,
+    rates_learned: Once,
 }
 
 impl Device {
     fn new(id: DeviceId) -> Result<Self> {
+        let started = Instant::now();
         let backend: &'static dyn Backend = match id {
             DeviceId::Cuda(ordinal) => Box::leak(Box::new(cuda::Cuda::open(ordinal)?)),
             DeviceId::Host => Box::leak(Box::new(host::Host::open()?)),
@@ -146,15 +160,19 @@ impl Device {
                 Space::Device,
                 backend.description().memory / UNUSED_SHARE,
             ),
+            scratch: SlabAllocator::new(backend, Space::Device, 0),
             bounce_reserve: Mutex::default(),
             host_memory: HostMemory::new(backend),
             kernels: KernelCache::new(),
             idle_queues: Mutex::default(),
             islands: AtomicUsize::new(0),
             reserved: Mutex::default(),
+            ledgers: Ledgers::default(),
             evictables: Mutex::default(),
             faults: Faults::default(),
             profiler: Profiler::default(),
+            opening: started.elapsed(),
+            rates_learned: Once::new(),
         })
     }
 
@@ -175,7 +193,7 @@ impl Device {
 
     /// Returns to the driver all memory that no running query is using, cached tables included.
     pub fn release_memory(&'static self) {
-        while self.evict_one(Victims::Any) {}
+        while self.evict_one(Victims::Any, None) {}
         self.release_idle_memory();
     }
 
@@ -187,11 +205,6 @@ impl Device {
         self.memory.trim(0);
         self.host_memory.trim();
         reaper::drain();
-    }
-
-    /// Makes each kernel's next launch build or load it anew.
-    fn forget_kernels(&self) {
-        self.kernels.clear();
     }
 
     /// Returns about how long its compiler takes over a small kernel.

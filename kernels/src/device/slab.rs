@@ -24,6 +24,8 @@ pub fn size_within(bytes: usize) -> usize {
 pub struct Slab {
     pub address: u64,
     pub size: usize,
+    /// Whether it may be in use only because owners share slabs. That ends when it falls idle.
+    pub is_shared: bool,
     /// Each free range's length, by its offset.
     by_offset: BTreeMap<usize, usize>,
     /// The same ranges, as a length and an offset.
@@ -32,7 +34,13 @@ pub struct Slab {
 
 impl Slab {
     pub fn new(address: u64, size: usize) -> Self {
-        Self { address, size, by_offset: [(0, size)].into(), by_length: [(size, 0)].into() }
+        Self {
+            address,
+            size,
+            is_shared: false,
+            by_offset: [(0, size)].into(),
+            by_length: [(size, 0)].into(),
+        }
     }
 
     pub fn is_idle(&self) -> bool {

@@ -21,7 +21,7 @@ use foldhash::HashSet;
 use itertools::Itertools;
 
 use crate::column::Batch;
-use crate::device::{Device, DeviceReservation, LoanBuilder, Stream};
+use crate::device::{Device, DeviceReservation, LoanBuilder, MemoryLimit, Stream};
 use crate::error::{Error, Result};
 use crate::pipeline::Pipeline;
 pub use arrow_abi::{ArrowArray, ArrowDeviceArray, ArrowSchema};
@@ -34,7 +34,7 @@ pub use tensor::Tensor;
 pub struct ResultTable {
     schema: SchemaRef,
     device: &'static Device,
-    limit: Option<usize>,
+    limit: MemoryLimit,
     batches: Vec<Batch>,
     /// The address of each allocation that the batches keep alive.
     allocations: HashSet<u64>,
@@ -44,7 +44,7 @@ pub struct ResultTable {
 impl ResultTable {
     /// Returns an empty table on the device of `stream`. Its exports keep to the memory limit `limit`.
     /// Every type in `schema` must have passed [`check_type`](crate::column::check_type).
-    pub fn new(stream: &Stream, schema: SchemaRef, limit: Option<usize>) -> Self {
+    pub fn new(stream: &Stream, schema: SchemaRef, limit: MemoryLimit) -> Self {
         Self {
             schema,
             device: stream.device(),

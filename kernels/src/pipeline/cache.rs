@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Pipeline;
 use crate::column::{Column, ZoneMap, scalar_from_bits};
-use crate::device::{Device, DeviceReservation, Evictable};
+use crate::device::{Device, DeviceReservation, Evictable, Idle};
 use crate::expr::Expr;
 
 /// One column of a cached table, in *segments* of one length. They all have the same form, so a
@@ -22,10 +22,11 @@ pub struct CachedColumn {
 pub(super) struct CachedLeaf {
     /// The values of each segment, or their codes, and its zone map.
     pub segments: Vec<(Column, Arc<ZoneMap>)>,
-    /// The strings that the codes of all segments stand for.
+    /// The strings that the codes of all segments stand for, and how many they are.
     pub dictionary: Option<Column>,
+    pub entries: Option<usize>,
     pub bytes: usize,
-    pub _reservation: DeviceReservation,
+    pub reservation: DeviceReservation,
 }
 
 impl CachedColumn {
@@ -41,9 +42,9 @@ impl CachedColumn {
         Some([least?, greatest?])
     }
 
-    /// Returns how many integers that range has.
-    pub fn span(&self) -> Option<f64> {
-        self.ends().map(|[least, greatest]| greatest.abs_diff(least) as f64 + 1.0)
+    /// Returns how many distinct strings it has, if it is stored as their codes.
+    pub fn dictionary_len(&self) -> Option<usize> {
+        self.leaves[0].entries.filter(|_| !self.data_type.is_nested())
     }
 
     fn ends(&self) -> Option<[i128; 2]> {
@@ -116,9 +117,10 @@ impl Evictable for CacheEntry {
         self.set(None);
     }
 
-    fn idle(&self) -> Option<(Option<Instant>, usize)> {
+    fn idle(&self) -> Option<Idle> {
         let slot = self.0.lock();
         let column = slot.column.as_ref().filter(|column| Arc::strong_count(column) == 1)?;
-        Some((slot.wanted_at, column.bytes()))
+        let owner = column.leaves.first()?.reservation.owner();
+        Some(Idle { read_at: slot.wanted_at, bytes: column.bytes(), owner })
     }
 }

@@ -165,9 +165,13 @@ impl LeafLoader {
         let has_room = reservation.try_resize_for_cache(bytes, self.victims);
         Ok(has_room.then_some(CachedLeaf {
             segments,
+            entries: dictionary
+                .as_ref()
+                .and(self.dictionary.as_ref())
+                .map(|own| own.values().len()),
             dictionary,
             bytes,
-            _reservation: reservation,
+            reservation,
         }))
     }
 

@@ -18,7 +18,6 @@ use crate::error::Result;
 pub struct Forecast {
     pub(crate) bound: u128,
     pub(crate) has_nulls: bool,
-    range: Option<[i128; 2]>,
 }
 
 impl Forecast {
@@ -27,11 +26,7 @@ impl Forecast {
     pub fn of_type(data_type: &DataType, has_nulls: bool) -> Self {
         let (data_type, loosest) = (value_type(data_type), Repr::of(data_type).loosest());
         let is_number = data_type.is_integer() || data_type.is_decimal();
-        Self {
-            bound: if is_number { loosest.min(i32::MAX as u128) } else { loosest },
-            has_nulls,
-            range: None,
-        }
+        Self { bound: if is_number { loosest.min(i32::MAX as u128) } else { loosest }, has_nulls }
     }
 
     /// Returns the forecast for each leaf of a column that has this one. Nothing is known of the leaves of
@@ -55,24 +50,20 @@ impl Forecast {
         (!is_nested(ends[0].data_type())).then_some(())?;
         let ends = [encoded(&ends[0]).ok()?, encoded(&ends[1]).ok()?];
         let data_type = ends[0].data_type();
-        let (bound, range) = match Repr::of(data_type) {
+        let bound = match Repr::of(data_type) {
             _ if ends.iter().any(|end| end.logical_null_count() > 0) => return None,
             // The two only hint at the lengths of the others. Codes have one length, and words vary.
             Repr::String => match ends.each_ref().map(|end| strings(end).bytes(0).len()) {
-                [first, last] if first == last && first <= 3 => (first as u128, None),
-                [..=5, ..=5] => (7, None),
-                _ => (Repr::String.loosest(), None),
+                [first, last] if first == last && first <= 3 => first as u128,
+                [..=5, ..=5] => 7,
+                _ => Repr::String.loosest(),
             },
             Repr::Int(_) | Repr::UInt(_) => {
-                let range = ends.each_ref().map(|end| scalar_bits(end));
-                (
-                    range[0].unsigned_abs().max(range[1].unsigned_abs()),
-                    Some(range).filter(|_| range[0] <= range[1]),
-                )
+                scalar_bits(&ends[0]).unsigned_abs().max(scalar_bits(&ends[1]).unsigned_abs())
             }
-            other => (other.loosest(), None),
+            other => other.loosest(),
         };
-        Some(Self { bound: Repr::class_of(data_type, bound), has_nulls, range })
+        Some(Self { bound: Repr::class_of(data_type, bound), has_nulls })
     }
 
     /// Returns the forecast for a column that has these values, among others.
@@ -82,21 +73,16 @@ impl Forecast {
         sample.iter().all(|array| value_type(array.data_type()) == data_type).then_some(())?;
         (!is_nested(data_type)).then_some(())?;
         let bound = sample_bound(data_type, sample).ok()?;
-        Some(Self { bound: Repr::class_of(data_type, bound), has_nulls, range: None })
+        Some(Self { bound: Repr::class_of(data_type, bound), has_nulls })
     }
 
     /// Returns the forecast for the numbers of a dictionary's entries.
     pub(super) fn of_codes(has_nulls: bool) -> Self {
-        Self { bound: i16::MAX as u128, has_nulls, range: None }
+        Self { bound: i16::MAX as u128, has_nulls }
     }
 
     pub(super) fn without_nulls(self) -> Self {
         Self { has_nulls: false, ..self }
-    }
-
-    /// Returns how many integers its range has, if it has one.
-    pub fn span(self) -> Option<f64> {
-        self.range.map(|[least, greatest]| greatest.abs_diff(least) as f64 + 1.0)
     }
 
     /// Guesses the bytes that uploading a row of such a column writes.

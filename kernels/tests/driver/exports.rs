@@ -22,7 +22,7 @@ pub fn numbers(first: i64) -> Vec<i64> {
 pub fn table_of(device: &'static Device, first: i64, limit: Option<usize>) -> ResultTable {
     let stream = stream_on(device, limit);
     let schema = Schema::new(vec![Field::new("n", DataType::Int64, false)]);
-    let mut table = ResultTable::new(&stream, schema.into(), limit);
+    let mut table = ResultTable::new(&stream, schema.into(), limit_of(limit));
     table.append(&stream, &work::upload(&stream, numbers(first)).unwrap()).unwrap();
     stream.synchronize().unwrap();
     table
@@ -123,7 +123,7 @@ fn memory_is_not_reused_while_a_consumers_work_is_queued() {
 fn check_limit(device: &'static Device) {
     let limit = Some(MIB);
     let table = table_of(device, 0, limit);
-    let room = || device.room_for_cache(limit, Victims::Any).unwrap();
+    let room = || device.room_for_cache(limit_of(limit), Victims::Any).unwrap();
     let (before, matrix) = (room(), || table.matrix(&["n"; 9], &DataType::Int64, None));
     let held = matrix().unwrap().to_dlpack(ConsumerStream::NONE).unwrap();
     assert!(room() <= before - 9 * ROWS * 8);
@@ -137,7 +137,7 @@ fn check_limit(device: &'static Device) {
     assert!(device.usage().peak_held <= MIB);
 
     let stream = stream_on(device, limit);
-    let mut large = ResultTable::new(&stream, table.schema().clone(), limit);
+    let mut large = ResultTable::new(&stream, table.schema().clone(), limit_of(limit));
     let mut appends = (0..20).map(|_| large.append(&stream, &work::occupy(&stream, 64 * KIB)));
     assert!(appends.any(|outcome| matches!(outcome, Err(Error::TooLarge(_)))));
 }

@@ -11,8 +11,10 @@ mod headers;
 mod loading;
 mod memory;
 mod opening;
+mod owners;
 mod pinning;
 mod profile;
+mod rates;
 mod simulator;
 mod waiting;
 mod watchdog;
@@ -20,9 +22,11 @@ mod work;
 
 use std::env;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use datafusion_cuda_kernels::{Device, DeviceId, DeviceMemoryPool, Stream, Tiers};
+use datafusion_cuda_kernels::{
+    Device, DeviceId, DeviceMemoryPool, MemoryLimit, Owner, Stream, Tiers,
+};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -63,7 +67,17 @@ fn gpu() -> &'static Device {
     Device::open(DeviceId::Cuda(0)).unwrap()
 }
 
+/// Returns a limit of the one owner that most tests have.
+fn limit_of(bytes: Option<usize>) -> MemoryLimit {
+    static OWNER: LazyLock<Owner> = LazyLock::new(Owner::new);
+    MemoryLimit { owner: *OWNER, bytes }
+}
+
 fn stream_on(device: &'static Device, limit: Option<usize>) -> Arc<Stream> {
+    stream_under(device, limit_of(limit))
+}
+
+fn stream_under(device: &'static Device, limit: MemoryLimit) -> Arc<Stream> {
     let memory_pool =
         DeviceMemoryPool::new(device, limit, Tiers::Fused, Box::new(|_| Ok(Box::new(())))).unwrap();
     Arc::new(Stream::new(&memory_pool).unwrap())

@@ -14,7 +14,7 @@ use super::*;
 /// Uploads `batch` in uneven pieces, so that they differ in form and start within a bitmap's word.
 fn result_of(batch: &RecordBatch) -> ResultTable {
     let (stream, rows) = (stream(), batch.num_rows());
-    let mut table = ResultTable::new(&stream, batch.schema(), None);
+    let mut table = ResultTable::new(&stream, batch.schema(), MemoryLimit::new(None));
     for ends in [0, rows.min(3), rows.min(8), rows.min(45), rows].windows(2) {
         table.append(&stream, &upload(&stream, &batch.slice(ends[0], ends[1] - ends[0]))).unwrap();
     }
@@ -148,7 +148,7 @@ fn errors_name_the_column() {
 fn a_column_that_could_be_null_but_is_not_needs_no_fill() {
     let (stream, batch) = (stream(), table(500));
     let rows = upload(&stream, &batch).filter(&!column(0).is_null());
-    let mut table = ResultTable::new(&stream, batch.schema(), None);
+    let mut table = ResultTable::new(&stream, batch.schema(), MemoryLimit::new(None));
     table.append(&stream, &rows).unwrap();
     stream.synchronize().unwrap();
     let expected = Int64Array::from_iter_values(integers(&batch, 0).into_iter().flatten());

@@ -39,7 +39,12 @@ fn stream() -> Arc<Stream> {
 fn stream_of(tiers: Tiers, limit: Option<usize>) -> Arc<Stream> {
     let name = std::env::var("DATAFUSION_CUDA_TEST_DEVICE").unwrap_or("host".into());
     let device = Device::open(name.parse().unwrap()).unwrap();
-    let pool = DeviceMemoryPool::new(device, limit, tiers, Box::new(|_| Ok(Box::new(()))));
+    let pool = DeviceMemoryPool::new(
+        device,
+        MemoryLimit::new(limit),
+        tiers,
+        Box::new(|_| Ok(Box::new(()))),
+    );
     Arc::new(Stream::new(&pool.unwrap()).unwrap())
 }
 

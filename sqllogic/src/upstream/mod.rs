@@ -18,7 +18,8 @@ use itertools::Itertools;
 use sqllogictest::{Record, Runner, TestErrorKind, strict_column_validator};
 
 use crate::{STOCK, count_reruns, set};
-use datafusion_cuda::{CpuReruns, GpuSessionExt};
+use datafusion_cuda::GpuSessionExt;
+use datafusion_cuda::tools::CpuReruns;
 use engine::{Engine, Planned};
 pub use tally::Tally;
 

@@ -332,3 +332,17 @@ async fn a_setting_that_changes_how_files_are_read_is_seen() {
     assert_reads_the_cache(&ctx, "SELECT sum(n) FROM file").await;
     assert_eq!(run(&ctx, "SELECT sum(n) FROM file").await.unwrap().rows().unwrap(), [["3"]]);
 }
+
+#[tokio::test]
+async fn a_low_limit_evicts_only_the_tables_of_its_own_session() {
+    let sessions = [with_table().await, with_table().await];
+    for ctx in &sessions {
+        ctx.cache_table("t").await.unwrap();
+    }
+    set(&sessions[0], "gpu.memory_limit", "128K").unwrap();
+    same_as_stock(&sessions[0], "SELECT sum(value) FROM range(1000)").await;
+    for (ctx, is_resident) in sessions.iter().zip(["false", "true"]) {
+        let listed = on_stock(ctx, "SELECT resident FROM gpu_cached_tables()").await;
+        assert_eq!(listed.rows().unwrap(), [[is_resident]]);
+    }
+}

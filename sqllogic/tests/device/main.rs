@@ -1,16 +1,19 @@
 //! Runs on the device that `DATAFUSION_CUDA_TEST_DEVICE` names, or else on `host`.
 
 mod cached;
+mod costs;
 mod encodings;
 mod export;
 mod files;
 mod gpu_check;
 mod grouping;
+mod layers;
 mod limits;
 mod opening;
 mod parquet;
 mod payloads;
 mod planning;
+mod plans;
 mod providers;
 mod random;
 mod replanning;
@@ -37,8 +40,8 @@ async fn with_table() -> SessionContext {
     ctx
 }
 
-/// Runs the current test again in a process of its own, unless it is alone already. A memory limit counts
-/// all that a process holds, so a test that expects some work to fit cannot have neighbours.
+/// Runs the current test again in a process of its own, unless it is alone already. A profile counts
+/// all that a device runs, so a test that reads one cannot have neighbours.
 fn has_run_alone() -> bool {
     const IS_ALONE: &str = "DATAFUSION_CUDA_TEST_IS_ALONE";
     let thread = std::thread::current();

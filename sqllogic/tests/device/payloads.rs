@@ -94,9 +94,6 @@ async fn expressions_of_a_dictionary_give_each_row_its_own_result() {
 
 #[tokio::test]
 async fn a_few_intervals_are_built_and_the_points_stream_past() {
-    if has_run_alone() {
-        return;
-    }
     let ctx = with_table().await;
     let columns =
         "value % 7 AS k, value * 40 AS lo, nullif(value * 40 + value * value % 130, 41) AS hi";

@@ -222,7 +222,7 @@ async fn report_only_mode_opens_no_device_and_runs_stock_plans() {
 fn the_support_page_is_up_to_date() {
     let committed = include_str!("../../../docs/support.md");
     assert!(
-        committed == datafusion_cuda::support_page(),
+        committed == datafusion_cuda_sqllogic::support::support_page(),
         "cargo run --bin sqllogic -- support > docs/support.md"
     );
 }

@@ -47,7 +47,7 @@ fn explain_analyze_counts_a_rerun_and_gives_its_reason() {
         with_broken_compiler(&folder_with(&[]), &["cli", "--device", "host", "-c", &sql]);
     assert!(passed, "{printed}");
     for part in
-        ["cpu_reruns=1", "| 0 of ", "AggregateExec runs on the CPU", "[unavailable: cpu-rerun]"]
+        ["cpu_reruns=1", "| 0 of ", "| AggregateExec", "on the CPU", "[unavailable: cpu-rerun]"]
     {
         assert!(printed.contains(part), "{part}\n{printed}");
     }

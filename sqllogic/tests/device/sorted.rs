@@ -73,9 +73,6 @@ async fn sorted_files_are_merged_and_their_groups_streamed() {
 
 #[tokio::test]
 async fn work_on_sorted_files_fits_a_limit_that_its_rows_do_not() {
-    if has_run_alone() {
-        return;
-    }
     let (ctx, _folder) = with_sorted_files(100_000, "0", "ts").await;
     set(&ctx, "gpu.memory_limit", "2M").unwrap();
     for sql in [

@@ -37,9 +37,6 @@ async fn groups() {
 
 #[tokio::test]
 async fn few_distinct_values_take_little_memory_however_many_the_rows() {
-    if has_run_alone() {
-        return;
-    }
     let ctx = with_little_memory().await;
     let sql = "SELECT k, count(DISTINCT i % 10), count(DISTINCT i % 9), median(i % 5), \
         percentile_cont(i % 5, 0.9), first_value(i ORDER BY i % 100, i), last_value(i ORDER BY i) \

@@ -59,9 +59,6 @@ async fn both_tiers_give_one_error_and_count_the_same_rows() {
 /// On a GPU, the temporaries then have room for only some of a launch's tiles.
 #[tokio::test]
 async fn temporaries_keep_to_a_low_limit() {
-    if has_run_alone() {
-        return;
-    }
     let ctx = session(&test_device()).unwrap();
     on_stock(&ctx, "CREATE TABLE t AS SELECT value AS i FROM range(60000)").await;
     set_tiers(&ctx, Some(Tiers::General));

@@ -9,7 +9,6 @@ use std::sync::{Arc, LazyLock};
 
 use foldhash::HashMap;
 use itertools::Itertools;
-use parking_lot::Mutex;
 
 use super::cutter::Statement;
 use super::{Call, common_fields};
@@ -28,15 +27,6 @@ pub(crate) static CORE_PRIMITIVES: LazyLock<Bundles> =
     LazyLock::new(|| Bundles::of(&header("core_primitives.cuh")));
 pub(crate) static OTHER_PRIMITIVES: LazyLock<Bundles> =
     LazyLock::new(|| Bundles::of(&header("other_primitives.cuh")));
-
-/// The lines of the primitives that have been met since they were last taken, once that has been asked for.
-static NEW: Mutex<Option<BTreeSet<String>>> = Mutex::new(None);
-
-/// Returns, as lines of a list, the primitives of the descriptions that the general tier has first met since
-/// the last call. It is for the program that writes the lists.
-pub fn take_new_primitives() -> BTreeSet<String> {
-    NEW.lock().replace(BTreeSet::new()).unwrap_or_default()
-}
 
 #[derive(Default)]
 pub(crate) struct Bundles {
@@ -103,8 +93,7 @@ pub(super) fn call_of(statement: Statement) -> Call {
         let definitions = includes.into_iter().filter_map(|include| include.definition);
         (source_of(&[&line], definitions.collect()), 0)
     });
-    if let Some(new) = NEW.lock().as_mut() {
-        new.insert(line);
-    }
+    #[cfg(feature = "testing")]
+    crate::codegen::recording::record(line);
     Call { source, variant, operands, is_selected, has_atomics }
 }

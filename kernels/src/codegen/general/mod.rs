@@ -31,7 +31,6 @@ use super::program::Generator;
 use super::{Description, Emitter, FieldId, Id, Operation, Step, Value, VectorSlot};
 use crate::column::Repr;
 use crate::device::{Argument, Buffer, Field, Fields, List, Source, fields};
-pub use catalog::take_new_primitives;
 pub(crate) use catalog::{CORE_PRIMITIVES, OTHER_PRIMITIVES};
 use cutter::Statement;
 pub(super) use cutter::{Cutter, VariableType};

@@ -84,12 +84,28 @@ pub struct BandEnd {
 }
 
 impl JoinPlan {
-    /// Returns the right columns that decide which rows match.
-    pub fn tested_right_columns(&self) -> Vec<usize> {
-        let in_condition = Expr::inputs_of(&self.condition).into_iter();
-        let in_condition =
-            in_condition.filter_map(|column| column.checked_sub(self.left_types.len()));
-        in_condition.chain(Expr::inputs_of(self.keys.iter().map(|(_, right)| right))).collect()
+    /// Returns the columns of one side, 0 for the left, that decide which rows match.
+    pub fn tested_columns(&self, side: usize) -> Vec<usize> {
+        let (tested, left) = (Expr::inputs_of(&self.condition).into_iter(), self.left_types.len());
+        let tested = tested.filter(|&column| usize::from(column >= left) == side);
+        let keys = self.keys.iter().map(|(left, right)| [left, right][side]);
+        tested.map(|column| column - side * left).chain(Expr::inputs_of(keys)).collect()
+    }
+
+    /// Returns the same join over other columns, with its types still to be changed. `sides` give each
+    /// side's old columns from its new ones, and `pairs` those of both sides together.
+    pub fn bind(&self, [left, right]: &[Vec<Expr>; 2], pairs: &[Expr]) -> Self {
+        let end = |end: &BandEnd| BandEnd { value: end.value.bind(right), ..*end };
+        let band = self.band.as_ref().map(|band| Band {
+            point: band.point.bind(left),
+            lower: band.lower.as_ref().map(end),
+            upper: band.upper.as_ref().map(end),
+            reach: band.reach.as_ref().map(|(end, value)| (end.bind(left), value.bind(right))),
+            rest: band.rest.as_ref().map(|rest| rest.bind(pairs)),
+        });
+        let keys = self.keys.iter().map(|keys| (keys.0.bind(left), keys.1.bind(right)));
+        let condition = self.condition.as_ref().map(|condition| condition.bind(pairs));
+        Self { keys: keys.collect(), condition, band, ..self.clone() }
     }
 
     /// Returns the input that an output column comes from: the side, 0 for the left, and its

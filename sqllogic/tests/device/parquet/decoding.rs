@@ -221,9 +221,6 @@ async fn strings_are_grouped_by_their_codes_until_there_are_too_many() {
 
 #[tokio::test]
 async fn huge_pages_and_tiny_ones_are_sent_once_and_keep_to_the_memory_limit() {
-    if has_run_alone() {
-        return;
-    }
     let (folder, rows) = (tempfile::tempdir().unwrap(), 200_000);
     let sql = "SELECT k, sum(i) FROM p GROUP BY k";
     for (page_rows, group_rows) in [(rows, rows), (50, 2000)] {

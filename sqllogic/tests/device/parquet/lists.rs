@@ -121,9 +121,6 @@ async fn damaged_lists_give_an_error_that_names_the_file_or_else_all_the_rows() 
 
 #[tokio::test]
 async fn a_run_of_long_lists_is_cut_into_batches_that_fit() {
-    if has_run_alone() {
-        return;
-    }
     let folder = tempfile::tempdir().unwrap();
     let lists = (0..40_000)
         .map(|row| Some((0..if row < 39_500 { 0 } else { 2000 }).map(|i| Some(i % 3 + 1))));

@@ -66,7 +66,7 @@ async fn a_late_fetch_never_mixes_two_versions() {
     let (twins, is_done) = (Arc::new(Twins::new()), Arc::new(AtomicBool::new(false)));
     let ctx = reading(&twins.path("table/p.parquet")).await;
     let sql = "SELECT a, b FROM p ORDER BY a DESC LIMIT 3";
-    assert_eq!(metric(&scanned(&ctx, sql).await, "GpuSortExec", "fetched_rows"), 3);
+    assert_eq!(metric(&scanned(&ctx, sql).await, "GpuLateFetchExec", "fetched_rows"), 3);
     let replacing = std::thread::spawn({
         let (twins, is_done) = (twins.clone(), is_done.clone());
         move || {
@@ -180,6 +180,6 @@ async fn a_late_fetch_keeps_a_providers_rows_reader_and_extensions() {
     };
     let outcome = top(None).await.unwrap();
     assert_eq!(outcome.rows().unwrap(), [["69999"; 2], ["69998"; 2]]);
-    assert_eq!(metric(&outcome, "GpuSortExec", "fetched_rows"), 2);
+    assert_eq!(metric(&outcome, "GpuLateFetchExec", "fetched_rows"), 2);
     assert!(top(Some(twins)).await.err().unwrap().to_string().contains(CHANGED));
 }

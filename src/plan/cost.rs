@@ -1,0 +1,327 @@
+//! Predicts the time of an island, and of the same work on stock DataFusion.
+//!
+//! Work is counted in *steps*. A step is the time that one core takes to copy 8 bytes, about a nanosecond, so the
+//! constants here hold for faster and slower cores. They are fitted to the host device's times in the
+//! benchmark.
+//! The machine's [`Rates`] turn steps, bytes and waits into seconds.
+
+use std::collections::HashMap;
+use std::ops::{Add, Mul};
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_cuda_kernels::{Expr, Rates, value_type};
+use itertools::Itertools;
+
+use super::{Aggregate, ColumnEstimate, Estimate, GpuExec, Join, Operator, Window};
+
+const BYTES_PER_STEP: f64 = 8.0;
+
+/// Stock's decoding of a Parquet value costs this many times as much as copying it. Decompression is this share of
+/// that, and the kernels' part of the decoding is as much as this share.
+const DECODING: f64 = 3.5;
+const DECOMPRESSION: f64 = 0.6;
+const UNPACKING: f64 = 0.6;
+
+/// With more rows to build, stock first deals both sides of a join out to its partitions.
+const MAX_BROADCAST_ROWS: f64 = 131_072.0;
+
+/// An operator that makes the host wait costs these steps in threads' hand-overs, and these launches.
+const STEPS_PER_WAIT: f64 = 50_000.0;
+const LAUNCHES_PER_WAIT: f64 = 4.0;
+
+/// The machine that a session's queries run on.
+#[derive(Clone, Copy)]
+pub(crate) struct Machine {
+    /// Its cores are those that the session uses.
+    pub rates: Rates,
+    /// Whether the time of launches and waits counts, which does not grow with the input.
+    pub has_overhead: bool,
+}
+
+/// In seconds. Neither has the work of any CPU nodes below the island.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Times {
+    pub stock: f64,
+    pub device: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Work {
+    /// The steps of stock DataFusion.
+    stock: f64,
+    /// The steps of the CPU that feeds the device and takes its rows.
+    host: f64,
+    /// The steps that the kernels would take on a core.
+    kernels: f64,
+    link_bytes: f64,
+    waits: f64,
+}
+
+impl Add for Work {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            stock: self.stock + other.stock,
+            host: self.host + other.host,
+            kernels: self.kernels + other.kernels,
+            link_bytes: self.link_bytes + other.link_bytes,
+            waits: self.waits + other.waits,
+        }
+    }
+}
+
+impl Mul<f64> for Work {
+    type Output = Self;
+
+    /// Returns the work for this many rows.
+    fn mul(self, rows: f64) -> Self {
+        let [stock, host, kernels, link_bytes] =
+            [self.stock, self.host, self.kernels, self.link_bytes].map(|each| each * rows);
+        Self { stock, host, kernels, link_bytes, ..self }
+    }
+}
+
+const WAIT: Work = Work { stock: 0.0, host: 0.0, kernels: 0.0, link_bytes: 0.0, waits: 1.0 };
+
+fn steps(stock: f64, kernels: f64) -> Work {
+    Work { stock, kernels, ..Work::default() }
+}
+
+/// Returns the steps to copy a value. A string or a list takes a search for its bytes too.
+fn copying(column: &ColumnEstimate) -> f64 {
+    (column.bytes / BYTES_PER_STEP).max(1.0) + f64::from(!column.is_fixed_width)
+}
+
+fn copying_row(rows: &Estimate) -> f64 {
+    rows.columns.iter().map(copying).sum()
+}
+
+/// Returns the work of sending a value over the link, which a number crosses in as few bytes as its range needs.
+fn transfer(column: &ColumnEstimate) -> Work {
+    let narrowed =
+        column.range.map(|[least, greatest]| (least.abs().max(greatest) + 2.0).log2() / 8.0);
+    let link_bytes = narrowed.map_or(column.bytes, |bytes| bytes.ceil().min(column.bytes));
+    let host = copying(column) * if column.is_fixed_width { 1.0 } else { 2.0 };
+    Work { host, link_bytes, ..Work::default() }
+}
+
+fn transfer_row(rows: &Estimate) -> Work {
+    rows.columns.iter().map(transfer).fold(Work::default(), Work::add)
+}
+
+fn hashing<'a>(keys: impl IntoIterator<Item = &'a Expr>) -> f64 {
+    let key = |key: &Expr| match value_type(key.data_type()) {
+        DataType::Boolean => 1.0,
+        data_type => data_type.primitive_width().map_or(12.0, |width| 1.0 + width as f64 / 16.0),
+    };
+    keys.into_iter().map(key).sum()
+}
+
+/// Returns the steps that a lookup in a table of this many entries waits for memory.
+fn cache_misses(entries: f64) -> f64 {
+    (entries / 15_000.0).min(64.0)
+}
+
+/// Stock makes an array for each operation, where a kernel keeps the values in registers.
+fn computing(operations: usize) -> Work {
+    steps(1.0, 0.3) * operations as f64
+}
+
+/// Stock goes over each column for the rows that pass, and copies those.
+fn filtering(input: &Estimate, output: &Estimate, operations: usize) -> Work {
+    computing(operations) * input.rows
+        + steps(copying_row(output), 0.0) * (input.rows / 4.0 + output.rows)
+}
+
+impl Machine {
+    pub fn times(&self, island: &GpuExec) -> Times {
+        // The rows are written by a kernel, copied, and widened.
+        let download = transfer_row(&island.estimate) * (2.5 * island.estimate.rows) + WAIT;
+        // A runtime filter passes the share of its table that the join's build side has kept.
+        let shares = island.island().flat_map(|join| {
+            let share = |build: &GpuExec| build.estimate.rows / build.estimate.source_rows.max(1.0);
+            let share = join.device_inputs().next().map(share).filter(|&share| share <= 0.5);
+            join.filled_slots.first().map(|&(_, slot)| slot).zip(share)
+        });
+        let shares: HashMap<usize, f64> = shares.collect();
+        let passing = |node: &GpuExec| {
+            node.required.filters.iter().filter_map(|slot| shares.get(&slot.number)).product()
+        };
+        self.seconds(
+            island.island().map(|node| self.work(node, &passing)).fold(download, Work::add),
+        )
+    }
+
+    /// Returns whether a filter of `input` on the CPU would clearly cost less than the rows that it rejects
+    /// cost to upload.
+    pub fn filters_before_upload(
+        &self,
+        input: &Estimate,
+        output: &Estimate,
+        operations: usize,
+    ) -> bool {
+        let filter = filtering(input, output, operations);
+        let late = self.seconds(transfer_row(input) * input.rows + filter);
+        let early = late.stock + self.seconds(transfer_row(output) * output.rows).device;
+        early * 1.5 < late.device
+    }
+
+    fn seconds(&self, work: Work) -> Times {
+        let Rates { cores, core, link, memory, launch, round_trip, .. } = self.rates;
+        let step = BYTES_PER_STEP / core;
+        let on_cores = |steps: f64| steps * step / cores as f64;
+        let wait = STEPS_PER_WAIT * step + LAUNCHES_PER_WAIT * launch + round_trip;
+        let busy = match link {
+            // The CPU, the link and the GPU work side by side. A GPU's kernels wait for its memory.
+            Some(link) => on_cores(work.host)
+                .max(work.link_bytes / link)
+                .max(work.kernels * 2.0 * BYTES_PER_STEP / memory),
+            None => on_cores(work.host + work.kernels),
+        };
+        Times {
+            stock: on_cores(work.stock),
+            device: busy + work.waits * wait * f64::from(self.has_overhead),
+        }
+    }
+
+    /// `passing` gives the share of a node's rows that the runtime filters above it let through.
+    fn work(&self, node: &GpuExec, passing: &dyn Fn(&GpuExec) -> f64) -> Work {
+        let work = self.unfiltered_work(node, passing);
+        match node.device_inputs().collect_vec()[..] {
+            [input] => Work { kernels: work.kernels * passing(input), ..work },
+            _ => work,
+        }
+    }
+
+    fn unfiltered_work(&self, node: &GpuExec, passing: &dyn Fn(&GpuExec) -> f64) -> Work {
+        let (output, usage) = (&node.estimate, &node.required.columns);
+        let input = node.device_inputs().next().map_or(output, |input| &input.estimate);
+        let columns = output.columns.iter().enumerate();
+        let (computing, copying_out) = (computing(node.operations), copying_row(output));
+        match &node.operator {
+            Operator::Upload(_) => {
+                let sent = columns.map(|(index, column)| {
+                    let is_held_back = usage.carried.contains(&index) && column.bytes > 16.0;
+                    transfer(column) * if is_held_back { usage.share(index) } else { 1.0 }
+                });
+                sent.fold(WAIT, Work::add) * output.rows
+            }
+            Operator::ParquetScan(scan) => {
+                let decoded = columns.take(scan.columns.len()).map(|(index, column)| {
+                    let stock = DECODING * copying(column);
+                    let share =
+                        if usage.is_read_rarely(index) { 4.0 * usage.share(index) } else { 1.0 };
+                    let kernels = stock * UNPACKING * share.min(4.0 * passing(node));
+                    Work { stock, host: stock * DECOMPRESSION, kernels, ..transfer(column) }
+                });
+                decoded.fold(WAIT, Work::add) * output.rows
+            }
+            // Stock would have the rows from the device too.
+            Operator::CachedScan(_) => steps(1.5 * copying_out, 0.0) * output.rows,
+            Operator::LateFetch(fetch) => {
+                const ROWS_PER_PAGE: f64 = 20_000.0;
+                let fetched = output.projected(fetch.columns.iter().positions(Result::is_err));
+                let decoding = DECODING * copying_row(&fetched);
+                let all = fetch.scan.rows.unwrap_or(0) as f64;
+                // Most of a page is only decompressed.
+                let host = decoding * DECOMPRESSION * all.min(output.rows * ROWS_PER_PAGE);
+                Work { stock: decoding * all, host, ..WAIT }
+            }
+            Operator::Filter(filter) if filter.predicate.is_some() => {
+                filtering(input, output, node.operations)
+            }
+            Operator::Filter(_) => computing * input.rows,
+            Operator::Aggregate(aggregate) => match &aggregate.counted {
+                Some(join) => joining(join, node, passing),
+                None => (self.grouping(aggregate, output.rows) + computing) * input.rows + WAIT,
+            },
+            Operator::Join(join) => {
+                joining(join, node, passing)
+                    + steps(2.0, 0.4 * passing(node)) * (copying_out * output.rows)
+            }
+            Operator::Sort(sort) if sort.fetch.is_some() => {
+                (steps(2.0, 4.0) + computing) * input.rows + WAIT
+            }
+            Operator::Sort(sort) => {
+                let keys = hashing(sort.keys.iter().map(|key| &key.value));
+                let each = steps(
+                    40.0 + 30.0 * keys + 6.0 * copying_out,
+                    20.0 + 20.0 * keys + 4.0 * copying_out,
+                );
+                (each + computing) * input.rows + WAIT
+            }
+            Operator::Window(window) => {
+                let calls = node.schema().fields().len().saturating_sub(input.columns.len()).max(1);
+                (self.framing(window, input) * calls as f64 + computing) * input.rows + WAIT
+            }
+            Operator::Unnest(_) => {
+                steps(8.0 + 2.0 * copying_out, 4.0 + 0.5 * copying_out) * output.rows + WAIT
+            }
+            Operator::Union(_) | Operator::Limit(_) | Operator::Reuse(_) => Work::default(),
+        }
+    }
+
+    /// Returns an aggregate's work for a row.
+    fn grouping(&self, aggregate: &Aggregate, groups: f64) -> Work {
+        /// More groups outgrow a block's own memory, and a CPU's cores then contend for them with atomics.
+        const MAX_PRIVATE_GROUPS: f64 = 4096.0;
+        let (keys, feeders) = (aggregate.plan.keys(), aggregate.plan.feeders().len());
+        let calls = aggregate.inputs.len().saturating_sub(keys.len()).max(1);
+        let contends =
+            self.rates.link.is_none() && self.rates.cores > 1 && groups > MAX_PRIVATE_GROUPS;
+        // With no keys, a call is one loop over vector registers.
+        let each_call = if keys.is_empty() { 0.4 } else { 1.5 };
+        steps(1.5, 1.0) * hashing(keys)
+            + steps(1.0, 0.8) * (each_call * calls as f64)
+            + steps(1.0, 0.4) * (cache_misses(groups) * (1.0 + hashing(keys) / 8.0))
+            + steps(40.0, 30.0) * feeders as f64
+            + steps(0.0, if contends { 14.0 } else { 0.0 })
+    }
+
+    /// Returns a window call's work for a row.
+    fn framing(&self, window: &Window, input: &Estimate) -> Work {
+        let key = window
+            .sort
+            .as_ref()
+            .filter(|_| window.plan.is_partitioned())
+            .map(|sort| &sort.keys[0].value);
+        let partitions =
+            key.map_or(1.0, |key| distinct(key, input).unwrap_or(input.rows.sqrt()).max(1.0));
+        // For `IGNORE NULLS`, stock counts the nulls of each row's whole frame, which has half of its partition.
+        let searching = window.plan.unbounded_searches() as f64 * input.rows / partitions / 4.0;
+        let idle_cores = (self.rates.cores as f64 / partitions).max(1.0);
+        steps((60.0 + searching) * idle_cores, 10.0)
+    }
+}
+
+fn distinct(value: &Expr, rows: &Estimate) -> Option<f64> {
+    rows.columns[value.as_input()?].distinct
+}
+
+/// Returns the work of finding a join's matches.
+fn joining(join: &Join, node: &GpuExec, passing: &dyn Fn(&GpuExec) -> f64) -> Work {
+    let Some((build, probed)) = node.device_inputs().collect_tuple() else {
+        return Work::default();
+    };
+    let (plan, build, probe) = (&join.plan, &*build.estimate, &*probed.estimate);
+    let (hashing, misses) =
+        (hashing(plan.keys.iter().map(|(key, _)| key)), cache_misses(build.rows) / 2.0);
+    let lookup = hashing + misses * (1.0 + hashing / 8.0);
+    let dealing = |side: &Estimate| steps(4.0 + 2.0 * copying_row(side), 0.0) * side.rows;
+    let equal = (steps(1.0, 0.8) * (lookup + 8.0 + copying_row(build))) * build.rows
+        + steps(lookup + 1.5, 0.5 + (0.8 * lookup + 1.0) * passing(probed)) * probe.rows
+        + (dealing(build) + dealing(probe)) * f64::from(build.rows > MAX_BROADCAST_ROWS)
+        + WAIT;
+    let values = plan.keys.iter().map(|(left, right)| {
+        distinct(left, build).unwrap_or(build.rows).max(distinct(right, probe).unwrap_or(1.0))
+    });
+    let pairs = build.rows * probe.rows / values.product::<f64>().max(1.0);
+    let testing = (steps(3.0, 1.0) + computing(node.operations)) * pairs;
+    match &plan.band {
+        Some(_) => equal + steps(testing.stock, 40.0 * (build.rows + probe.rows)),
+        None if plan.condition.is_some() || plan.keys.is_empty() => equal + testing,
+        None => equal,
+    }
+}

@@ -1,0 +1,104 @@
+//! The operators that an island's rows come from.
+
+use std::sync::Arc;
+
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion_cuda_kernels::{CachedColumn, DeviceId, ParquetColumn};
+
+use super::forecast::InputForecast;
+use super::{ColumnUse, Details, Sort};
+use crate::stock::{Plan, is_read, parquet_scan};
+
+/// Takes rows from the CPU. It keeps the order of an input that has one partition, or whose partitions it merges.
+pub(crate) struct Upload {
+    pub device: DeviceId,
+    pub forecast: InputForecast,
+    /// If the input is a Parquet scan, why the device does not decode it.
+    pub cpu_decodes: Option<&'static str>,
+    pub merge: Option<Sort>,
+}
+
+impl Upload {
+    pub fn new(input: &Plan, device: DeviceId) -> Self {
+        Self { device, forecast: InputForecast::of(input), cpu_decodes: None, merge: None }
+    }
+}
+
+/// Reads columns of a cached table.
+pub(crate) struct CachedScan {
+    pub columns: Vec<Arc<CachedColumn>>,
+    pub rows: usize,
+    pub segment_rows: usize,
+    pub details: Details,
+}
+
+/// Reads Parquet files, and decodes their pages on the device. It keeps order as an [`Upload`] does.
+pub(crate) struct ParquetScan {
+    pub files: Files,
+    pub columns: Vec<ParquetColumn>,
+    pub rows: Option<usize>,
+    pub merge: Option<Sort>,
+    /// Present if it numbers its rows in a last column, for the [`LateFetch`](super::LateFetch) of that scan.
+    pub numbers_for: Option<Arc<Self>>,
+}
+
+impl ParquetScan {
+    pub fn new(files: Files, merge: Option<Sort>) -> Self {
+        let (forecast, schema) = (InputForecast::of(&files.0), files.0.schema());
+        let columns = schema.fields().iter().enumerate().map(|(index, field)| ParquetColumn {
+            data_type: field.data_type().clone(),
+            forecast: forecast.columns[index],
+            repeats: forecast.repeats[index],
+            is_read_late: false,
+        });
+        Self { columns: columns.collect(), files, rows: forecast.rows, merge, numbers_for: None }
+    }
+
+    /// Returns its columns as they are to be decoded for this use.
+    pub fn columns_for(&self, usage: &ColumnUse) -> Vec<ParquetColumn> {
+        let column = |(index, column): (usize, &ParquetColumn)| ParquetColumn {
+            is_read_late: usage.is_read_rarely(index),
+            ..column.clone()
+        };
+        self.columns.iter().enumerate().map(column).collect()
+    }
+}
+
+/// A `DataSourceExec` over Parquet files that the device can stand in for.
+#[derive(Clone)]
+pub(crate) struct Files(pub Plan);
+
+impl Files {
+    /// Fails with why DataFusion must decode them, or with `None` if it is no Parquet scan.
+    pub fn of(node: &Plan, decodes_parquet: bool) -> Result<Self, Option<&'static str>> {
+        let (_, source) = parquet_scan(node).ok_or(None)?;
+        let (options, schema) = (source.table_parquet_options(), source.table_schema());
+        let mut columns = source.projection().into_iter().flat_map(|columns| columns.iter());
+        Err(Some(if !decodes_parquet {
+            "gpu.decode_parquet is false"
+        } else if options.crypto.file_decryption.is_some() || options.crypto.factory_id.is_some() {
+            "the files are encrypted"
+        } else if !schema.virtual_columns().is_empty() {
+            "the scan has a virtual column"
+        } else if !columns.all(|column| is_read(&column.expr, schema)) {
+            "the scan computes a column"
+        } else if options.global.pushdown_filters && source.filter().is_some() {
+            "the scan filters rows"
+        } else {
+            return Ok(Self(node.clone()));
+        }))
+    }
+
+    pub fn config(&self) -> &FileScanConfig {
+        parquet_scan(&self.0).expect("it was checked").0
+    }
+
+    pub fn source(&self) -> &ParquetSource {
+        parquet_scan(&self.0).expect("it was checked").1
+    }
+
+    pub fn is_ordered(&self) -> bool {
+        self.0.output_partitioning().partition_count() == 1
+    }
+}
