@@ -105,10 +105,8 @@ impl Converter<'_> {
                 is_single(&input.node) || required[index].is_some() || passes_order_on,
             )
         });
-        transfers::without_interleave(replace_children_if_necessary(
-            node.clone(),
-            inputs.try_collect()?,
-        )?)
+        let node = replace_children_if_necessary(node.clone(), inputs.try_collect()?)?;
+        transfers::without_interleave(node, self.costs.config)
     }
 
     fn node(

@@ -70,9 +70,7 @@ pub(crate) fn serves_the_cpu() -> Reason {
 pub(crate) fn tag(plan: &Plan, config: &ConfigOptions, estimator: &Estimator) -> Rc<Tagged> {
     let (options, costs) = (GpuOptions::of(config), Costs { config, estimator });
     match options.enabled {
-        true => {
-            Tagger { config, options, costs, done: RefCell::default() }.tag(plan, Consumer::Anyone)
-        }
+        true => Tagger { options, costs, done: RefCell::default() }.tag(plan, Consumer::Anyone),
         false => {
             all_on_cpu(plan, Consumer::Anyone, &Reason::new(Code::Disabled, "gpu.enabled is false"))
         }
@@ -107,7 +105,6 @@ type Request = (*const (), Consumer);
 type Done = (Plan, Rc<Tagged>);
 
 struct Tagger<'a> {
-    config: &'a ConfigOptions,
     options: &'a GpuOptions,
     costs: Costs<'a>,
     /// A node's inputs are tagged for the device, and again if it stays on the CPU after all. Without
@@ -257,15 +254,17 @@ impl Tagger<'_> {
         let one_order = orderings <= 1 && !has_partition_constants(node);
         match node.output_partitioning() {
             partitioning if partitioning.partition_count() == 1 => true,
-            Partitioning::Hash(..) => {
-                // With this setting, files claim a hash partitioning that no hash function gives.
-                let follows_files = self.config.optimizer.preserve_file_partitions > 0;
-                one_order && !follows_files && !self.options.has_fixed_partitions
-            }
+            Partitioning::Hash(..) => one_order && can_hash_again(self.costs.config),
             Partitioning::RoundRobinBatch(_) | Partitioning::UnknownPartitioning(_) => one_order,
             _ => false,
         }
     }
+}
+
+/// Whether hashing rows gives the partitions that a node's hash partitioning promises.
+pub(super) fn can_hash_again(config: &ConfigOptions) -> bool {
+    // With this setting, files claim a hash partitioning that no hash function gives.
+    config.optimizer.preserve_file_partitions == 0 && !GpuOptions::of(config).has_fixed_partitions
 }
 
 /// Whether some column is constant in each partition, but not across them.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::assert_or_internal_err;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::config::ConfigOptions;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
@@ -17,7 +18,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 
 use super::convert::{order_to_merge, stream_properties};
-use super::tag::{Consumer, Tagged};
+use super::tag::{Consumer, Tagged, can_hash_again};
 use crate::estimate::Estimator;
 use crate::exec::{CachedTableExec, DeviceToHostExec, RestorePartitionsExec};
 use crate::options::GpuOptions;
@@ -91,8 +92,12 @@ pub(super) fn delivered(
 
 /// If a plan is optimised again, DataFusion takes out the repartitions above islands, and an `InterleaveExec` then
 /// refuses its inputs. So one that has islands below it becomes a repartition of their union.
-pub(super) fn without_interleave(node: Plan) -> Result<Plan> {
-    let Some(interleave) = node.downcast_ref::<InterleaveExec>() else { return Ok(node) };
+pub(super) fn without_interleave(node: Plan, config: &ConfigOptions) -> Result<Plan> {
+    let is_hashed = matches!(node.output_partitioning(), Partitioning::Hash(..));
+    let interleave = node.downcast_ref::<InterleaveExec>();
+    let Some(interleave) = interleave.filter(|_| is_hashed && can_hash_again(config)) else {
+        return Ok(node);
+    };
     let union = UnionExec::try_new(interleave.inputs().clone())?;
     Ok(Arc::new(RestorePartitionsExec::try_new(union, partitioning_like(&node)?)?))
 }

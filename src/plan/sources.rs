@@ -34,6 +34,7 @@ pub(crate) struct CachedScan {
 }
 
 /// Reads Parquet files, and decodes their pages on the device. It keeps order as an [`Upload`] does.
+#[derive(Clone)]
 pub(crate) struct ParquetScan {
     pub files: Files,
     pub columns: Vec<ParquetColumn>,

@@ -117,3 +117,22 @@ async fn a_second_run_gives_the_same_rows() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_union_over_islands_keeps_partitions_that_follow_its_files() {
+    let (ctx, folder) = (session(&test_device()).unwrap(), tempfile::tempdir().unwrap());
+    let (path, rows) =
+        (folder.path().display(), "SELECT value AS v, '' || (value % 4) AS p FROM range(40)");
+    on_stock(&ctx, &format!("COPY ({rows}) TO '{path}/' STORED AS PARQUET PARTITIONED BY (p)"))
+        .await;
+    let table = "t(v BIGINT) STORED AS PARQUET PARTITIONED BY (p VARCHAR)";
+    on_stock(&ctx, &format!("CREATE EXTERNAL TABLE {table} LOCATION '{path}/'")).await;
+    set(&ctx, "gpu.strict", false).unwrap();
+    set(&ctx, "datafusion.optimizer.preserve_file_partitions", 1).unwrap();
+    set(&ctx, "datafusion.optimizer.hash_join_single_partition_threshold", 0).unwrap();
+    set(&ctx, "datafusion.optimizer.hash_join_single_partition_threshold_rows", 0).unwrap();
+    let sql = "SELECT count(*), approx_percentile_cont_with_weight(t.v * 0, 1, 0.5) \
+        FROM (SELECT p FROM (SELECT sum(value) s FROM range(3000)), t WHERE v < s \
+        UNION ALL SELECT p FROM t) u JOIN t ON u.p = t.p";
+    assert_eq!(same_as_stock(&ctx, sql).await.rows().unwrap()[0][0], "800");
+}

@@ -90,3 +90,22 @@ async fn groups_of_floats_are_not_cut_between_their_zeros() {
         with_sorted_files(3000, "CASE WHEN ts < 2500 THEN -0.0 ELSE 0.0 END", "day").await;
     same_as_stock(&ctx, "SELECT count(*) FROM (SELECT day FROM e GROUP BY day)").await;
 }
+
+#[tokio::test]
+async fn a_top_k_does_not_reorder_the_row_groups_below_streaming_groups() {
+    let (ctx, folder) = (session(&test_device()).unwrap(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("s.parquet").display().to_string();
+    set(&ctx, "datafusion.execution.target_partitions", 1).unwrap();
+    let rows = "SELECT value / 3000 AS k FROM range(100000)";
+    on_stock(
+        &ctx,
+        &format!("COPY ({rows}) TO '{path}' OPTIONS ('format.max_row_group_size' 10000)"),
+    )
+    .await;
+    let table = "s(k BIGINT NOT NULL) STORED AS PARQUET WITH ORDER (k)";
+    on_stock(&ctx, &format!("CREATE EXTERNAL TABLE {table} LOCATION '{path}'")).await;
+    set(&ctx, "datafusion.execution.target_partitions", 2).unwrap();
+    let sql = "SELECT k, count(*) FROM s GROUP BY k ORDER BY k DESC LIMIT 12";
+    let plan = same_as_stock(&ctx, sql).await.plan_text();
+    assert!(plan.contains("sorted_by") && plan.contains("pruned_by"), "{plan}");
+}

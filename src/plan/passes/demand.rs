@@ -24,7 +24,8 @@ fn push_down(node: &GpuExec, demand: Demand, best_first: Option<BestFirst>) -> G
                         let (column, is_descending) = extremes.calls[0];
                         (Demand::Pruned, Some(BestFirst { column, is_descending }))
                     }
-                    _ if aggregate.sorted_keys.is_some() => (demand, inherited()),
+                    // It needs its rows in their order, as a merge does.
+                    _ if aggregate.sorted_keys.is_some() => (demand, None),
                     _ => (Demand::All, None),
                 }
             }
@@ -36,6 +37,7 @@ fn push_down(node: &GpuExec, demand: Demand, best_first: Option<BestFirst>) -> G
                 (Demand::Pruned, column.map(|column| BestFirst { column, is_descending }))
             }
             Operator::Limit(limit) if limit.fetch.is_some() => (Demand::Limited, None),
+            Operator::Union(union) if union.merge.is_some() => (demand, None),
             _ => (demand, inherited()),
         };
         push_down(input, demand, best_first)

@@ -131,6 +131,8 @@ impl Goal {
         (bytes > 0.0 && (self.is_bounded || bytes >= MIN_ROW_BYTES)).then_some(())?;
 
         let early = late.iter().positions(Option::is_none).collect_vec();
+        // Its address joins the fetch to its scan, and a provider's plan may be in the island twice.
+        let scan = Arc::new(ParquetScan::clone(scan));
         let numbering = ParquetScan {
             files: Files(scan_of_columns(&scan.files.0, &early).ok()?),
             columns: early.iter().map(|&column| scan.columns[column].clone()).collect(),
@@ -139,7 +141,7 @@ impl Goal {
             numbers_for: Some(scan.clone()),
         };
         let node = narrowed(node, numbering.into(), Vec::new(), &late);
-        Some(Narrowed { node, scan: scan.clone(), late })
+        Some(Narrowed { node, scan, late })
     }
 }
 
