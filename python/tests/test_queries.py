@@ -189,11 +189,13 @@ def test_options_come_from_the_config_and_from_keywords():
         SessionContext(device="tpu")
 
 
-def test_a_missing_gpu_is_an_error_only_if_it_was_asked_for():
+def test_a_missing_gpu_is_an_error_only_if_it_was_asked_for(tmp_path):
     printed = python(
         f"""
         import os, warnings
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        # The usual cache may have the rates of the simulator, which no query is worth moving to.
+        os.environ["DATAFUSION_CUDA_CACHE"] = "{tmp_path}"
         from datafusion_cuda import SessionContext
 
         sql = "SELECT count(DISTINCT value % {ROWS}) AS n FROM range(1000000)"

@@ -358,7 +358,7 @@ fn after_a_lost_context_queries_run_on_the_cpu_and_say_so() {
 fn a_query_on_a_cached_table_runs_again_on_its_original() {
     let setup = "CREATE TABLE t(s VARCHAR) AS VALUES ('b'), ('a'), ('b'); \
                  CREATE VIEW v AS SELECT * FROM t; CACHE TABLE t; CACHE TABLE v; \
-                 SET gpu.cold_start = 'wait'";
+                 SET gpu.cold_start = 'wait'; SET gpu.min_rows = 0";
     let report = tempfile::NamedTempFile::new().unwrap();
     run_with(&[("CUDA_SIM_REPORT", report.path().to_str().unwrap())], &["-c", setup], "");
     let report = fs::read_to_string(&report).unwrap();
@@ -385,7 +385,8 @@ fn a_query_on_a_cached_table_runs_again_on_its_original() {
 #[ignore = "needs the simulator"]
 fn the_doctor_lists_every_fault_of_a_gpu() {
     let well = run_with(&[], &["doctor"], "");
-    assert!(well.succeeded && well.out.matches("  ok ").count() == 9, "{}", well.out);
+    assert!(well.succeeded && well.out.matches("  ok ").count() == 10, "{}", well.out);
+    assert!(well.out.contains("rates") && well.out.contains("link"), "{}", well.out);
     let unwell = run_with(
         &[("CUDA_SIM_CAPABILITY", "61"), ("DATAFUSION_CUDA_NVRTC", "/nowhere")],
         &["doctor"],

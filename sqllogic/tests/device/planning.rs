@@ -9,6 +9,7 @@ use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion_cuda::{GpuDataFrameExt, GpuSessionExt, PlacementReport, ReasonKind};
+use datafusion_cuda_sqllogic::{TWO_CORES, set_rates};
 use itertools::Itertools;
 
 use super::*;
@@ -292,6 +293,7 @@ async fn with_gpu_keeps_the_session_and_can_be_repeated() {
         SessionStateBuilder::new().with_default_features().with_gpu().unwrap().build(),
     );
     count_reruns(&built);
+    set_rates(&built, TWO_CORES);
     set(&built, "gpu.device", test_device()).unwrap();
     set(&built, "gpu.cold_start", "wait").unwrap();
     same_as_stock(&built, "SELECT sum(value) FROM range(200000) WHERE value % 3 = 0").await;
