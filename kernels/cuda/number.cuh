@@ -96,7 +96,8 @@ DEVICE u64 biased_word(i128 x, u32 bits, u32 word) { return (u64)(((u128)x + ((u
 
 template <class T> DEVICE bool narrow(i128 x, T& out) {
     out = (T)x;
-    return (x >= (i128)LOWEST<T>) & (x <= (i128)HIGHEST<T>);
+    // NVRTC 12.0 cannot compile a comparison of a widened u64 with the limits of i64.
+    return (i128)out == x;
 }
 
 // Truncates towards zero, and returns false if the result is out of range or NaN.
