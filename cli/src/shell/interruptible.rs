@@ -2,11 +2,12 @@
 //! listens for the signal must be another.
 
 use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use datafusion::common::internal_err;
 use datafusion::error::Result;
+use datafusion::prelude::SessionContext;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
@@ -22,6 +23,19 @@ struct Grace(mpsc::Receiver<()>);
 impl Drop for Grace {
     fn drop(&mut self) {
         self.0.recv_timeout(GRACE).ok();
+    }
+}
+
+/// Removes a session's spilled rows when it is dropped. The session would do so itself, but a
+/// statement that is still being planned keeps it alive.
+pub(super) struct SpillFolders(pub SessionContext);
+
+impl Drop for SpillFolders {
+    fn drop(&mut self) {
+        for folder in self.0.runtime_env().disk_manager.temp_dir_paths() {
+            // A statement that is slow to stop may add a file meanwhile.
+            fs::remove_dir_all(&folder).or_else(|_| fs::remove_dir_all(&folder)).ok();
+        }
     }
 }
 

@@ -27,6 +27,7 @@ use datafusion_cli::pool_type::PoolType;
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
 
+use self::interruptible::SpillFolders;
 use crate::until_interrupted;
 
 #[derive(clap::Args)]
@@ -130,6 +131,7 @@ pub async fn run(arguments: Arguments, config: ConfigOptions) -> Result<()> {
     let reads_stdin =
         is_interactive || files.iter().any(|path| path.to_str().is_some_and(is_stdin_location));
     let ctx = session::create(&arguments, config, reads_stdin, &printing).await?;
+    let _spill_folders = SpillFolders(ctx.clone());
     let mut shell = Shell { ctx, printing };
 
     let scripts = async {

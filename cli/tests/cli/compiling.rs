@@ -228,12 +228,14 @@ fn many_kernels_share_a_few_compilers() {
 }
 
 #[test]
-fn an_interrupt_does_not_wait_for_the_compiler() {
-    let machine = Machine::new();
+fn an_interrupt_does_not_wait_for_the_compiler_and_removes_its_files() {
+    let (machine, temporary) = (Machine::new(), tempfile::tempdir().unwrap());
     // It ends only once the test has removed its folder.
-    let compiler =
-        machine.compiler("touch \"$here/began\"; while [ -d \"$here\" ]; do sleep 0.1; done");
+    let compiler = machine.compiler(
+        "trap '' TERM; touch \"$TMPDIR/part\" \"$here/began\"; while [ -d \"$here\" ]; do sleep 0.1; done",
+    );
     let mut child = Command::new(env!("CARGO_BIN_EXE_datafusion-cuda-cli"))
+        .env("TMPDIR", temporary.path())
         .env("DATAFUSION_CUDA_CACHE", machine.path("cache"))
         .env("CXX", compiler)
         .args(["--device", "host", "--strict", "-q", "-c", GROUPS])
@@ -251,6 +253,7 @@ fn an_interrupt_does_not_wait_for_the_compiler() {
     };
     assert!((0..200).any(has_ended));
     assert_eq!(child.wait().unwrap().code(), Some(1));
+    assert_eq!(std::fs::read_dir(&temporary).unwrap().count(), 0);
 }
 
 #[test]

@@ -124,16 +124,19 @@ fn so_does_a_script_on_standard_input() {
 }
 
 #[test]
-fn an_interrupt_ends_planning() {
+fn an_interrupt_ends_planning_and_removes_what_was_spilled_before() {
+    let folder = tempfile::tempdir().unwrap();
     // DataFusion computes this constant while it plans, which takes hours.
     let endless = "SELECT levenshtein(repeat('a', 5000000), repeat('b', 5000000))";
     let mut command = Command::new(env!("CARGO_BIN_EXE_datafusion-cuda-cli"));
-    command.args(["--device", "host", "-q", "-c", "SELECT 1", endless]).stdout(Stdio::piped());
-    let mut child = command.spawn().unwrap();
+    command.args(["--device", "host", "--strict", "-q", "-m", "2m", "-c", LARGE, endless]);
+    let mut child = command.env("TMPDIR", folder.path()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     std::thread::sleep(std::time::Duration::from_millis(200));
+    assert_ne!(fs::read_dir(&folder).unwrap().count(), 0);
     interrupt(&child);
     assert_eq!(child.wait().unwrap().code(), Some(1));
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 //! process.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -58,7 +58,7 @@ extern "C" fn finish() {
         let mut state = STATE.lock();
         if !std::mem::replace(&mut state.is_exiting, true) {
             CHANGED.wait_while_for(&mut state, |state| state.delays > 0, COMPILER_GRACE);
-            super::host::stop_compilers();
+            super::host::scratch::close();
             CHANGED.wait_while_for(&mut state, |state| state.delays > 0, MAX_WAIT);
         }
     }
@@ -89,15 +89,7 @@ static FINISH_WITH_MAIN_THREAD: extern "C" fn() = {
 /// Ends the process without waiting for the compilations in progress, as after Ctrl-C. NVRTC cannot
 /// be stopped and would crash in the exit handlers, so none of those run.
 pub fn exit_at_once(status: i32) -> ! {
-    /// The host's compilers get this long to remove their files.
-    const GRACE: Duration = Duration::from_millis(300);
-    let mut state = STATE.lock();
-    state.is_exiting = true;
-    let started = Instant::now();
-    while state.delays > 0 && started.elapsed() < GRACE {
-        super::host::stop_compilers();
-        CHANGED.wait_for(&mut state, GRACE / 10);
-    }
+    super::host::scratch::close();
     // SAFETY: it only ends the process.
     unsafe { libc::_exit(status) }
 }

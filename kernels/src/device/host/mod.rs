@@ -1,22 +1,21 @@
 //! The `host` device: kernels built by the system's C++ compiler, with blocks on a thread pool.
 
+pub(super) mod scratch;
+
 use std::any::Any;
 use std::ffi::OsString;
-use std::io::{self, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
-use std::{fs, ptr};
+use std::{fs, io, ptr};
 
 use libloading::Library;
-use parking_lot::Mutex;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use rustix::process::{Pid, Signal, kill_process_group};
 
+use self::scratch::{Folder, output_of};
 use super::backend::{Backend, Description, Direction, Function, Queue, Space, Timestamp};
 use super::pageable;
 use super::system::SystemMemory;
@@ -73,8 +72,8 @@ impl Host {
     }
 
     fn build(&self, source: &str) -> io::Result<Vec<u8>> {
-        let folder = tempfile::tempdir()?;
-        let (input, output) = (folder.path().join("kernel.cpp"), folder.path().join("kernel.so"));
+        let folder = Folder::new()?;
+        let (input, output) = (folder.file("kernel.cpp"), folder.file("kernel.so"));
         fs::write(&input, source)?;
         let mut command = Command::new(&self.compiler);
         command
@@ -83,17 +82,17 @@ impl Host {
             .arg("-o")
             .arg(&output)
             .args(LIBRARIES);
-        output_of(&mut command)?;
+        folder.run(&mut command)?;
         fs::read(output)
     }
 
     fn open_library(image: &[u8], name: &str) -> io::Result<(Library, Entry)> {
-        // The loader identifies libraries by path, so a name must never be reused.
-        let mut file = tempfile::Builder::new().rand_bytes(20).tempfile()?;
-        file.write_all(image)?;
+        let folder = Folder::new()?;
+        let file = folder.file("kernel.so");
+        fs::write(&file, image)?;
         // SAFETY: the image was built from our source, whose `KERNEL` macro gives this signature.
         unsafe {
-            let library = Library::new(file.path()).map_err(io::Error::other)?;
+            let library = Library::new(&file).map_err(io::Error::other)?;
             let entry = *library.get::<Entry>(name).map_err(io::Error::other)?;
             Ok((library, entry))
         }
@@ -108,39 +107,6 @@ fn instruction_sets() -> &'static str {
         return "-mavx2 -mbmi2";
     }
     ""
-}
-
-/// The process groups of the compilers that are running. Each has its own, so that Ctrl-C at a prompt
-/// does not fail a kernel that another query needs.
-static COMPILERS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
-
-/// The shell script that leads such a group. Its input closes when this process ends, even by a signal that
-/// runs no handler, and it then ends the group.
-const WATCHDOG: &str = "read -r _; kill 0";
-
-/// Ends the compilers that are running, whose kernels then fail.
-pub(super) fn stop_compilers() {
-    for &group in COMPILERS.lock().iter() {
-        kill_process_group(group, Signal::TERM).ok();
-    }
-}
-
-fn output_of(command: &mut Command) -> io::Result<String> {
-    let mut watchdog = Command::new("/bin/sh");
-    watchdog.args(["-c", WATCHDOG]).process_group(0);
-    let mut watchdog =
-        watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    let group = Pid::from_child(&watchdog);
-    COMPILERS.lock().push(group);
-    let output = command.process_group(group.as_raw_pid()).stdin(Stdio::null()).output();
-    COMPILERS.lock().retain(|&other| other != group);
-    watchdog.kill().and_then(|()| watchdog.wait()).ok();
-    let output = output?;
-    if !output.status.success() {
-        let errors = String::from_utf8_lossy(&output.stderr);
-        return Err(io::Error::other(format!("{}: {errors}", output.status)));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 impl Backend for Host {
