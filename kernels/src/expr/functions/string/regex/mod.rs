@@ -14,13 +14,14 @@ use itertools::Itertools;
 use regex::Regex;
 use regex_syntax::hir::{Hir, Look};
 
-use super::constant_integer;
 use super::signature::Kind::{Integer, Utf8};
 use super::signature::fit;
+use super::{constant_integer, string};
 use crate::error::Unsupported;
 use crate::expr::build::{Built, refuse};
 use crate::expr::{Expr, Failure, Function};
 use alphabet::Alphabet;
+use prefilter::inner_literal;
 pub(super) use replace::replace;
 use tagged::Goal;
 
@@ -43,6 +44,7 @@ pub(super) fn operator(args: &[Expr], flags: Option<&str>, result: &DataType) ->
 /// Returns whether `pattern` matches anywhere in `value`.
 pub(super) fn search(value: Expr, pattern: &str, result: &DataType) -> Built {
     let syntax = regex_syntax::parse(pattern).map_err(invalid)?;
+    let value = if_it_may_match(&value, &syntax);
     // A DFA that steps one byte at a time cannot tell whether a Unicode character is a letter.
     let looks = syntax.properties().look_set();
     if !looks.contains_word() {
@@ -67,8 +69,9 @@ pub(super) fn count(args: &[Expr], result: &DataType) -> Built {
     let Some(pattern) = Pattern::unless_null(&args[1], args.get(3))? else {
         return Ok(Expr::null(result));
     };
-    let automaton = pattern.automaton(&[], Goal::All)?;
-    Ok(with_ordinals("count_matches", &args[0], automaton, &[or_one(args.get(2))], result))
+    let (value, automaton) =
+        (if_it_may_match(&args[0], &pattern.syntax), pattern.automaton(&[], Goal::All)?);
+    Ok(with_ordinals("count_matches", &value, automaton, &[or_one(args.get(2))], result))
 }
 
 /// `regexp_instr(string, pattern, start, nth, flags, group)`.
@@ -89,7 +92,13 @@ pub(super) fn position(args: &[Expr], result: &DataType) -> Built {
     }
     let goal = if group > 0 || is_first { Goal::First } else { Goal::All };
     let automaton = pattern.automaton(&[2 * group], goal)?;
-    Ok(with_ordinals("match_position", &args[0], automaton, &[start, nth], result))
+    Ok(with_ordinals(
+        "match_position",
+        &if_it_may_match(&args[0], &pattern.syntax),
+        automaton,
+        &[start, nth],
+        result,
+    ))
 }
 
 /// Calls a function that fails unless its `ordinals` are positive. A call that cannot fail can be
@@ -122,7 +131,8 @@ pub(crate) fn captured(args: &[Expr]) -> Result<(Expr, Vec<Expr>), Unsupported> 
         1 => vec![0],
         count => (1..count).collect(),
     };
-    let mut args = vec![value.clone(), pattern.capturing(&groups, Goal::First)?];
+    let mut args =
+        vec![if_it_may_match(value, &pattern.syntax), pattern.capturing(&groups, Goal::First)?];
     let nullable = |name| Function::new(HEADER, name).failing(Failure::Null);
     let (found, spans) = if groups.len() == 1 {
         let span = nullable("only_span").of(args, DataType::UInt64);
@@ -177,6 +187,18 @@ impl Pattern {
         let slots = groups.iter().flat_map(|group| [2 * group, 2 * group + 1]).collect_vec();
         self.automaton(&slots, goal)
     }
+}
+
+/// Returns whether `value` lacks a literal that every match has. A search for that is far quicker than an automaton.
+fn cannot_match(value: &Expr, syntax: &Hir) -> Option<Expr> {
+    let args = vec![value.clone(), string(inner_literal(syntax)?)];
+    Some(!Function::new("needle.cuh", "contains_string").of(args, DataType::Boolean))
+}
+
+/// Returns `value`, or an empty string where it has no match either.
+fn if_it_may_match(value: &Expr, syntax: &Hir) -> Expr {
+    let empty = string("").retyped(value.data_type());
+    cannot_match(value, syntax).map_or(value.clone(), |lacks| empty.when(lacks, value.clone()))
 }
 
 fn with_flags(pattern: &str, flags: Option<&str>) -> String {

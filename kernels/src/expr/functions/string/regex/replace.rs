@@ -12,7 +12,7 @@ use super::super::signature::Kind::Utf8;
 use super::super::signature::fit;
 use super::super::string;
 use super::tagged::Goal;
-use super::{HEADER, Pattern, literal, with_flags};
+use super::{HEADER, Pattern, cannot_match, literal, with_flags};
 use crate::expr::build::{Built, refuse};
 use crate::expr::{Expr, Function};
 
@@ -51,8 +51,11 @@ pub(crate) fn replace(args: &[Expr], result: &DataType) -> Built {
     let references = references.map(|(at, tag)| at as u64 | u64::from(tag) << 32).collect();
     let goal = if is_global && !is_at_start && !is_at_end { Goal::All } else { Goal::First };
     let automaton = pattern.capturing(&groups, goal)?;
+    let (value, lacks) = (args[0].clone().retyped(result), cannot_match(&args[0], &pattern.syntax));
     let args = vec![args[0].clone(), automaton, string(&text), Expr::table(references)];
-    Ok(Function::new(HEADER, "with_matches_replaced").building_string().of(args, result.clone()))
+    let replaced =
+        Function::new(HEADER, "with_matches_replaced").building_string().of(args, result.clone());
+    Ok(lacks.into_iter().fold(replaced, |replaced, lacks| value.clone().when(lacks, replaced)))
 }
 
 /// DataFusion takes digits after one or two backslashes as a group's number, besides the `$` forms.
