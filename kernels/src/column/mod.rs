@@ -42,7 +42,7 @@ pub use repr::{check_key, check_type};
 pub(crate) use scalar::{scalar_bits, scalar_from_bits, scalar_from_bytes};
 pub(crate) use scan::{Scan, exclusive_scan, scan_total};
 pub use shared_heaps::{SharedHeaps, memory_size};
-pub(crate) use shred::{shredded, shredded_all, view_bytes};
+pub(crate) use shred::{assembled, shredded, shredded_all, view_bytes};
 pub(crate) use upload::{bound_of, sample_bound, upload_bits, upload_column};
 pub(crate) use upload_string::{string_bits, strings};
 pub(crate) use zone_map::{MapZones, PendingZoneMap, Zone, ZoneMap, zone_key, zone_rows};

@@ -129,7 +129,7 @@ fn views(part: Part, values: &ArrayRef, offsets: &OffsetBuffer<i64>) -> LargeBin
 
 /// Takes the leaves of one column of `data_type` from `arrays`, and returns that column. The parts of lists
 /// must be `BinaryView`s.
-pub(super) fn assembled(
+pub(crate) fn assembled(
     arrays: &mut dyn Iterator<Item = ArrayRef>,
     data_type: &DataType,
 ) -> Result<ArrayRef> {

@@ -5,12 +5,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::LargeBinaryArray;
+use arrow::array::{ArrayRef, AsArray, LargeBinaryArray};
+use arrow::compute::cast;
 use arrow::datatypes::DataType::{self, Boolean, UInt32};
 use itertools::Itertools;
 
 use super::{Arithmetic, Comparison, Expr, Failure, Function, Op};
-use crate::column::{Leaf, PART_TYPE, Part, Repr, item_of, leaves, parts, value_type};
+use crate::column::{Leaf, PART_TYPE, Part, Repr, assembled, item_of, leaves, parts, value_type};
 
 pub(super) fn helper(name: impl Into<String>) -> Function {
     Function::new("list.cuh", name)
@@ -156,6 +157,17 @@ impl List {
 
     pub(super) fn into_expr(self, data_type: &DataType) -> Expr {
         Expr::nested([self.length].into_iter().chain(self.parts).collect(), data_type)
+    }
+
+    /// Returns its elements, if it is a constant that is not null.
+    pub(super) fn constant_elements(&self) -> Option<ArrayRef> {
+        let parts =
+            self.parts.iter().map(|part| cast(part.as_constant()?, &DataType::BinaryView).ok());
+        let leaves = [self.length.as_constant().cloned()].into_iter().chain(parts);
+        let list_type = DataType::new_large_list(self.item.clone(), true);
+        let list =
+            assembled(&mut leaves.collect::<Option<Vec<_>>>()?.into_iter(), &list_type).ok()?;
+        list.as_list::<i64>().iter().next()?
     }
 
     fn by_leaf(&self) -> impl Iterator<Item = LeafParts> {

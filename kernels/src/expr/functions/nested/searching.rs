@@ -1,5 +1,6 @@
 //! Finds elements in lists.
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType::{self, Int64, UInt32, UInt64};
 use arrow::datatypes::Int64Type;
 
@@ -24,7 +25,20 @@ pub(super) fn matcher(
     Ok(move |element: Expr| element.is_same(&needle))
 }
 
+/// Returns the elements of a constant list that is long enough for a binary search. `IN` compares floats otherwise.
+fn searchable(list: &List) -> Option<ArrayRef> {
+    const MIN_ELEMENTS: i128 = 8;
+    let is_plain = !list.item.is_nested() && !list.item.is_floating();
+    (is_plain && list.length.as_integer()? >= MIN_ELEMENTS).then(|| list.constant_elements())?
+}
+
 fn contains(list: &List, needle: &Expr) -> Expr {
+    if let Some(elements) = searchable(list)
+        && let Ok(is_in) = needle.clone().in_list(&elements)
+    {
+        let has_null = Expr::boolean(elements.logical_null_count() > 0);
+        return has_null.when(needle.clone().is_null(), is_in.or_if_null(Expr::boolean(false)));
+    }
     is_present(&list.find(Expr::index(0), |element| element.is_same(needle)))
 }
 
@@ -47,6 +61,9 @@ pub(super) fn has_some(args: &[Expr], needs_all: bool) -> Built {
     if is_empty(&needles) || (!needs_all && is_empty(&haystack)) {
         return Ok(Expr::boolean(needs_all));
     }
+    // Whether two lists share an element does not depend on which is searched.
+    let swaps = !needs_all && searchable(&needles).is_some() && needles.item == haystack.item;
+    let (haystack, needles) = if swaps { (needles, haystack) } else { (haystack, needles) };
     let deciding = needles.find(Expr::index(0), |needle| {
         let found = contains(&haystack, &element_of(&haystack, &needle).expect("it was checked"));
         if needs_all { !found } else { found }
