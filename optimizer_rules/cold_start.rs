@@ -24,6 +24,7 @@ const STOCK_BYTES_PER_VALUE: f64 = 32.0;
 pub(super) fn waits(
     missing: &KernelSet,
     island: &GpuExec,
+    times: Times,
     stock: &Plan,
     device: &Device,
     costs: &Costs,
@@ -31,8 +32,7 @@ pub(super) fn waits(
     let operators = island.island().filter(|node| !node.is_source()).count().max(1) as u32;
     let wait =
         || missing.compile_time().min(device.compile_time() * KERNELS_PER_OPERATOR * operators);
-    missing.is_empty()
-        || is_worth(wait().as_secs_f64(), || saved(costs.machine().times(island)), stock, costs)
+    missing.is_empty() || is_worth(wait().as_secs_f64(), || saved(times), stock, costs)
 }
 
 /// Returns whether a plan should wait for the GPU, which is being opened.

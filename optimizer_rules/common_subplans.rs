@@ -1,18 +1,19 @@
 //! Finds the parts of a plan that give the same rows, so that they can [share](Reuse) them.
 //!
-//! Only aggregates and the build sides of joins are compared, as their rows are held whole in any case.
+//! Only aggregates, sorts, windows and the build sides of joins are compared, as their rows are stored in any case.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 
 use super::signature::Signature;
 use super::tag::Tagged;
 use crate::exec::CachedTableExec;
 use crate::plan::{Join, Reuse};
-use crate::stock::past_exchanges;
+use crate::stock::{past_exchanges, window_calls};
 
 /// The operator to put above each copy, by the address of its node.
 pub(super) type Copies = HashMap<*const Tagged, Arc<Reuse>>;
@@ -27,9 +28,9 @@ pub(super) fn find(root: &Tagged) -> Copies {
     let mut candidates = Vec::new();
     collect(root, false, None, &mut candidates);
     // Most candidates have a schema of their own, and need no signature.
-    let schemas = candidates.iter().map(|own| own.tagged.node.schema()).counts();
-    let signed = candidates.iter().enumerate().filter_map(|(number, own)| {
-        let node = &own.tagged.node;
+    let schemas = candidates.iter().map(|candidate| candidate.tagged.node.schema()).counts();
+    let signed = candidates.iter().enumerate().filter_map(|(number, candidate)| {
+        let node = &candidate.tagged.node;
         let (signature, is_pruned) =
             (schemas[&node.schema()] > 1).then(|| Signature::of(node))??;
         Some((signature, (number, is_pruned)))
@@ -65,8 +66,12 @@ fn collect<'a>(
 ) {
     let node = &tagged.node;
     let only_moves_rows = tagged.is_on_device() && !Arc::ptr_eq(node, past_exchanges(node));
-    let is_aggregate = tagged.is_on_device() && node.is::<AggregateExec>();
-    if (is_built || is_aggregate) && !only_moves_rows && !node.is::<CachedTableExec>() {
+    let stores_rows =
+        node.is::<AggregateExec>() || node.is::<SortExec>() || window_calls(node).is_some();
+    if (is_built || (stores_rows && tagged.is_on_device()))
+        && !only_moves_rows
+        && !node.is::<CachedTableExec>()
+    {
         all.push(Candidate { tagged, outer });
         outer = Some(all.len() - 1);
     }

@@ -76,14 +76,15 @@ impl Converter<'_> {
             }
             let island = passes::optimize(&island);
             let missing = missing_kernels(&island, self.settings);
-            if !cold_start::waits(&missing, &island, node, self.settings.device, &self.costs) {
+            let times = self.costs.machine().times(&island);
+            if !cold_start::waits(&missing, &island, times, node, self.settings.device, &self.costs)
+            {
                 return Ok(Arc::new(ColdStartExec {
                     input: node.clone(),
                     kernels: Some(missing.len()),
                 }));
             }
-            let (times, eq_properties) =
-                (self.costs.machine().times(&island), stream_properties(node, ordered));
+            let eq_properties = stream_properties(node, ordered);
             let download =
                 DeviceToHostExec::new(island, self.query.clone(), self.settings, eq_properties);
             let may_fall_back = !GpuOptions::of(self.costs.config).strict;
@@ -122,12 +123,24 @@ impl Converter<'_> {
 
     fn on_device(&self, tagged: &Tagged, ordered: bool) -> Result<GpuExec> {
         let converted = self.unshared(tagged, ordered)?;
-        // Another copy's rows may be in any order.
-        let needs_order = ordered && !converted.eq_properties().oeq_class().is_empty();
-        let reuse = self.copies.get(&std::ptr::from_ref(tagged)).filter(|_| !needs_order);
-        let Some(reuse) = reuse else { return Ok(converted) };
+        let Some(reuse) = self.copies.get(&std::ptr::from_ref(tagged)) else {
+            return Ok(converted);
+        };
         let mut eq_properties = converted.eq_properties().clone();
-        eq_properties.clear_orderings();
+        let may_share = match tagged.operator::<Sort>() {
+            // A copy whose sort was left out, as nothing needs it, has no rows for the others.
+            Some(sort) => {
+                converted.operator::<Sort>().is_some_and(|kept| kept.ordering == sort.ordering)
+            }
+            // Another copy's rows may be in any order.
+            None => {
+                eq_properties.clear_orderings();
+                !ordered || !converted.is_ordered
+            }
+        };
+        if !may_share {
+            return Ok(converted);
+        }
         Ok(above(
             converted,
             Operator::Reuse(reuse.clone()),
@@ -262,7 +275,9 @@ fn comes_sorted(tagged: &Tagged) -> bool {
     let passes_order_on = match &tagged.place {
         Place::Device(Role::Operator(_)) => {
             tagged.operator::<Filter>().is_some()
-                || tagged.operator::<Aggregate>().is_some_and(|own| own.sorted_keys.is_some())
+                || tagged
+                    .operator::<Aggregate>()
+                    .is_some_and(|aggregate| aggregate.sorted_keys.is_some())
         }
         Place::Device(_) => true,
         Place::Cpu(_) => return tagged.node.output_ordering().is_some(),

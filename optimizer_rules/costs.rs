@@ -107,12 +107,16 @@ impl Costs<'_> {
         Machine { rates, has_overhead: true }
     }
 
+    /// Returns whether fixed times count. Whoever lowers `gpu.min_rows` asks for small work to be treated as large.
+    pub fn has_overhead(&self) -> bool {
+        GpuOptions::of(self.config).min_rows >= DEFAULT_MIN_ROWS
+    }
+
     /// Returns a reason if the island that would end with `top` is slower than stock.
     pub fn slower_on_device(&self, top: &Tagged) -> Option<Reason> {
         let island = self.sketch(top);
         let is_cached = island.island().any(|node| node.operator::<CachedScan>().is_some());
-        // Whoever lowers `gpu.min_rows` asks for smaller work to move.
-        let has_overhead = GpuOptions::of(self.config).min_rows >= DEFAULT_MIN_ROWS;
+        let has_overhead = self.has_overhead();
         let times = || Machine { has_overhead, ..self.machine() }.times(&passes::optimize(&island));
         (!is_cached).then(times).filter(|times| times.device > times.stock).map(|_| cheap_island())
     }

@@ -9,7 +9,7 @@
 //!
 //! Earlier, [`fence_scans`] keeps work out of file scans so that the passes can see it, and
 //! [`window_filters`] does the same for the filters of window aggregates. [`whole_scans`] lets a
-//! window stream over a sorted source. [`join_estimates`] has joins' sides chosen by our estimates, and
+//! window stream over a sorted source. [`joins`] orders joins by our estimates, and
 //! [`original_tables`] bypasses a cached copy that cannot serve a query. [`workarounds`]
 //! keep DataFusion from giving wrong answers.
 
@@ -18,7 +18,7 @@ mod common_subplans;
 mod convert;
 mod costs;
 mod fence_scans;
-mod join_estimates;
+mod joins;
 mod original_tables;
 pub(crate) mod report;
 mod rewrite;
@@ -74,7 +74,7 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
         (Arc::new(EnsureRequirements::new()), offsets::around),
         (Arc::new(FilterPushdown::new()), filter_barriers::around),
         (Arc::new(FilterPushdown::new_post_optimization()), filter_barriers::around),
-        (Arc::new(JoinSelection::new()), join_estimates::around),
+        (Arc::new(JoinSelection::new()), joins::around),
         (Arc::new(ProjectionPushdown::new()), fence_scans::around),
     ];
     for (stock, around) in wrappers {

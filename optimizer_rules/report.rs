@@ -133,13 +133,14 @@ impl PlacementReport {
         if let Some(node) = node.downcast_ref::<GpuExec>() {
             self.device_nodes += usize::from(!node.is_source());
         } else if !reasons.is_empty() {
-            let mut own = CpuNode { name: node.name().into(), reasons, serves: Vec::new() };
+            let mut on_cpu = CpuNode { name: node.name().into(), reasons, serves: Vec::new() };
             if only_moves_rows(node) {
                 let served = consumer.map(CpuNode::name).into_iter().chain(producers(node));
-                own.serves.extend(served.map(String::from));
+                on_cpu.serves.extend(served.map(String::from));
             }
-            passed_down = if only_moves_rows(node) { consumer.cloned() } else { Some(own.clone()) };
-            self.cpu_nodes.push(own);
+            passed_down =
+                if only_moves_rows(node) { consumer.cloned() } else { Some(on_cpu.clone()) };
+            self.cpu_nodes.push(on_cpu);
         }
         for input in &tagged.inputs {
             self.visit(input, passed_down.as_ref(), options);
@@ -178,8 +179,9 @@ impl fmt::Display for PlacementReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let operators = self.device_nodes + self.cpu_nodes.len();
         write!(f, "{} of {operators} operators run on the device.", self.device_nodes)?;
-        let is_at_fault =
-            |node: &&CpuNode| node.reasons.iter().any(|own| own.kind() == ReasonKind::Unsupported);
+        let is_at_fault = |node: &&CpuNode| {
+            node.reasons.iter().any(|reason| reason.kind() == ReasonKind::Unsupported)
+        };
         let (at_fault, mut others): (Vec<_>, Vec<_>) = self.cpu_nodes.iter().partition(is_at_fault);
         others.sort_by_key(|node| node.reasons[0].code == Code::ServesCpu);
         // The halves of an aggregate are at fault together, and the other nodes go by their codes.
@@ -188,7 +190,7 @@ impl fmt::Display for PlacementReport {
             let is_alike = |first: &CpuNode| match (is_at_fault(&first), is_at_fault(&node)) {
                 (true, true) => {
                     first.name == node.name
-                        && node.reasons.iter().any(|own| first.reasons.contains(own))
+                        && node.reasons.iter().any(|reason| first.reasons.contains(reason))
                 }
                 (false, false) => first.reasons[0].code == node.reasons[0].code,
                 _ => false,
@@ -210,7 +212,8 @@ impl fmt::Display for PlacementReport {
             // Of the reasons that only count rows or kernels, one is enough.
             let is_count =
                 |reason: &Reason| matches!(reason.code, Code::SmallInput | Code::ColdStart);
-            let mut reasons = reasons.unique_by(|&own| (own.code, (!is_count(own)).then_some(own)));
+            let mut reasons =
+                reasons.unique_by(|&reason| (reason.code, (!is_count(reason)).then_some(reason)));
             reasons.try_for_each(|reason| write!(f, "\n  - {reason}"))?;
         }
         Ok(())

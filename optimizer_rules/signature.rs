@@ -7,9 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::logical_expr::{AggregateUDF, Volatility};
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr, split_conjunction};
@@ -19,11 +17,13 @@ use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 
 use crate::exec::CachedTableExec;
+use crate::lower::lower;
 use crate::plan::CachedScan;
-use crate::stock::{Plan, is_exchange, is_union, parquet_scan};
+use crate::stock::{Plan, is_exchange, is_union, memory_table, parquet_scan, window_calls};
 
 /// All that decides a plan's rows, node by node from the top.
 #[derive(PartialEq, Eq, Hash)]
@@ -36,7 +36,7 @@ enum Part {
     /// Flags and numbers, as `Debug` prints them.
     Settings(String),
     Exprs(Vec<PhysicalExprRef>),
-    Call(AggregateUDF, Vec<PhysicalSortExpr>),
+    Call(AggregateUDF),
     Table(SchemaRef),
     /// A file's path, size and range, and the values of its partition columns.
     File(String, Vec<ScalarValue>),
@@ -94,10 +94,21 @@ impl Signer {
         } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
             self.settings((join.join_type(), join.projection()));
             self.join_filter(join.filter())
+        } else if let Some(sort) = node.downcast_ref::<SortExec>() {
+            self.order(sort.expr())
+        } else if let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>() {
+            self.order(merge.expr())
+        } else if let Some(calls) = window_calls(node) {
+            // `Debug` shows what is private, such as `IGNORE NULLS`, but tells only built-in functions apart.
+            lower(node).ok()?;
+            calls.iter().try_for_each(|call| {
+                self.settings(call);
+                self.exprs(call.expressions().iter().chain(call.partition_by()))?;
+                self.order(call.order_by())
+            })
         } else if let Some((config, source)) = parquet_scan(node) {
             self.parquet(config, source)
-        } else if let Some(source) = node.downcast_ref::<DataSourceExec>() {
-            let table = source.data_source().downcast_ref::<MemorySourceConfig>()?;
+        } else if let Some(table) = memory_table(node) {
             let batches = || table.partitions().iter().flatten();
             // A table may have rows and no columns.
             let rows: usize = batches().map(|batch| batch.num_rows()).sum();
@@ -111,8 +122,7 @@ impl Signer {
             self.parts.push(Part::Addresses(scan.columns.iter().map(address).collect()));
             Some(())
         } else {
-            let has_no_settings = is_exchange(node) || is_union(node) || node.is::<CrossJoinExec>();
-            (has_no_settings && !node.is::<SortPreservingMergeExec>()).then_some(())
+            (is_exchange(node) || is_union(node) || node.is::<CrossJoinExec>()).then_some(())
         }
     }
 
@@ -129,6 +139,11 @@ impl Signer {
         is_fixed.then(|| self.parts.push(Part::Exprs(exprs)))
     }
 
+    fn order(&mut self, keys: &[PhysicalSortExpr]) -> Option<()> {
+        self.settings(keys.iter().map(|key| key.options).collect::<Vec<_>>());
+        self.exprs(keys.iter().map(|key| &key.expr))
+    }
+
     fn join_filter(&mut self, filter: Option<&JoinFilter>) -> Option<()> {
         self.settings(filter.map(JoinFilter::column_indices));
         self.exprs(filter.map(JoinFilter::expression))
@@ -142,10 +157,10 @@ impl Signer {
             if call.fun().signature().volatility == Volatility::Volatile {
                 return None;
             }
-            self.parts.push(Part::Call(call.fun().clone(), call.order_bys().to_vec()));
+            self.parts.push(Part::Call(call.fun().clone()));
             self.settings((call.is_distinct(), call.ignore_nulls(), call.is_reversed()));
             self.exprs(&call.expressions())?;
-            self.exprs(call.order_bys().iter().map(|key| &key.expr))?;
+            self.order(call.order_bys())?;
             self.exprs(filter)?;
         }
         aggregate.limit_options().is_none().then_some(())

@@ -35,7 +35,10 @@ impl PhysicalOptimizerRule for GpuStrictCheck {
             *shown.lock() = Some(plan.clone());
         }
         let is_heard = options.strict || log::log_enabled!(log::Level::Warn);
-        if !options.enabled || !is_heard || explaining.is_some_and(|own| !own.analyzes) {
+        if !options.enabled
+            || !is_heard
+            || explaining.is_some_and(|explaining| !explaining.analyzes)
+        {
             return Ok(plan);
         }
         let leftovers = PlacementReport::of(&plan, config).except(&options.allow_cpu);

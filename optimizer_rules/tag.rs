@@ -178,10 +178,10 @@ impl Tagger<'_> {
             return self.moved(node, consumer, lowered).ok();
         }
         let tagged = self.tag(&supported_part_first(node)?, consumer);
-        let mut new_nodes = std::iter::successors(Some(&tagged), |own| own.inputs.first());
-        let is_old = |own: &Tagged| Arc::ptr_eq(&own.node, node.children()[0]);
+        let mut new_nodes = std::iter::successors(Some(&tagged), |new| new.inputs.first());
+        let is_old = |new: &Tagged| Arc::ptr_eq(&new.node, node.children()[0]);
         let has_moved =
-            new_nodes.find(|own| is_old(own) || own.is_on_device()).is_some_and(|own| !is_old(own));
+            new_nodes.find(|new| is_old(new) || new.is_on_device()).is_some_and(|new| !is_old(new));
         has_moved.then_some(tagged)
     }
 

@@ -6,8 +6,6 @@ use std::sync::Arc;
 use datafusion::common::assert_or_internal_err;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -22,8 +20,8 @@ use super::tag::{Consumer, Tagged, can_hash_again};
 use crate::estimate::Estimator;
 use crate::exec::{CachedTableExec, DeviceToHostExec, RestorePartitionsExec};
 use crate::options::GpuOptions;
-use crate::plan::{Files, GpuExec, LateFetch, ParquetScan, Upload};
-use crate::stock::{Plan, is_file_scan, is_single, types_of};
+use crate::plan::{Files, GpuExec, ParquetScan, Upload};
+use crate::stock::{Plan, is_file_scan, is_single, memory_table, types_of};
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use datafusion_cuda_kernels::DeviceId;
 
@@ -39,12 +37,9 @@ pub(crate) fn upload(
     if let Some(cached) = input.downcast_ref::<CachedTableExec>() {
         return cached.island.clone();
     }
-    // A provider's own device plan joins the island above it. That may name it twice, and a late fetch must be
-    // the only one of its scan there.
+    // A provider's own device plan joins the island above it.
     let download = input.downcast_ref::<DeviceToHostExec>();
-    if let Some(island) = download.and_then(|download| download.island_on(device))
-        && island.island().all(|node| node.operator::<LateFetch>().is_none())
-    {
+    if let Some(island) = download.and_then(|download| download.island_on(device)) {
         return island;
     }
     let merge = order_to_merge(&input).filter(|_| ordered && !is_single(&input));
@@ -56,7 +51,7 @@ pub(crate) fn upload(
             GpuExec::new(ParquetScan::new(files, merge), Vec::new(), eq_properties, estimate)
         }
         Err(cpu_decodes) => {
-            let upload = Upload { cpu_decodes, merge, ..Upload::new(&input, device) };
+            let upload = Upload { device, cpu_decodes, merge };
             GpuExec::new(upload, vec![input], eq_properties, estimate)
         }
     }
@@ -104,14 +99,12 @@ pub(super) fn without_interleave(node: Plan, config: &ConfigOptions) -> Result<P
 
 /// Whether the sources below give the same rows a second time.
 fn can_replay(node: &Plan) -> bool {
-    if let Some(scan) = node.downcast_ref::<DataSourceExec>() {
-        return is_file_scan(node) || scan.data_source().is::<MemorySourceConfig>();
-    }
+    let is_table = is_file_scan(node) || memory_table(node).is_some();
     let is_ours = node.is::<GpuExec>() || node.is::<CachedTableExec>();
     let is_generated =
         node.is::<LazyMemoryExec>() || node.is::<PlaceholderRowExec>() || node.is::<EmptyExec>();
     match node.children() {
-        inputs if inputs.is_empty() => is_ours || is_generated,
+        inputs if inputs.is_empty() => is_table || is_ours || is_generated,
         // A top-k on the CPU leaves its scan filtering out the rows that it had.
         inputs => {
             (is_ours || node.dynamic_expressions_produced().is_empty())

@@ -206,8 +206,8 @@ impl GpuOptions {
     }
 
     pub(crate) fn tiers(&self) -> Tiers {
-        let own = if self.cold_start == ColdStart::Wait { Tiers::Fused } else { Tiers::Auto };
-        self.tiers.unwrap_or(own)
+        let usual = if self.cold_start == ColdStart::Wait { Tiers::Fused } else { Tiers::Auto };
+        self.tiers.unwrap_or(usual)
     }
 
     pub(crate) fn settings(&self, device: &'static Device) -> Settings {

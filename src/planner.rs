@@ -49,7 +49,7 @@ impl GpuPlanner {
             // Some tables are changed while the statement is planned, and others when it runs.
             let writes = Writes::of(plan)?;
             let _planning =
-                writes.clone().map(|own| own.in_progress(session.runtime_env().clone()));
+                writes.clone().map(|writes| writes.in_progress(session.runtime_env().clone()));
             let mut planned = match plan {
                 LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => {
                     self.explain(plan, session).await?

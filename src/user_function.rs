@@ -73,7 +73,7 @@ impl GpuFunctionExt for SessionContext {
         }
         let fields = parameters
             .iter()
-            .map(|(name, own)| Arc::new(Field::new(*name, own.clone(), true)))
+            .map(|(name, data_type)| Arc::new(Field::new(*name, data_type.clone(), true)))
             .collect_vec();
         let args =
             ReturnFieldArgs { arg_fields: &fields, scalar_arguments: &vec![None; fields.len()] };

@@ -290,6 +290,7 @@ each_row<true>(*this, rows, [&](u32& v0, u32 v1, i64 v2, u32 v3, u32 v4) { v0 = 
 each_row<true>(*this, rows, [&](u32& v0, u32 v1, u32 v2) { v0 = greatest<u32>(v1, v2); });
 each_row<true>(*this, rows, [&](u32& v0, u32 v1, u32 v2) { v0 = least<u32>(v1, v2); });
 each_row<true>(*this, rows, [&](u32& v0, u32 v1, u32 v2) { v0 = wrapping_add<u32>(v1, v2); });
+each_row<true>(*this, rows, [&](u32& v0, u32 v1, u32 v2) { v0 = wrapping_multiply<u32>(v1, v2); });
 each_row<true>(*this, rows, [&](u32& v0, u32 v1, u32 v2) { v0 = wrapping_subtract<u32>(v1, v2); });
 each_row<true>(*this, rows, [&](u32& v0, u64 v1) { v0 = from_complement<u32>(v1); });
 each_row<true>(*this, rows, [&](u32& v0, u64 v1) { v0 = from_ordinal<u32>(v1); });

@@ -30,6 +30,8 @@ each_row<false>(*this, rows, [&](u32& v0, u32 v1, u32 v2, const u32* const& a4, 
 each_row<false>(*this, rows, [&](u32& v0, u32 v1, u32 v2, const u32* const& a4, u32 v6, const i8* const& a8, i32 v10, bool v13, bool v15) { v0 = {}; v0 = binary_search(v1, v2, [&](u32 v0_at) { u32 v3 = load(a4, v0_at); bool v5 = v3 == v6; i32 v7 = load(a8, v0_at); bool v9 = v10 < v7; bool v11 = v6 < v3; bool v12 = bool(v13 & v5) ? v9 : v11; bool v14 = bool(v13 & v5) ? v15 : v13; return bool(v14 & v12); }); });
 each_row<false>(*this, rows, [&](u32& v0, u32 v1, u32 v2, const u32* const& a4, u32 v6, const i8* const& a8, i64 v10, bool v13, bool v15) { v0 = {}; v0 = binary_search(v1, v2, [&](u32 v0_at) { u32 v3 = load(a4, v0_at); bool v5 = v3 == v6; i64 v7 = load(a8, v0_at); bool v9 = !(v7 < v10); bool v11 = v6 < v3; bool v12 = bool(v13 & v5) ? v9 : v11; bool v14 = bool(v13 & v5) ? v15 : v13; return bool(v14 & v12); }); });
 each_row<false>(*this, rows, [&](u32& v0, u32 v1, u32 v2, const u32* const& a4, u32 v6, const i8* const& a8, i64 v10, bool v13, bool v15) { v0 = {}; v0 = binary_search(v1, v2, [&](u32 v0_at) { u32 v3 = load(a4, v0_at); bool v5 = v3 == v6; i64 v7 = load(a8, v0_at); bool v9 = v10 < v7; bool v11 = v6 < v3; bool v12 = bool(v13 & v5) ? v9 : v11; bool v14 = bool(v13 & v5) ? v15 : v13; return bool(v14 & v12); }); });
+each_row<false>(*this, rows, [&](u32& v0, u32 v1, u32 v2, const u64* const& a4, const bool* const& a6, bool v8, u64 v10, bool v12, bool v22, bool v24, bool v26) { v0 = {}; v0 = binary_search(v1, v2, [&](u32 v0_at) { u64 v3 = load(a4, v0_at); bool v5 = load(a6, v0_at); bool v7 = v5 & v8; bool v9 = v7 ? v3 == v10 : v5 == v8; bool v11 = v12 & v9; bool v13 = v12 & !v9; bool v14 = v5 & v8; bool v15 = v3 < v10; bool v16 = !v14; bool v17 = v13 & v16; bool v18 = !v5; bool v19 = v13 & !v16; bool v20 = v16 ? v18 : v15; bool v21 = v16 ? v22 : v14; bool v23 = v9 ? v24 : v20; bool v25 = v9 ? v26 : v21; bool v27 = !v23; return bool(v25 & v27); }); });
+each_row<false>(*this, rows, [&](u32& v0, u32 v1, u32 v2, const u64* const& a4, u64 v6, bool v8, bool v17) { v0 = {}; v0 = binary_search(v1, v2, [&](u32 v0_at) { u64 v3 = load(a4, v0_at); bool v5 = v3 == v6; bool v7 = v8 & v5; bool v9 = v8 & !v5; bool v10 = v3 < v6; bool v11 = !true; bool v12 = v9 & v11; bool v13 = !true; bool v14 = v9 & !v11; bool v15 = v11 ? v13 : v10; bool v16 = v5 ? v17 : v15; bool v18 = !v16; return v18; }); });
 each_row<true>(*this, rows, [&](BitOr<0>& v0, i64 v1) { v0 = BitOr<0>{(u64)v1}; });
 each_row<true>(*this, rows, [&](Max<0>& v0, bool v1, f32 v2) { v0 = Max<0>{v1 ? ordinal(v2) : 0}; });
 each_row<true>(*this, rows, [&](Max<0>& v0, bool v1, f32 v2) { v0 = Max<0>{v1 ? ~ordinal(v2) : 0}; });
@@ -272,7 +274,6 @@ each_row<true>(*this, rows, [&](u32& v0, i16 v1, u64 v2, u64 v3, u32 v4, u32 v5)
 each_row<true>(*this, rows, [&](u32& v0, i64 v1) { v0 = u32(v1); });
 each_row<true>(*this, rows, [&](u32& v0, i8 v1, u64 v2, u64 v3, u32 v4, u32 v5) { v0 = bit_of(v1, v2, v3, v4, v5); });
 each_row<true>(*this, rows, [&](u32& v0, u16 v1, u64 v2, u64 v3, u32 v4, u32 v5) { v0 = bit_of(v1, v2, v3, v4, v5); });
-each_row<true>(*this, rows, [&](u32& v0, u32 v1, u32 v2) { v0 = wrapping_multiply<u32>(v1, v2); });
 each_row<true>(*this, rows, [&](u32& v0, u32 v1, u64 v2, u64 v3, u32 v4, u32 v5) { v0 = bit_of(v1, v2, v3, v4, v5); });
 each_row<true>(*this, rows, [&](u32& v0, u64 v1) { v0 = from_key_part<u32>(v1); });
 each_row<true>(*this, rows, [&](u32& v0, u64 v1, u64 v2, u64 v3, u32 v4, u32 v5) { v0 = bit_of(v1, v2, v3, v4, v5); });
@@ -319,6 +320,7 @@ each_row<true>(*this, rows, [&](u8& v0, const u8* const& a1, SourceRow r2) { v0 
 each_row<true>(*this, rows, [&](u8& v0, const u8* const& a1, u32 const& a2, SourceRow r3) { v0 = load(a1, a2, r3); });
 each_row<true>(*this, rows, [&](u8& v0, const u8* const& a1, u32 const& a2, u32 v3) { v0 = load(a1, a2, v3); });
 each_row<true>(*this, rows, [&](u8& v0, const u8* const& a1, u32 v2) { v0 = load(a1, v2); });
+each_row<true>(*this, rows, [&](u8& v0, u32 v1) { v0 = u8(v1); });
 each_row<true>(*this, rows, [&](u8& v0, u64 v1) { v0 = from_complement<u8>(v1); });
 each_row<true>(*this, rows, [&](u8& v0, u64 v1) { v0 = from_key_part<u8>(v1); });
 each_row<true>(*this, rows, [&](u8& v0, u64 v1) { v0 = from_ordinal<u8>(v1); });

@@ -57,11 +57,12 @@ pub use expr::{Arithmetic, Comparison, Expr, List, Zeros, function_names};
 pub use library::{LibraryPart, library};
 pub use operators::aggregate::{
     Aggregate, AggregateFunction, Aggregation, AggregationPlan, DigestPlan, Digester, Expansion,
-    Feeder, GroupingSet, Intake, Phase, Selection, Sequel,
+    Feeder, FeederSink, Finalize, GroupingSet, Phase, Selected, Selection, Selector,
 };
 pub use operators::join::{
-    Band, BandEnd, Join, JoinKind, JoinPlan, KeyRange, Nulls, RuntimeFilter,
+    Band, BandEnd, Join, JoinKind, JoinPlan, Nulls, RuntimeFilter, USUAL_GAPS,
 };
+pub use operators::key_table::KeyRange;
 pub use operators::partition::partition;
 pub use operators::sort::{Haystack, Merger, SortKey, Sorter, split_at_last_key};
 pub use operators::unnest::Repeats;

@@ -4,11 +4,14 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use crate::codegen::{COMMON_SINKS, CORE_PRIMITIVES, OTHER_PRIMITIVES, OTHER_SINKS};
 use crate::column::{CopyHugeStrings, Gather, MapZones, MeasureStrings, MoveStrings, Scan};
 use crate::device::{Device, KernelSet, LibraryKernel, Source};
 use crate::operators::aggregate::{RehashRecords, RehashSlots};
-use crate::operators::join::{InsertDirect, InsertHashed, ListMembers, RankMembers, SetBits};
+use crate::operators::join::{ListMembers, RankMembers, SetBits};
+use crate::operators::key_table::{InsertDirect, InsertHashed};
 use crate::operators::pairs::ExpandPairs;
 use crate::operators::sort::{
     CountDigits, DifferingBits, InvertOrder, PackWords, ReadWindows, ScatterDigits, SmallSort,
@@ -61,6 +64,7 @@ impl LibraryPart {
                 ScatterDigits::sources(),
                 ReadWindows::sources(),
                 SplitTies::sources(),
+                InsertHashed::sources(),
             ],
             Self::Joins => &[
                 InsertDirect::sources(),
@@ -85,5 +89,8 @@ impl LibraryPart {
 
 /// Returns the kernels of some parts of the library, for `device`.
 pub fn library(device: &'static Device, parts: &[LibraryPart]) -> KernelSet {
-    KernelSet::of(device, parts.iter().flat_map(|part| part.sources()))
+    KernelSet::of(
+        device,
+        parts.iter().flat_map(|part| part.sources()).unique_by(|source| &raw const **source),
+    )
 }

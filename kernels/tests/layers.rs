@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom up. Each module may use those before it.
-const LAYERS: [&str; 18] = [
+const LAYERS: [&str; 19] = [
     "error",
     "device",
     "column",
@@ -14,6 +14,7 @@ const LAYERS: [&str; 18] = [
     "pipeline",
     "export",
     "parquet",
+    "operators::key_table",
     "operators::sort",
     "operators::partition",
     "operators::pairs",

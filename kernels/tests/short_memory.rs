@@ -22,7 +22,7 @@ fn a_digest_gives_up_the_centroids_that_do_not_fit() -> Result<()> {
     let arguments = vec![Expr::input(0, &Float64).unwrap()];
     let median = Aggregate::new(AggregateFunction::ApproxMedian, arguments, vec![Float64]);
     let plan = AggregationPlan::new(vec![], vec![], vec![median], [Phase::Values; 2]).unwrap();
-    let Intake::Digest(plan) = &plan.feeders()[0].intake else { panic!("it has no digest") };
+    let FeederSink::Digest(plan) = &plan.feeders()[0].sink else { panic!("it has no digest") };
 
     let weight = |centroids: Pipeline| -> Result<i64> {
         Ok(centroids.to_arrays(&stream)?[1].as_primitive::<Int64Type>().values().iter().sum())

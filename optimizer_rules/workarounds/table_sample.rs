@@ -60,13 +60,14 @@ fn sampled(table: LogicalPlan, sample: &TableSample) -> Result<LogicalPlan> {
         Some(_) => false,
         None => unit == Some(TableSampleUnit::Percent),
     };
-    let quantity = quantity.as_ref().filter(|own| is_bernoulli(own.unit));
+    let quantity = quantity.as_ref().filter(|quantity| is_bernoulli(quantity.unit));
     let (Some(quantity), None, None) = (quantity, bucket, offset) else {
         return not_impl_err!(
             "{sample} is not supported: write TABLESAMPLE BERNOULLI (percent), then perhaps REPEATABLE (seed)"
         );
     };
-    let percent = quantity.value.to_string().parse().ok().filter(|own| (0.0..=100.0).contains(own));
+    let percent =
+        quantity.value.to_string().parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
     let percent: f64 = percent.ok_or_else(|| {
         plan_datafusion_err!("TABLESAMPLE takes a number from 0 to 100 (given {})", quantity.value)
     })?;
@@ -108,7 +109,7 @@ impl ScalarUDFImpl for RowHash {
 
     fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let rows = arguments.number_rows;
-        let columns = arguments.args.into_iter().map(|own| own.into_array(rows));
+        let columns = arguments.args.into_iter().map(|argument| argument.into_array(rows));
         let mut hashes = vec![0; rows];
         create_hashes(
             columns.collect::<Result<Vec<_>>>()?,

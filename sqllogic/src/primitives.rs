@@ -160,6 +160,13 @@ const FUNCTIONS: [&str; 24] = [
     "SELECT unnest(string_to_array(s, ' ')), unnest(make_array(i, j)) FROM m",
 ];
 
+const LARGE_SORTS: [&str; 1] = ["SELECT n FROM m ORDER BY label, n"];
+
+const LARGE_PERCENTILES: [&str; 2] = [
+    "SELECT k, median(x), median(i), percentile_cont(y, 0.9) FROM m GROUP BY k",
+    "SELECT median(x) FROM m",
+];
+
 const MIXED: &str = "SELECT n, k, n + 1 AS i, nullif(n % 50 + 1, 3) AS j, n / 7.0 + 1 AS x, nullif(n / 3.0, 1) AS y, \
     'row number ' || n AS s, nullif(chr(97 + k), 'a') AS tag, CAST(n + 19000 AS DATE) AS d, to_timestamp(n * 100000 + 1700000000) AS ts FROM numbers";
 
@@ -224,6 +231,16 @@ impl Runner {
         Ok(())
     }
 
+    /// Runs `queries` on so many rows that they take other algorithms.
+    async fn run_large(&mut self, queries: &[&str]) -> Result<(), Box<dyn Error>> {
+        set(&self.ctx, "gpu.batch_rows", 1 << 16)?;
+        let rows =
+            MIXED.replace("numbers", "(SELECT value AS n, value % 4 AS k FROM range(70000))");
+        let rows = format!("SELECT *, 'row number ' || j AS label FROM ({rows})");
+        self.run_all("m", &rows, &queries.iter().map(|sql| sql.to_string()).collect_vec()).await?;
+        Ok(set(&self.ctx, "gpu.batch_rows", ROWS / 2)?)
+    }
+
     /// Runs `queries` for each width of each type, or else the lists above that suit it.
     async fn run_types(
         &mut self,
@@ -276,7 +293,9 @@ pub async fn lists() -> Result<[(&'static str, String); 2], Box<dyn Error>> {
     take_new_primitives();
     runner.run_types(&USUAL_TYPES, None).await?;
     runner.run_all("m", MIXED, &LOGIC.map(String::from)).await?;
+    runner.run_large(&LARGE_SORTS).await?;
     let core = take_new_primitives();
+    runner.run_large(&LARGE_PERCENTILES).await?;
     runner.run_all("m", MIXED, &FUNCTIONS.map(String::from)).await?;
     runner.run_types(&OTHER_TYPES, None).await?;
     runner.run_types(&USUAL_TYPES[..7], Some(&SEARCHES)).await?;

@@ -44,35 +44,39 @@ fn sizes(values: impl Iterator<Item = usize>) -> ArrayRef {
 }
 
 fn cached_tables(session: &dyn Session) -> Columns {
-    let own =
+    let tables =
         CachedTable::all().into_iter().filter(|table| table.session_id == session.session_id());
-    let own = own.filter_map(|table| Some((table.replica()?, table))).collect_vec();
+    let tables = tables.filter_map(|table| Some((table.replica()?, table))).collect_vec();
     let resident =
         |replica: &Replica| replica.entries.iter().filter_map(|entry| entry.get()).collect_vec();
     vec![
         (
             "name",
-            Arc::new(StringArray::from_iter(own.iter().map(|(_, table)| table.name.as_ref()))),
+            Arc::new(StringArray::from_iter(tables.iter().map(|(_, table)| table.name.as_ref()))),
         ),
         (
             "device",
             Arc::new(StringArray::from_iter_values(
-                own.iter().map(|(_, table)| table.device.to_string()),
+                tables.iter().map(|(_, table)| table.device.to_string()),
             )),
         ),
         (
             "resident",
             Arc::new(BooleanArray::from_iter(
-                own.iter()
+                tables
+                    .iter()
                     .map(|(replica, _)| Some(resident(replica).len() == replica.entries.len())),
             )),
         ),
-        ("rows", sizes(own.iter().map(|(replica, _)| replica.rows))),
-        ("bytes", sizes(own.iter().map(|(replica, _)| replica.bytes_of(0..replica.entries.len())))),
+        ("rows", sizes(tables.iter().map(|(replica, _)| replica.rows))),
+        (
+            "bytes",
+            sizes(tables.iter().map(|(replica, _)| replica.bytes_of(0..replica.entries.len()))),
+        ),
         (
             "resident_bytes",
             sizes(
-                own.iter().map(|(replica, _)| {
+                tables.iter().map(|(replica, _)| {
                     resident(replica).iter().map(|column| column.bytes()).sum()
                 }),
             ),

@@ -72,9 +72,9 @@ impl Writes {
                 && inner.prefix().prefix_matches(outer.prefix())
         };
         itertools::iproduct!(&self.tables, &other.tables)
-            .any(|(own, other)| Arc::ptr_eq(own, other))
+            .any(|(written, other)| Arc::ptr_eq(written, other))
             || itertools::iproduct!(&self.places, &other.places)
-                .any(|(own, other)| is_within(own, other) || is_within(other, own))
+                .any(|(written, other)| is_within(written, other) || is_within(other, written))
     }
 }
 

@@ -3,15 +3,14 @@
 //! It makes the textbook assumptions: values are spread evenly, columns are independent, and of two joined
 //! columns the one with fewer values has none that the other lacks.
 
+mod joins;
 mod selectivity;
 mod sources;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::{JoinSide, JoinType};
-use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 use datafusion::physical_plan::filter::FilterExec;
@@ -24,13 +23,14 @@ use parking_lot::Mutex;
 
 use crate::plan::{ColumnEstimate, Estimate, GpuExec, Trust};
 use crate::stock::{Plan, StockJoin, past_exchanges};
-use selectivity::{filtered, value_of};
+pub(crate) use joins::Matches;
+use joins::joined;
+pub(crate) use selectivity::{filtered, value_of};
 pub(crate) use sources::{counted_rows, of_cached};
 
 /// What stands in for a statistic that is missing.
 const ROWS_PER_GROUP: f64 = 16.0;
 const ELEMENTS_PER_LIST: f64 = 4.0;
-const USUAL_GAPS: f64 = 4.0;
 
 /// Remembers each node's estimate by its address, and holds the node so that this stays its own.
 #[derive(Debug, Default)]
@@ -52,7 +52,8 @@ impl Estimator {
 
     /// Like [`Self::of`], for a node that is only borrowed. It must be an operator, unless it has been estimated.
     pub fn of_borrowed(&self, node: &dyn ExecutionPlan) -> Option<Arc<Estimate>> {
-        let known = self.0.lock().get(&std::ptr::from_ref(node).addr()).map(|(_, own)| own.clone());
+        let known =
+            self.0.lock().get(&std::ptr::from_ref(node).addr()).map(|(_, known)| known.clone());
         known.or_else(|| (!node.children().is_empty()).then(|| self.of_operator(node)))
     }
 
@@ -66,7 +67,8 @@ impl Estimator {
         let estimate = if let Some(filter) = node.downcast_ref::<FilterExec>() {
             chosen(filtered(input, filter.predicate(), &schema), filter.projection().as_deref())
         } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
-            let columns = projection.expr().iter().map(|own| value_of(&own.expr, input, &schema));
+            let columns =
+                projection.expr().iter().map(|column| value_of(&column.expr, input, &schema));
             Estimate { columns: columns.collect(), ..**input }
         } else if let Some(aggregate) = node.downcast_ref() {
             grouped(aggregate, input, &schema)
@@ -122,12 +124,19 @@ fn combinations<'a>(columns: impl IntoIterator<Item = &'a ColumnEstimate>, unkno
     of_sources.product()
 }
 
+pub(crate) fn groups_among<'a>(
+    rows: f64,
+    keys: impl IntoIterator<Item = &'a ColumnEstimate>,
+) -> f64 {
+    combinations(keys, rows / ROWS_PER_GROUP).min(rows).max(1.0)
+}
+
 fn grouped(aggregate: &AggregateExec, input: &Estimate, schema: &Schema) -> Estimate {
     let group_by = aggregate.group_expr();
     let keys = group_by.expr().iter().map(|(key, _)| value_of(key, input, schema)).collect_vec();
     let groups = |omitted: &Vec<bool>| {
         let kept = keys.iter().zip(omitted).filter(|(_, is_omitted)| !**is_omitted);
-        combinations(kept.map(|(key, _)| key), input.rows / ROWS_PER_GROUP).min(input.rows).max(1.0)
+        groups_among(input.rows, kept.map(|(key, _)| key))
     };
     let rows = match group_by.groups() {
         // The half below has made the groups, or as many as it is known to.
@@ -151,78 +160,4 @@ fn grouped(aggregate: &AggregateExec, input: &Estimate, schema: &Schema) -> Esti
 
 fn is_grouped(last: &AggregateExec) -> bool {
     past_exchanges(last.input()).is::<AggregateExec>()
-}
-
-/// Returns the estimate for all the columns of a join, before its projection.
-fn joined(join: &StockJoin, left: &Estimate, right: &Estimate) -> Estimate {
-    let sides = [left, right];
-    let keys = |side: usize| {
-        let (keys, schema) =
-            (join.on.iter().map(|(l, r)| [l, r][side]), join.inputs[side].schema());
-        let key = |key: &PhysicalExprRef| value_of(key, sides[side], &schema);
-        keys.map(key).collect_vec()
-    };
-    let keys = [keys(0), keys(1)];
-    // A key of which nothing is known is taken to be unique.
-    let values = [0, 1].map(|side| {
-        let values = combinations(&keys[side], sides[side].rows).min(sides[side].rows).max(1.0);
-        // A range with gaps makes a foreign key look unique, yet it has no more values than the table it refers to.
-        let spans = keys[side].first().and_then(|key| key.span().zip(keys[1 - side][0].span()));
-        let may_refer = keys[side].len() == 1
-            && values > sides[side].rows / 2.0
-            && spans.is_some_and(|(span, other)| other > span / 2.0);
-        if may_refer {
-            sides[1 - side].source_rows.clamp(values / USUAL_GAPS, values).max(1.0)
-        } else {
-            values
-        }
-    });
-    let present: f64 = keys.iter().flatten().map(|key| 1.0 - key.nulls).product();
-    let equal = left.rows * right.rows * present / values[0].max(values[1]);
-    let is_known = keys.iter().flatten().all(|key| key.distinct.is_some());
-    let mut trust =
-        if is_known { Trust::Derived } else { Trust::Guessed }.max(left.trust).max(right.trust);
-
-    let mut passing = 1.0;
-    if let Some(filter) = &join.filter {
-        let columns = filter.column_indices().iter();
-        let columns =
-            columns.map(|at| sides[usize::from(at.side == JoinSide::Right)].columns[at.index]);
-        let pairs =
-            Estimate { rows: equal.max(1.0), trust, source_rows: 0.0, columns: columns.collect() };
-        let kept = filtered(&pairs, filter.expression(), filter.schema());
-        (passing, trust) = (kept.rows / pairs.rows, kept.trust);
-    }
-    let pairs = equal * passing;
-    let matched = |side: usize| {
-        let with_key = sides[side].rows * (values[1 - side] / values[side]).min(1.0);
-        with_key.min(pairs)
-    };
-    // Few anti joins are written that are known to find nothing.
-    let unmatched = |side: usize| (sides[side].rows - matched(side)).max(sides[side].rows / 10.0);
-    let columns_of = |side: usize, rows: f64| sides[side].clone().resized(rows).columns;
-    let padding = |side: usize| sides[side].rows - matched(side);
-    let both = |keeps: [bool; 2]| {
-        let kept = |side: usize| if keeps[side] { sides[side].rows } else { matched(side) };
-        let rows = pairs + (0..2).filter(|&side| keeps[side]).map(padding).sum::<f64>();
-        (rows, [columns_of(0, kept(0)), columns_of(1, kept(1))].concat())
-    };
-    let one = |side: usize, rows: f64| (rows, columns_of(side, rows));
-    let marked = |side: usize| {
-        let mark = ColumnEstimate::of_type(&DataType::Boolean);
-        (sides[side].rows, [&sides[side].columns[..], &[mark]].concat())
-    };
-    let (rows, columns) = match join.join_type {
-        JoinType::Inner => both([false, false]),
-        JoinType::Left => both([true, false]),
-        JoinType::Right => both([false, true]),
-        JoinType::Full => both([true, true]),
-        JoinType::LeftSemi => one(0, matched(0)),
-        JoinType::RightSemi => one(1, matched(1)),
-        JoinType::LeftAnti => one(0, unmatched(0)),
-        JoinType::RightAnti => one(1, unmatched(1)),
-        JoinType::LeftMark => marked(0),
-        JoinType::RightMark => marked(1),
-    };
-    Estimate { rows, trust, source_rows: 0.0, columns }
 }

@@ -11,6 +11,7 @@ use datafusion::physical_expr::expressions::{
     LikeExpr, NotExpr,
 };
 use datafusion::physical_expr::utils::collect_columns;
+use itertools::Itertools;
 
 use crate::plan::{ColumnEstimate, Estimate, Trust};
 use crate::stock::{constant, operands};
@@ -47,25 +48,27 @@ fn column_of(expr: &PhysicalExprRef, schema: &Schema) -> Option<usize> {
         .then_some(column)
 }
 
-pub(super) fn value_of(expr: &PhysicalExprRef, rows: &Estimate, schema: &Schema) -> ColumnEstimate {
+pub(crate) fn value_of(expr: &PhysicalExprRef, rows: &Estimate, schema: &Schema) -> ColumnEstimate {
     if let Some(column) = column_of(expr, schema) {
         return rows.columns[column];
     }
     // A function has no more values than its arguments have together.
     let arguments =
-        collect_columns(expr).into_iter().map(|at| rows.columns.get(at.index())?.distinct);
-    let of_arguments = arguments.product::<Option<f64>>();
+        collect_columns(expr).iter().map(|at| rows.columns.get(at.index())).collect_vec();
+    let of_arguments = arguments.iter().map(|&column| column?.distinct).product::<Option<f64>>();
+    let sources = arguments.iter().map(|&column| column?.source_rows);
     let remainder = expr.downcast_ref::<BinaryExpr>().filter(|binary| *binary.op() == Modulo);
     let of_remainder = remainder.and_then(|binary| number(constant(binary.right())?));
     let typed = ColumnEstimate::of_type(&expr.data_type(schema).unwrap_or(DataType::Null));
     let limits = [of_arguments, of_remainder.map(f64::abs), typed.distinct].into_iter().flatten();
     ColumnEstimate {
-        distinct: limits.reduce(f64::min).map(|own| own.min(rows.rows).max(1.0)),
+        distinct: limits.reduce(f64::min).map(|limit| limit.min(rows.rows).max(1.0)),
+        source_rows: sources.exactly_one().ok().flatten(),
         ..typed
     }
 }
 
-pub(super) fn filtered(rows: &Estimate, test: &PhysicalExprRef, schema: &Schema) -> Estimate {
+pub(crate) fn filtered(rows: &Estimate, test: &PhysicalExprRef, schema: &Schema) -> Estimate {
     let mut filter = Filtering { rows: rows.clone(), schema };
     let share = filter.all_of(test);
     // A test that seems to pass nothing was still written to find something.

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, Schema};
@@ -18,7 +19,7 @@ use itertools::Itertools;
 use super::selectivity::{hashes_of, number};
 use crate::exec::CachedTableExec;
 use crate::plan::{ColumnEstimate, Estimate, GpuExec, Trust};
-use crate::stock::{Plan, file_scan, parquet_scan, sample_of};
+use crate::stock::{Plan, file_scan, memory_table, parquet_scan, sample_of};
 
 /// A source that tells nothing is taken to be large enough for the device.
 const ASSUMED_ROWS: f64 = 4e6;
@@ -36,9 +37,12 @@ fn statistics(source: &Plan) -> Option<Arc<Statistics>> {
     StatisticsContext::new().compute(source.as_ref(), &StatisticsArgs::new()).ok()
 }
 
-/// Returns the rows that a source says it has.
+/// Returns the rows that a source says it has. A memory table's statistics would visit every array.
 pub(crate) fn counted_rows(source: &Plan) -> Option<usize> {
-    statistics(source)?.num_rows.get_value().copied()
+    match memory_table(source).filter(|_| source.fetch().is_none()) {
+        Some(table) => Some(table.partitions().iter().flatten().map(RecordBatch::num_rows).sum()),
+        None => statistics(source)?.num_rows.get_value().copied(),
+    }
 }
 
 pub(super) fn of_source(source: &Plan) -> Arc<Estimate> {
@@ -46,29 +50,43 @@ pub(super) fn of_source(source: &Plan) -> Arc<Estimate> {
     if let Some(node) = cached.or(source.downcast_ref::<GpuExec>()) {
         return node.estimate.clone();
     }
-    let (schema, statistics) = (source.schema(), statistics(source));
-    let Some((&rows, known)) =
-        statistics.as_ref().and_then(|all| Some((all.num_rows.get_value()?, all)))
-    else {
+    let schema = source.schema();
+    let estimate = of_samples(source).or_else(|| of_statistics(source));
+    let Some(mut estimate) = estimate else {
         let unknown = || Estimate::of_rows(ASSUMED_ROWS, Trust::Guessed, &schema);
         return Arc::new(
             of_series(source).or_else(|| of_file_sizes(source)).unwrap_or_else(unknown),
         );
     };
-    let trust = if known.num_rows.is_exact() == Some(true) { Trust::Exact } else { Trust::Derived };
-    let mut estimate = Estimate::of_rows(rows as f64, trust, &schema);
-    let columns = estimate.columns.iter_mut().zip(&known.column_statistics).zip(schema.fields());
-    for (index, ((column, known), field)) in columns.enumerate().filter(|_| rows > 0) {
-        let (data_type, rows) = (value_type(field.data_type()), rows as f64);
-        add_statistics(column, known, rows);
-        if let Some(sample) = sample_of(source, index).filter(|_| !data_type.is_nested()) {
-            add_sample(column, &sample, rows);
-        } else if data_type.primitive_width().is_none() && parquet_scan(source).is_some() {
-            add_encoded_size(column, known, data_type, rows);
-        }
-        add_bounds(column, data_type, rows);
+    for (column, field) in estimate.columns.iter_mut().zip(schema.fields()) {
+        add_bounds(column, value_type(field.data_type()), estimate.rows);
     }
     Arc::new(estimate)
+}
+
+fn of_samples(source: &Plan) -> Option<Estimate> {
+    let rows = memory_table(source).and_then(|_| counted_rows(source))? as f64;
+    let mut estimate = Estimate::of_rows(rows, Trust::Exact, &source.schema());
+    for (index, column) in estimate.columns.iter_mut().enumerate() {
+        sample_of(source, index).and_then(|sample| add_sample(column, &sample, rows));
+    }
+    Some(estimate)
+}
+
+fn of_statistics(source: &Plan) -> Option<Estimate> {
+    let (schema, known) = (source.schema(), statistics(source)?);
+    let rows = *known.num_rows.get_value()? as f64;
+    let trust = if known.num_rows.is_exact() == Some(true) { Trust::Exact } else { Trust::Derived };
+    let mut estimate = Estimate::of_rows(rows, trust, &schema);
+    let columns = estimate.columns.iter_mut().zip(&known.column_statistics).zip(schema.fields());
+    for ((column, known), field) in columns.filter(|_| rows > 0.0) {
+        let data_type = value_type(field.data_type());
+        add_statistics(column, known, rows);
+        if data_type.primitive_width().is_none() && parquet_scan(source).is_some() {
+            add_encoded_size(column, known, data_type, rows);
+        }
+    }
+    Some(estimate)
 }
 
 /// Returns the estimate for some columns of a cached table.
@@ -90,7 +108,8 @@ fn range_of([least, greatest]: [Option<f64>; 2]) -> Option<[f64; 2]> {
 fn of_series(source: &Plan) -> Option<Estimate> {
     let generator = source.downcast_ref::<LazyMemoryExec>()?.generators().first()?.read();
     let series = generator.as_any().downcast_ref::<GenericSeriesState<i64>>()?;
-    let [start, end, step] = [series.start(), series.end(), series.step()].map(|own| *own as f64);
+    let [start, end, step] =
+        [series.start(), series.end(), series.step()].map(|number| *number as f64);
     let rows = ((end - start) / step + f64::from(series.include_end())).ceil().max(0.0);
     let mut estimate = Estimate::of_rows(rows, Trust::Derived, &source.schema());
     for column in &mut estimate.columns {
@@ -140,10 +159,12 @@ fn add_encoded_size(
 /// run of equal values counts as one draw, and Chao's estimator tells from the values that were drawn once and
 /// twice how many were missed.
 fn add_sample(column: &mut ColumnEstimate, sample: &[ArrayRef], rows: f64) -> Option<()> {
+    sample.first().filter(|slice| !value_type(slice.data_type()).is_nested())?;
     let values = concat(&sample.iter().map(AsRef::as_ref).collect_vec())
         .ok()
         .filter(|all| !all.is_empty())?;
     let (mut hashes, size) = (hashes_of(&values)?, values.len() as f64);
+    column.nulls = values.logical_null_count() as f64 / size;
     let counted = hashes.iter().copied().sorted_unstable().dedup_with_count();
     let commonest = counted.max().map(|(count, hash)| (hash, count as f64 / size));
     column.commonest = commonest.filter(|&(_, share)| share > MIN_COMMON_SHARE);

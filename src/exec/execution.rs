@@ -31,7 +31,7 @@ pub(super) struct Island {
     pub query: Arc<QueryState>,
     pub device_pool: Arc<DeviceMemoryPool>,
     pub filter_slots: FilterSlots,
-    /// The log of each scan that numbers its rows, by the address of the scan that it was narrowed from.
+    /// The log of each scan that numbers its rows, by its slot.
     pub row_logs: Mutex<HashMap<usize, Arc<RowLog>>>,
     /// Its place in DataFusion's memory pool.
     host: Arc<MemoryReservation>,

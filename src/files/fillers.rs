@@ -38,7 +38,7 @@ pub(super) fn removing_fillers(inner: Option<Adapters>) -> Adapters {
 /// Returns `expr` as it was before it was adapted here, for a reader that removes fillers itself.
 pub(crate) fn past_fillers(expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
     let unwrap = |part: PhysicalExprRef| {
-        let inner = part.downcast_ref::<WithoutFillers>().map(|own| own.0.clone());
+        let inner = part.downcast_ref::<WithoutFillers>().map(|wrapper| wrapper.0.clone());
         Ok(inner.map_or(Transformed::no(part), Transformed::yes))
     };
     expr.transform_up(unwrap).data()
@@ -61,10 +61,10 @@ fn masked(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
             false => data.into_builder().child_data(vec![elements]).build().map(make_array),
         };
     };
-    let columns = fields.fields().iter().zip(fields.columns()).map(|(field, own)| {
+    let columns = fields.fields().iter().zip(fields.columns()).map(|(field, column)| {
         match field.is_nullable() || fields.null_count() == 0 {
-            true => masked(own),
-            false => masked(&nullif(own, &is_null(fields)?)?),
+            true => masked(column),
+            false => masked(&nullif(column, &is_null(fields)?)?),
         }
     });
     let (columns, nulls) = (columns.collect::<Result<_, _>>()?, fields.nulls().cloned());
@@ -79,7 +79,9 @@ fn masked(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
 /// `may_be_null` says that a struct around the field may be.
 pub(super) fn has_fillers(field: &Field, may_be_null: bool) -> bool {
     let is_within = || match field.data_type() {
-        DataType::Struct(fields) => fields.iter().any(|own| has_fillers(own, field.is_nullable())),
+        DataType::Struct(fields) => {
+            fields.iter().any(|inner| has_fillers(inner, field.is_nullable()))
+        }
         other => item_of(other).is_some_and(|item| has_fillers(item, false)),
     };
     (may_be_null && !field.is_nullable()) || is_within()

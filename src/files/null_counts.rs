@@ -50,7 +50,8 @@ pub(super) fn doubting_null_counts(
         all.filter_map(|file| Some((&file.object_meta, file.statistics.as_ref()?)))
     };
     let are_counted = files().all(|(file, _)| is_trusted(file) == Some(true));
-    if are_counted && !files().flat_map(|(_, own)| &own.column_statistics).any(looks_like_one_float)
+    if are_counted
+        && !files().flat_map(|(_, file)| &file.column_statistics).any(looks_like_one_float)
     {
         return scan;
     }
@@ -92,7 +93,7 @@ pub(super) fn with_safe_null_counts(footer: Arc<ParquetMetaData>) -> Result<Arc<
             *chunk = bounds
                 .map(with_one_null)
                 .into_iter()
-                .fold(builder, |own, known| own.set_statistics(known))
+                .fold(builder, |builder, known| builder.set_statistics(known))
                 .build()?;
         }
     }

@@ -28,8 +28,8 @@ use crate::stock::{Plan, parquet_scan};
 /// Returns `node` with our checks, or `None` if it has them or is no Parquet scan.
 pub(crate) fn checked_parquet_scan(node: &Plan, runtime: &Arc<RuntimeEnv>) -> Option<Plan> {
     let (config, source) = parquet_scan(node)?;
-    let own = source.parquet_file_reader_factory();
-    let text = own.map(|own| start_of(own)).unwrap_or_default();
+    let factory = source.parquet_file_reader_factory();
+    let text = factory.map(|factory| start_of(factory)).unwrap_or_default();
     if text.starts_with("OfOneVersion(") || text.starts_with(AROUND_PROVIDER) {
         return None;
     }
@@ -38,8 +38,8 @@ pub(crate) fn checked_parquet_scan(node: &Plan, runtime: &Arc<RuntimeEnv>) -> Op
     let stock = |store| {
         CachedParquetFileReaderFactory::new(store, runtime.cache_manager.get_file_metadata_cache())
     };
-    let inner = match own.filter(|_| text != start_of(&stock(store.clone()))) {
-        Some(own) => Factory::AroundProvider(own.clone()),
+    let inner = match factory.filter(|_| text != start_of(&stock(store.clone()))) {
+        Some(factory) => Factory::AroundProvider(factory.clone()),
         None => {
             let store = Versions::of(&config, runtime.clone()).guarding(store);
             config = doubting_null_counts(config, runtime);
@@ -51,7 +51,8 @@ pub(crate) fn checked_parquet_scan(node: &Plan, runtime: &Arc<RuntimeEnv>) -> Op
     }
     let mut source = source.clone().with_parquet_file_reader_factory(Arc::new(inner));
     // With no predicate, DataFusion calls no adapter for a file that has the table's very schema.
-    if source.filter().is_none() && node.schema().fields().iter().any(|own| has_fillers(own, false))
+    if source.filter().is_none()
+        && node.schema().fields().iter().any(|field| has_fillers(field, false))
     {
         source = source.with_predicate(lit(true));
     }
@@ -63,7 +64,7 @@ pub(crate) fn checked_parquet_scan(node: &Plan, runtime: &Arc<RuntimeEnv>) -> Op
 pub(crate) fn has_own_reader(source: &ParquetSource) -> bool {
     source
         .parquet_file_reader_factory()
-        .is_some_and(|own| start_of(own).starts_with(AROUND_PROVIDER))
+        .is_some_and(|factory| start_of(factory).starts_with(AROUND_PROVIDER))
 }
 
 const AROUND_PROVIDER: &str = "AroundProvider(";

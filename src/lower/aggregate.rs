@@ -145,8 +145,8 @@ impl Lowering {
         let numbers_rows = aggregates.iter().any(|aggregate| {
             matches!(aggregate.function, AggregateFunction::First | AggregateFunction::Last)
         });
-        let read = aggregates.iter().flat_map(|own: &kernels::Aggregate| {
-            own.arguments.iter().chain(own.order_by.iter().map(|key| &key.value))
+        let read = aggregates.iter().flat_map(|call: &kernels::Aggregate| {
+            call.arguments.iter().chain(call.order_by.iter().map(|key| &key.value))
         });
         let read = read.chain(&keys).cloned().collect();
         // A number of matches is a partial count.
@@ -286,10 +286,10 @@ fn sorted_keys(aggregate: &AggregateExec) -> Option<SortedKeys> {
     let (groups, schema) = (aggregate.group_expr(), aggregate.input().schema());
     let ordering =
         aggregate.properties().output_ordering().filter(|_| !groups.has_grouping_set())?;
-    let keys = ordering.iter().map_while(|own| {
-        let (key, _) = groups.expr().get(own.expr.downcast_ref::<Column>()?.index())?;
+    let keys = ordering.iter().map_while(|sorted| {
+        let (key, _) = groups.expr().get(sorted.expr.downcast_ref::<Column>()?.index())?;
         let is_float = value_type(&key.data_type(&schema).ok()?).is_floating();
-        (!is_float).then(|| (PhysicalSortExpr::new(key.clone(), own.options), own.clone()))
+        (!is_float).then(|| (PhysicalSortExpr::new(key.clone(), sorted.options), sorted.clone()))
     });
     let (input, output): (Vec<_>, Vec<_>) = keys.unzip();
     Some(SortedKeys {

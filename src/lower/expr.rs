@@ -67,8 +67,9 @@ impl Lowering {
         let built = if self.depth > MAX_DEPTH || self.size > MAX_SIZE {
             Err(too_large())
         } else {
-            let chooses =
-                expr.downcast_ref().is_some_and(|own: &BinaryExpr| own.op().is_logic_operator());
+            let chooses = expr
+                .downcast_ref()
+                .is_some_and(|binary: &BinaryExpr| binary.op().is_logic_operator());
             self.guarded(chooses || chooses_operands(expr), |this| this.build(expr, schema))
                 .map_err(|why| match why.code {
                     Code::TooLarge => why,
@@ -168,10 +169,10 @@ impl Lowering {
             _ => 1,
         };
         if let Some(call) = call {
-            if let Some(own) =
+            if let Some(registered) =
                 (call.fun().inner().as_ref() as &dyn Any).downcast_ref::<WithCudaBody>()
             {
-                return Ok(own.on_device.call(&args, &result()?)?);
+                return Ok(registered.on_device.call(&args, &result()?)?);
             }
             check_built_in(call.name(), call.fun().inner().as_ref())?;
             if let ("arrow_typeof", [value]) = (call.name(), call.args()) {

@@ -20,6 +20,7 @@ mod window_functions;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
@@ -34,7 +35,7 @@ use datafusion_cuda_kernels::{Expr, SortKey, check_key, check_type};
 use itertools::Itertools;
 
 use crate::exec::{ColdStartExec, DeviceToHostExec};
-use crate::plan::{Filter, GpuExec, Operator, Sort};
+use crate::plan::{Filter, GpuExec, Operator, Sort, list};
 use crate::reason::{Code, Reason};
 use crate::stock::{DynamicFilter, EpilogueExec, Plan, is_exchange, is_union, only_buffers};
 pub(crate) use foreign::is_provider_source;
@@ -71,6 +72,12 @@ pub(crate) fn lower_ordering(ordering: &LexOrdering, schema: &Schema) -> Result<
     let mut lowering = Lowering::default();
     let sort = lowering.sort(ordering, schema, None);
     lowering.finish(Some(sort))
+}
+
+/// Whether `expr` is known to give a value for any row, and always the same one.
+pub(crate) fn cannot_fail(expr: &PhysicalExprRef, schema: &Schema) -> bool {
+    let mut lowering = Lowering::default();
+    !lowering.expr(expr, schema).can_fail() && lowering.reasons.is_empty() && !is_volatile(expr)
 }
 
 /// A source, a sink, a node that does no work on rows, or one of ours. It stays as it is.
@@ -125,7 +132,8 @@ impl Lowering {
 
     /// Checks the rows that go into a node and out of it.
     fn checked(mut self, node: &Plan, lowered: Option<Lowered>) -> Result<Lowered, Vec<Reason>> {
-        let inputs = lowered.as_ref().map_or(node.children(), |own| own.inputs.iter().collect());
+        let inputs =
+            lowered.as_ref().map_or(node.children(), |lowered| lowered.inputs.iter().collect());
         for plan in inputs.into_iter().chain([node]) {
             for field in plan.schema().fields() {
                 self.accept(check_type(field.data_type()));
@@ -236,10 +244,6 @@ impl Lowering {
             .filter_map(|index| self.accept(Expr::input(index, schema.field(index).data_type())))
             .collect()
     }
-}
-
-fn list(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
-    format!("[{}]", items.into_iter().join(", "))
 }
 
 fn named(expr: impl std::fmt::Display, name: &str) -> String {

@@ -108,7 +108,7 @@ impl Reads<'_> {
                 self.columns.iter().position(|column| *column.expr == *part).unwrap_or_else(|| {
                     let name = part
                         .downcast_ref()
-                        .map_or_else(|| part.to_string(), |own: &Column| own.name().into());
+                        .map_or_else(|| part.to_string(), |column: &Column| column.name().into());
                     self.columns.push(ProjectionExpr::new(part, name));
                     self.columns.len() - 1
                 });

@@ -20,7 +20,7 @@ use itertools::Itertools;
 use super::expr::OPERATIONS_PER_CALL;
 use super::match_counts::MatchCounts;
 use super::{Lowered, Lowering, lower};
-use crate::stock::{Plan, past_exchanges};
+use crate::stock::{Plan, past_exchanges, window_calls};
 
 /// The expressions that a projection below the operator is to compute on the CPU.
 #[derive(Default)]
@@ -55,7 +55,8 @@ impl Lowering {
             (self.reasons.len(), self.operations, cpu.exprs.len(), cpu.read.len());
         let lowered = lower(self);
         let column = expr.data_type(schema).ok().filter(|_| self.reasons.len() > reasons);
-        let column = column.and_then(|own| Expr::input(schema.fields().len() + exprs, &own).ok());
+        let column = column
+            .and_then(|data_type| Expr::input(schema.fields().len() + exprs, &data_type).ok());
         let (Some(column), Some(cpu)) = (column, &mut self.on_cpu) else { return lowered };
         cpu.read.truncate(read);
         cpu.exprs.splice(exprs.., [expr.clone()]);
@@ -83,10 +84,11 @@ pub(crate) fn lower_over_cpu_columns(node: &Plan) -> Option<Lowered> {
         lowering.on_cpu.take().map(|cpu| (cpu, lowered, lowering))
     };
     let (CpuColumns { exprs, read, .. }, lowered, lowering) = attempt(attempt(0)?.0.exprs.len())?;
-    let mut lowered = lowered.filter(|own| is_plain || own.operations >= OPERATIONS_PER_CALL)?;
+    let mut lowered =
+        lowered.filter(|lowered| is_plain || lowered.operations >= OPERATIONS_PER_CALL)?;
     let (input, schema) = (&lowered.inputs[0], lowered.inputs[0].schema());
     // An unread column keeps its place but is not uploaded. An order may rest on any of them.
-    let own = schema.fields().iter().enumerate().map(|(index, field)| {
+    let kept = schema.fields().iter().enumerate().map(|(index, field)| {
         let column: PhysicalExprRef =
             match read.contains(&index) || input.output_ordering().is_some() {
                 true => Arc::new(Column::new(field.name(), index)),
@@ -98,7 +100,8 @@ pub(crate) fn lower_over_cpu_columns(node: &Plan) -> Option<Lowered> {
         .iter()
         .enumerate()
         .map(|(index, expr)| ProjectionExpr::new(expr.clone(), format!("__cpu_{index}")));
-    lowered.inputs[0] = Arc::new(ProjectionExec::try_new(own.chain(computed), input.clone()).ok()?);
+    lowered.inputs[0] =
+        Arc::new(ProjectionExec::try_new(kept.chain(computed), input.clone()).ok()?);
     lowering.checked(node, Some(lowered)).ok()
 }
 
@@ -126,9 +129,7 @@ fn split_filter(filter: &FilterExec) -> Option<Plan> {
 fn split_window(node: &Plan) -> Option<Plan> {
     type Calls = Vec<Arc<dyn WindowExpr>>;
     let bounded = node.downcast_ref::<BoundedWindowAggExec>();
-    let calls = bounded
-        .map(|own| own.window_expr())
-        .or(node.downcast_ref().map(WindowAggExec::window_expr))?;
+    let calls = window_calls(node)?;
     let input = node.children()[0];
     let is_split = !matches!(
         node.input_distribution_requirements().into_per_child()[0],
@@ -136,9 +137,14 @@ fn split_window(node: &Plan) -> Option<Plan> {
     );
     let window = |calls: Calls, input: Plan| -> Option<Plan> {
         Some(match bounded {
-            Some(own) => Arc::new(
-                BoundedWindowAggExec::try_new(calls, input, own.input_order_mode.clone(), is_split)
-                    .ok()?,
+            Some(window) => Arc::new(
+                BoundedWindowAggExec::try_new(
+                    calls,
+                    input,
+                    window.input_order_mode.clone(),
+                    is_split,
+                )
+                .ok()?,
             ),
             None => Arc::new(WindowAggExec::try_new(calls, input, is_split).ok()?),
         })

@@ -22,15 +22,15 @@ impl Lowering {
         (columns.len() == width).then_some(())?;
         // Each unnested list has a column of its own after the input's, until the end.
         columns.extend(
-            lists.iter().map(|own| columns[own.index_in_input_schema].clone()).collect_vec(),
+            lists.iter().map(|list| columns[list.index_in_input_schema].clone()).collect_vec(),
         );
 
         let (mut levels, mut input_width) = (Vec::new(), width);
-        for depth in (1..=lists.iter().map(|own| own.depth).max().unwrap_or(0)).rev() {
+        for depth in (1..=lists.iter().map(|list| list.depth).max().unwrap_or(0)).rev() {
             let index = self.accept(Expr::input(input_width, &DataType::UInt32))?;
             let active = (width..)
                 .zip(lists)
-                .filter(|(_, own)| own.depth >= depth)
+                .filter(|(_, list)| list.depth >= depth)
                 .map(|(at, _)| at)
                 .collect_vec();
             let count = Repeats::count(
@@ -39,43 +39,46 @@ impl Lowering {
                 options.expand_empty_as_null().into(),
             );
             for at in active {
-                let Some(own) = List::of(&columns[at]) else {
+                let Some(elements) = List::of(&columns[at]) else {
                     self.refuse(
                         Code::Type,
                         format!("unnesting {} is not supported", columns[at].data_type()),
                     );
                     return None;
                 };
-                columns[at] = own.get(&index);
+                columns[at] = elements.get(&index);
             }
-            lists.iter().for_each(|own| columns[own.index_in_input_schema] = Expr::boolean(false));
-            let next = columns.iter().enumerate().map(|(at, own)| Expr::input(at, own.data_type()));
+            lists
+                .iter()
+                .for_each(|list| columns[list.index_in_input_schema] = Expr::boolean(false));
+            let next =
+                columns.iter().enumerate().map(|(at, column)| Expr::input(at, column.data_type()));
             let next: Vec<Expr> = self.accept(next.try_collect())?;
             input_width = next.len();
             levels.push(Level { count, columns: std::mem::replace(&mut columns, next) });
         }
 
         let in_place = (0..width).flat_map(|input| {
-            let own = lists.iter().positions(|own| own.index_in_input_schema == input);
-            let own = own.map(|at| columns[width + at].clone()).collect_vec();
-            if own.is_empty() { vec![columns[input].clone()] } else { own }
+            let unnested = lists.iter().positions(|list| list.index_in_input_schema == input);
+            let unnested = unnested.map(|at| columns[width + at].clone()).collect_vec();
+            if unnested.is_empty() { vec![columns[input].clone()] } else { unnested }
         });
         let structs = node.struct_column_indices();
-        let columns = in_place
-            .enumerate()
-            .flat_map(|(at, own)| if structs.contains(&at) { own.fields() } else { vec![own] });
+        let columns = in_place.enumerate().flat_map(|(at, column)| {
+            if structs.contains(&at) { column.fields() } else { vec![column] }
+        });
         let (columns, wanted) = (columns.collect_vec(), types_of(&node.schema()));
         // DataFusion loses count of its structs after a list that is unnested twice, and then fails.
         if columns.len() != wanted.len()
             || columns
                 .iter()
                 .zip(&wanted)
-                .any(|(own, wanted)| !own.data_type().equals_datatype(wanted))
+                .any(|(column, wanted)| !column.data_type().equals_datatype(wanted))
         {
             self.refuse(Code::Operator, "this mix of lists and structs cannot be unnested at once");
         }
         let names =
-            lists.iter().map(|own| own.index_in_input_schema).chain(structs.iter().copied());
+            lists.iter().map(|list| list.index_in_input_schema).chain(structs.iter().copied());
         let names = names.filter_map(|at| schema.fields().get(at)).map(|field| field.name());
         Some(Unnest { levels, columns, details: vec![("columns", list(names))] })
     }

@@ -174,14 +174,14 @@ impl Lowering {
 /// Whether the call is reversed, and whether it ignores nulls. Both are private, so this looks for
 /// the flags under which its function behaves as the call does. `None` if it has bad arguments.
 fn hidden_flags(call: &WindowUDFExpr, schema: &Schema, n: i64) -> Option<(bool, bool)> {
-    let own = behaviour(call.create_evaluator().ok()?, n);
+    let observed = behaviour(call.create_evaluator().ok()?, n);
     let fields =
         call.args().iter().map(|arg| arg.return_field(schema).ok()).collect::<Option<Vec<_>>>()?;
     itertools::iproduct!([false, true], [false, true]).find(|&(is_reversed, skips_nulls)| {
         let arguments = PartitionEvaluatorArgs::new(call.args(), &fields, is_reversed, skips_nulls);
         call.fun()
             .partition_evaluator_factory(arguments)
-            .is_ok_and(|evaluator| behaviour(evaluator, n) == own)
+            .is_ok_and(|evaluator| behaviour(evaluator, n) == observed)
     })
 }
 

@@ -13,7 +13,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_cuda_kernels::{Expr, Rates, value_type};
 use itertools::Itertools;
 
-use super::{Aggregate, ColumnEstimate, Estimate, GpuExec, Join, Operator, Window};
+use super::{ColumnEstimate, Estimate, GpuExec, Join, LateFetch, Operator, Window};
 
 const BYTES_PER_STEP: f64 = 8.0;
 
@@ -111,12 +111,32 @@ fn transfer_row(rows: &Estimate) -> Work {
     rows.columns.iter().map(transfer).fold(Work::default(), Work::add)
 }
 
+/// Returns the steps to hash and compare a key of this many bytes, or else a string.
+fn hashing_one(width: Option<f64>) -> f64 {
+    width.map_or(12.0, |width| 1.0 + width / 16.0)
+}
+
 fn hashing<'a>(keys: impl IntoIterator<Item = &'a Expr>) -> f64 {
-    let key = |key: &Expr| match value_type(key.data_type()) {
-        DataType::Boolean => 1.0,
-        data_type => data_type.primitive_width().map_or(12.0, |width| 1.0 + width as f64 / 16.0),
+    let width = |key: &Expr| match value_type(key.data_type()) {
+        DataType::Boolean => Some(0.0),
+        data_type => data_type.primitive_width().map(|width| width as f64),
     };
-    keys.into_iter().map(key).sum()
+    keys.into_iter().map(width).map(hashing_one).sum()
+}
+
+/// Strings with few values come as the codes of a dictionary.
+fn hashing_columns(keys: &[ColumnEstimate]) -> f64 {
+    const MAX_CODES: f64 = 4096.0;
+    let code =
+        |key: &ColumnEstimate| key.distinct.filter(|&values| values <= MAX_CODES).map(|_| 2.0);
+    keys.iter().map(|key| hashing_one(key.is_fixed_width.then_some(key.bytes).or(code(key)))).sum()
+}
+
+/// Returns the steps of a join on stock and on the device together, as its order is chosen before its place.
+pub(crate) fn join_steps(keys: &[ColumnEstimate], sides: [&Estimate; 2], output: &Estimate) -> f64 {
+    let [build, probe] = if sides[0].rows <= sides[1].rows { sides } else { [sides[1], sides[0]] };
+    let work = matching(hashing_columns(keys), build, probe, 1.0) + pairing(output, 1.0);
+    work.stock + work.kernels
 }
 
 /// Returns the steps that a lookup in a table of this many entries waits for memory.
@@ -221,12 +241,12 @@ impl Machine {
             // Stock would have the rows from the device too.
             Operator::CachedScan(_) => steps(1.5 * copying_out, 0.0) * output.rows,
             Operator::LateFetch(fetch) => {
-                const ROWS_PER_PAGE: f64 = 20_000.0;
                 let fetched = output.projected(fetch.columns.iter().positions(Result::is_err));
                 let decoding = DECODING * copying_row(&fetched);
                 let all = fetch.scan.rows.unwrap_or(0) as f64;
                 // Most of a page is only decompressed.
-                let host = decoding * DECOMPRESSION * all.min(output.rows * ROWS_PER_PAGE);
+                let host =
+                    decoding * DECOMPRESSION * all.min(output.rows * LateFetch::ROWS_PER_PAGE);
                 Work { stock: decoding * all, host, ..WAIT }
             }
             Operator::Filter(filter) if filter.predicate.is_some() => {
@@ -235,12 +255,16 @@ impl Machine {
             Operator::Filter(_) => computing * input.rows,
             Operator::Aggregate(aggregate) => match &aggregate.counted {
                 Some(join) => joining(join, node, passing),
-                None => (self.grouping(aggregate, output.rows) + computing) * input.rows + WAIT,
+                None => {
+                    let (keys, feeders) = (aggregate.plan.keys(), aggregate.plan.feeders().len());
+                    let calls = aggregate.inputs.len().saturating_sub(keys.len());
+                    let feeding = steps(40.0, 30.0) * feeders as f64;
+                    (self.grouping(hashing(keys), calls, output.rows) + feeding + computing)
+                        * input.rows
+                        + WAIT
+                }
             },
-            Operator::Join(join) => {
-                joining(join, node, passing)
-                    + steps(2.0, 0.4 * passing(node)) * (copying_out * output.rows)
-            }
+            Operator::Join(join) => joining(join, node, passing) + pairing(output, passing(node)),
             Operator::Sort(sort) if sort.fetch.is_some() => {
                 (steps(2.0, 4.0) + computing) * input.rows + WAIT
             }
@@ -263,30 +287,35 @@ impl Machine {
         }
     }
 
+    /// Returns the steps of an aggregate on stock and on the device together, as [`join_steps`] does.
+    pub fn group_steps(
+        &self,
+        keys: &[ColumnEstimate],
+        calls: usize,
+        rows: f64,
+        groups: f64,
+    ) -> f64 {
+        let work = self.grouping(hashing_columns(keys), calls, groups) * rows;
+        work.stock + work.kernels
+    }
+
     /// Returns an aggregate's work for a row.
-    fn grouping(&self, aggregate: &Aggregate, groups: f64) -> Work {
+    fn grouping(&self, hashing: f64, calls: usize, groups: f64) -> Work {
         /// More groups outgrow a block's own memory, and a CPU's cores then contend for them with atomics.
         const MAX_PRIVATE_GROUPS: f64 = 4096.0;
-        let (keys, feeders) = (aggregate.plan.keys(), aggregate.plan.feeders().len());
-        let calls = aggregate.inputs.len().saturating_sub(keys.len()).max(1);
         let contends =
             self.rates.link.is_none() && self.rates.cores > 1 && groups > MAX_PRIVATE_GROUPS;
         // With no keys, a call is one loop over vector registers.
-        let each_call = if keys.is_empty() { 0.4 } else { 1.5 };
-        steps(1.5, 1.0) * hashing(keys)
-            + steps(1.0, 0.8) * (each_call * calls as f64)
-            + steps(1.0, 0.4) * (cache_misses(groups) * (1.0 + hashing(keys) / 8.0))
-            + steps(40.0, 30.0) * feeders as f64
+        let each_call = if hashing == 0.0 { 0.4 } else { 1.5 };
+        steps(1.5, 1.0) * hashing
+            + steps(1.0, 0.8) * (each_call * calls.max(1) as f64)
+            + steps(1.0, 0.4) * (cache_misses(groups) * (1.0 + hashing / 8.0))
             + steps(0.0, if contends { 14.0 } else { 0.0 })
     }
 
     /// Returns a window call's work for a row.
     fn framing(&self, window: &Window, input: &Estimate) -> Work {
-        let key = window
-            .sort
-            .as_ref()
-            .filter(|_| window.plan.is_partitioned())
-            .map(|sort| &sort.keys[0].value);
+        let key = window.plan.partition_keys().first();
         let partitions =
             key.map_or(1.0, |key| distinct(key, input).unwrap_or(input.rows.sqrt()).max(1.0));
         // For `IGNORE NULLS`, stock counts the nulls of each row's whole frame, which has half of its partition.
@@ -300,20 +329,29 @@ fn distinct(value: &Expr, rows: &Estimate) -> Option<f64> {
     rows.columns[value.as_input()?].distinct
 }
 
+/// Returns the work of finding the rows with equal keys. Runtime filters let the share `passing` of `probe` through.
+fn matching(hashing: f64, build: &Estimate, probe: &Estimate, passing: f64) -> Work {
+    let lookup = hashing + cache_misses(build.rows) / 2.0 * (1.0 + hashing / 8.0);
+    let dealing = |side: &Estimate| steps(4.0 + 2.0 * copying_row(side), 0.0) * side.rows;
+    (steps(1.0, 0.8) * (lookup + 8.0 + copying_row(build))) * build.rows
+        + steps(lookup + 1.5, 0.5 + (0.8 * lookup + 1.0) * passing) * probe.rows
+        + (dealing(build) + dealing(probe)) * f64::from(build.rows > MAX_BROADCAST_ROWS)
+        + WAIT
+}
+
+/// Returns the work of giving a join's rows.
+fn pairing(output: &Estimate, passing: f64) -> Work {
+    steps(2.0, 0.4 * passing) * (copying_row(output) * output.rows)
+}
+
 /// Returns the work of finding a join's matches.
 fn joining(join: &Join, node: &GpuExec, passing: &dyn Fn(&GpuExec) -> f64) -> Work {
     let Some((build, probed)) = node.device_inputs().collect_tuple() else {
         return Work::default();
     };
     let (plan, build, probe) = (&join.plan, &*build.estimate, &*probed.estimate);
-    let (hashing, misses) =
-        (hashing(plan.keys.iter().map(|(key, _)| key)), cache_misses(build.rows) / 2.0);
-    let lookup = hashing + misses * (1.0 + hashing / 8.0);
-    let dealing = |side: &Estimate| steps(4.0 + 2.0 * copying_row(side), 0.0) * side.rows;
-    let equal = (steps(1.0, 0.8) * (lookup + 8.0 + copying_row(build))) * build.rows
-        + steps(lookup + 1.5, 0.5 + (0.8 * lookup + 1.0) * passing(probed)) * probe.rows
-        + (dealing(build) + dealing(probe)) * f64::from(build.rows > MAX_BROADCAST_ROWS)
-        + WAIT;
+    let equal =
+        matching(hashing(plan.keys.iter().map(|(key, _)| key)), build, probe, passing(probed));
     let values = plan.keys.iter().map(|(left, right)| {
         distinct(left, build).unwrap_or(build.rows).max(distinct(right, probe).unwrap_or(1.0))
     });

@@ -70,7 +70,8 @@ impl ColumnEstimate {
 impl Estimate {
     /// Returns the estimate for a source of whose columns only the types are known.
     pub fn of_rows(rows: f64, trust: Trust, schema: &Schema) -> Self {
-        let columns = schema.fields().iter().map(|own| ColumnEstimate::of_type(own.data_type()));
+        let columns =
+            schema.fields().iter().map(|field| ColumnEstimate::of_type(field.data_type()));
         Self { rows, trust, source_rows: rows, columns: columns.collect() }
     }
 
@@ -81,7 +82,7 @@ impl Estimate {
         const MAX_ROWS: f64 = 1e30;
         if rows < self.rows {
             let missed = 1.0 - rows / self.rows;
-            for distinct in self.columns.iter_mut().filter_map(|own| own.distinct.as_mut()) {
+            for distinct in self.columns.iter_mut().filter_map(|column| column.distinct.as_mut()) {
                 let repeats = (self.rows / *distinct).max(1.0);
                 *distinct = (*distinct * (1.0 - missed.powf(repeats))).min(rows).max(1.0);
             }

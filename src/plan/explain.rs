@@ -12,7 +12,8 @@ fn optional(value: Option<impl Display>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+/// Shows nothing of an empty list.
+pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     let items = items.into_iter().join(", ");
     if items.is_empty() { items } else { format!("[{items}]") }
 }
@@ -40,7 +41,10 @@ pub(super) fn details(node: &GpuExec) -> Details {
                 ("file", optional(paths.next())),
                 ("more_files", optional(Some(paths.count()).filter(|&more| more > 0))),
                 ("projection", list(schema.fields().iter().map(|field| field.name()))),
-                ("decoded_late", list(columns.iter().positions(|own| own.is_paged()).map(name))),
+                (
+                    "decoded_late",
+                    list(columns.iter().positions(|column| column.is_paged()).map(name)),
+                ),
                 ("merged_by", order(scan.merge.as_ref())),
                 ("limit", optional(config.limit)),
                 ("pruned_by", optional(scan.files.source().filter())),

@@ -15,6 +15,8 @@ mod requirements;
 mod sources;
 
 pub(crate) use estimate::{ColumnEstimate, Estimate, Trust};
+pub(crate) use explain::list;
+pub(crate) use forecast::InputForecast;
 pub(crate) use node::{Details, GpuExec, show, single_partition};
 pub(crate) use operators::*;
 pub(crate) use requirements::{BestFirst, ColumnUse, Demand, FilterSlot, Requirements};

@@ -39,6 +39,8 @@ pub(crate) struct GpuExec {
     pub required: Requirements,
     /// For each key of a join that it may make a runtime filter of, that key's index and the slot's number.
     pub filled_slots: Vec<(usize, usize)>,
+    /// The slot of the log that a late fetch shares with the scan which numbers its rows.
+    pub row_log: Option<usize>,
     pub metrics: ExecutionPlanMetricsSet,
     properties: Arc<PlanProperties>,
 }
@@ -66,6 +68,7 @@ impl GpuExec {
             is_ordered: !eq_properties.oeq_class().is_empty(),
             required: Requirements::default(),
             filled_slots: Vec::new(),
+            row_log: None,
             metrics: ExecutionPlanMetricsSet::new(),
             properties: single_partition(eq_properties),
         }

@@ -142,7 +142,7 @@ pub(crate) struct Reuse {
 
 /// Reads more columns of a Parquet scan, for the rows whose numbers a column of its input has.
 pub(crate) struct LateFetch {
-    /// The scan as it was planned, with all its columns. The scan below that numbers its rows shares this.
+    /// The scan as it was planned, with all its columns.
     pub scan: Arc<ParquetScan>,
     /// The columns of that to read, in order.
     pub fetched: Vec<usize>,
@@ -150,6 +150,11 @@ pub(crate) struct LateFetch {
     pub numbers: usize,
     /// For each output column, the input's column that it is, or else its place among the fetched ones.
     pub columns: Vec<Result<usize, usize>>,
+}
+
+impl LateFetch {
+    /// One row costs a page of each column, and writers put about this many rows in a page.
+    pub const ROWS_PER_PAGE: f64 = 20_000.0;
 }
 
 impl Join {

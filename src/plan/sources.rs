@@ -13,16 +13,9 @@ use crate::stock::{Plan, is_read, parquet_scan};
 /// Takes rows from the CPU. It keeps the order of an input that has one partition, or whose partitions it merges.
 pub(crate) struct Upload {
     pub device: DeviceId,
-    pub forecast: InputForecast,
     /// If the input is a Parquet scan, why the device does not decode it.
     pub cpu_decodes: Option<&'static str>,
     pub merge: Option<Sort>,
-}
-
-impl Upload {
-    pub fn new(input: &Plan, device: DeviceId) -> Self {
-        Self { device, forecast: InputForecast::of(input), cpu_decodes: None, merge: None }
-    }
 }
 
 /// Reads columns of a cached table.
@@ -40,8 +33,8 @@ pub(crate) struct ParquetScan {
     pub columns: Vec<ParquetColumn>,
     pub rows: Option<usize>,
     pub merge: Option<Sort>,
-    /// Present if it numbers its rows in a last column, for the [`LateFetch`](super::LateFetch) of that scan.
-    pub numbers_for: Option<Arc<Self>>,
+    /// Whether it numbers its rows in a last column, for a [`LateFetch`](super::LateFetch).
+    pub numbers_rows: bool,
 }
 
 impl ParquetScan {
@@ -53,7 +46,7 @@ impl ParquetScan {
             repeats: forecast.repeats[index],
             is_read_late: false,
         });
-        Self { columns: columns.collect(), files, rows: forecast.rows, merge, numbers_for: None }
+        Self { columns: columns.collect(), files, rows: forecast.rows, merge, numbers_rows: false }
     }
 
     /// Returns its columns as they are to be decoded for this use.

@@ -1,28 +1,31 @@
 //! Fills in DataFusion's dynamic filters, by which scans skip files, row groups and pages.
 //!
-//! No bound on floats is published. Parquet's statistics leave NaNs out, which sort last.
+//! Parquet's statistics leave NaNs out, which sort last. So a bound on floats is published only by a join that has none.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef};
-use datafusion::arrow::compute::{SortOptions, cast};
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
 use datafusion::logical_expr::Operator::{self, *};
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, DynamicFilterPhysicalExpr, IsNullExpr, in_list, lit,
+    BinaryExpr, DynamicFilterPhysicalExpr, IsNotNullExpr, IsNullExpr, in_list, lit,
 };
 use datafusion::physical_expr::{PhysicalExprRef, conjunction};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_cuda_kernels::{KeyRange, Nulls, value_type, with_layout};
+use datafusion_cuda_kernels::{KeyRange, Nulls, SortKey, value_type, with_layout};
 use itertools::Itertools;
 
 use super::parquet_scan;
 
 /// DataFusion's pruning ignores a longer list by default.
 const MAX_LISTED_KEYS: usize = 20;
+
+/// Later keys seldom decide, and each makes the test for a row group longer.
+const MAX_THRESHOLD_KEYS: usize = 4;
 
 /// The dynamic filter of a stock node. Its children are its *keys*, over that node's last input.
 #[derive(Clone)]
@@ -75,7 +78,7 @@ impl DynamicFilter {
         let filter = Self::of(node).filter(|filter| filter.reaches_scan)?;
         let types = filter.expr.children().into_iter().map(|key| key.data_type(&filter.schema));
         let types: Vec<DataType> = types.take(keys).try_collect().ok()?;
-        let has_float = types.iter().any(|own| value_type(own).is_floating());
+        let has_float = types.iter().any(|key| value_type(key).is_floating());
         (types.len() == keys && !has_float).then_some(filter)
     }
 
@@ -116,7 +119,9 @@ impl DynamicFilter {
             let Some([least, greatest]) = range else { continue };
             let mut test =
                 binary(self.compared(key, GtEq, least)?, And, self.compared(key, LtEq, greatest)?);
-            if let Some(values) = values.as_ref().map(|values| &values[index]) {
+            // A list would tell the zeros apart, which the join does not.
+            let values = values.as_ref().filter(|_| !least.data_type().is_floating());
+            if let Some(values) = values.map(|values| &values[index]) {
                 let rows = (0..values.len()).filter(|&row| values.is_valid(row));
                 let list: Vec<_> = rows.map(|row| self.scalar(key, values, row)).try_collect()?;
                 let list = list.into_iter().unique().map(lit).collect_vec();
@@ -137,21 +142,34 @@ impl DynamicFilter {
 }
 
 impl Tightening {
-    /// Publishes the first key of a top-k's last row. A row that ties with it may yet win by a later key.
-    pub fn publish_threshold(&self, value: &ArrayRef, options: SortOptions) -> Result<()> {
+    /// Publishes the keys of a top-k's last row, as far as the first float. A row that ties with it in those may
+    /// yet win by a later key.
+    pub fn publish_threshold(&self, values: &[ArrayRef], order: &[SortKey]) -> Result<()> {
         let keys = self.0.expr.children();
-        let op = match (options.descending, keys.len() > 1) {
-            (false, false) => Lt,
-            (false, true) => LtEq,
-            (true, false) => Gt,
-            (true, true) => GtEq,
-        };
-        self.0.update(match (value.logical_null_count() > 0, options.nulls_first) {
-            (true, true) => or_null(lit(false), keys[0]),
-            (true, false) => lit(true),
-            (false, true) => or_null(self.0.compared(keys[0], op, value)?, keys[0]),
-            (false, false) => self.0.compared(keys[0], op, value)?,
-        })
+        let usable = values
+            .iter()
+            .take(MAX_THRESHOLD_KEYS)
+            .take_while(|value| !value.data_type().is_floating());
+        let usable = usable.count().min(keys.len());
+        let mut later_wins = lit(usable < order.len());
+        for ((key, value), SortKey { options, .. }) in
+            keys.into_iter().zip(values).zip(order).take(usable).rev()
+        {
+            let (wins, ties) = match value.logical_null_count() > 0 {
+                true if options.nulls_first => (lit(false), or_null(lit(false), key)),
+                true => (Arc::new(IsNotNullExpr::new(key.clone())) as _, or_null(lit(false), key)),
+                false => {
+                    let wins =
+                        self.0.compared(key, if options.descending { Gt } else { Lt }, value)?;
+                    (
+                        if options.nulls_first { or_null(wins, key) } else { wins },
+                        self.0.compared(key, Eq, value)?,
+                    )
+                }
+            };
+            later_wins = binary(wins, Or, binary(ties, And, later_wins));
+        }
+        self.0.update(later_wins)
     }
 
     /// Publishes the minima and maxima so far, once each has a value.

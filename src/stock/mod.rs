@@ -15,7 +15,7 @@ use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::{BinaryExpr, Literal};
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, Literal};
 use datafusion::physical_plan::buffer::BufferExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -23,6 +23,7 @@ use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowExpr};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_cuda_kernels::value_type;
 use futures::stream::BoxStream;
@@ -30,7 +31,7 @@ use futures::stream::BoxStream;
 pub(crate) use dynamic_filter::{DynamicFilter, Extremes};
 pub(crate) use epilogue::EpilogueExec;
 pub(crate) use joins::StockJoin;
-pub(crate) use sample::sample_of;
+pub(crate) use sample::{memory_table, sample_of};
 pub(crate) use scans::*;
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
@@ -97,6 +98,11 @@ pub(crate) fn is_exchange(node: &Plan) -> bool {
         || only_buffers(node)
 }
 
+pub(crate) fn window_calls(node: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {
+    let bounded = node.downcast_ref().map(BoundedWindowAggExec::window_expr);
+    bounded.or_else(|| node.downcast_ref().map(WindowAggExec::window_expr))
+}
+
 /// What gives `node` all its rows.
 pub(crate) fn past_exchanges(mut node: &Plan) -> &Plan {
     while is_exchange(node) && node.fetch().is_none() && !node.is::<GlobalLimitExec>() {
@@ -108,6 +114,10 @@ pub(crate) fn past_exchanges(mut node: &Plan) -> &Plan {
 /// Returns the types of the columns as the device sees them.
 pub(crate) fn types_of(schema: &Schema) -> Vec<DataType> {
     schema.fields().iter().map(|field| value_type(field.data_type()).clone()).collect()
+}
+
+pub(crate) fn column_at(schema: &Schema, index: usize) -> PhysicalExprRef {
+    Arc::new(Column::new(schema.field(index).name(), index))
 }
 
 pub(crate) fn constant(expr: &PhysicalExprRef) -> Option<&ScalarValue> {

@@ -10,11 +10,14 @@ use super::Plan;
 const SLICES: usize = 8;
 const ROWS_PER_SLICE: usize = 64;
 
+pub(crate) fn memory_table(node: &Plan) -> Option<&MemorySourceConfig> {
+    node.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
+}
+
 /// Returns slices from all over a column of a memory table. They include its first and its last rows, as
 /// keys and times that grow with the rows have their extremes there.
 pub(crate) fn sample_of(table: &Plan, column: usize) -> Option<Vec<ArrayRef>> {
-    let source = table.downcast_ref::<DataSourceExec>()?.data_source();
-    let source = source.downcast_ref::<MemorySourceConfig>()?;
+    let source = memory_table(table)?;
     let column = source.projection().as_ref().map_or(column, |projection| projection[column]);
     let batches = source.partitions().iter().flatten().collect_vec();
     let last = batches.len().checked_sub(1)?;

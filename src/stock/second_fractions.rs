@@ -97,19 +97,19 @@ impl Part {
             ) => {
                 let values = cast(values, &DataType::Interval(IntervalUnit::MonthDayNano))?;
                 let values = values.as_primitive::<IntervalMonthDayNanoType>();
-                (values.unary(|own| own.nanoseconds % (60 * NANOSECONDS_PER_SECOND)), 1)
+                (values.unary(|interval| interval.nanoseconds % (60 * NANOSECONDS_PER_SECOND)), 1)
             }
             _ => return Ok(None),
         };
         Ok(Some(match self {
             Self::Epoch => {
                 let per_second = (NANOSECONDS_PER_SECOND / tick) as f64;
-                Arc::new(Float64Array::from_unary(&ticks, |own| own as f64 / per_second))
+                Arc::new(Float64Array::from_unary(&ticks, |count| count as f64 / per_second))
             }
             Self::Whole(unit) => {
-                Arc::new(ticks.try_unary::<_, Int64Type, _>(|own| match unit < tick {
-                    true => own.mul_checked(tick / unit),
-                    false => Ok(own / (unit / tick)),
+                Arc::new(ticks.try_unary::<_, Int64Type, _>(|count| match unit < tick {
+                    true => count.mul_checked(tick / unit),
+                    false => Ok(count / (unit / tick)),
                 })?)
             }
         }))

@@ -37,3 +37,11 @@ pub(crate) fn route(from: &DataType, to: &DataType) -> Option<Route> {
         _ => return None,
     })
 }
+
+/// Returns whether every value has a result. Type coercion adds many such casts, and work that cannot fail may be moved or skipped.
+pub(super) fn always_fits(from: &DataType, to: &DataType) -> bool {
+    let widens = from.is_integer()
+        && to.is_signed_integer()
+        && from.primitive_width() < to.primitive_width();
+    widens || matches!(route(from, to), Some(Route::ToBoolean | Route::ToFloat))
+}

@@ -32,7 +32,7 @@ pub(super) fn free_variables(op: &Op, args: &[Expr]) -> Vec<usize> {
 }
 
 impl Expr {
-    fn free_variables(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn free_variables(&self) -> impl Iterator<Item = usize> {
         let own = matches!(self.0.op, Op::Variable).then(|| self.identity());
         self.0.free_variables.iter().copied().chain(own)
     }

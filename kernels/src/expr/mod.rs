@@ -197,6 +197,7 @@ impl Expr {
             return simpler;
         }
         let fails_itself = match &op {
+            Op::Cast(_) if cast::always_fits(args[0].data_type(), value_type(&data_type)) => false,
             Op::Cast(failure) | Op::Call(Function { failure: Some(failure), .. }) => {
                 *failure == Failure::Error
             }

@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, UInt32Type};
 
 use super::{Arithmetic, Comparison, Expr, Function, Op, Zeros};
 use crate::column::{Batch, Column, Repr, head_type, leaves, scalar_bits, strings};
+use crate::device::Buffer;
 
 impl Expr {
     pub(crate) fn column(index: usize, data_type: &DataType) -> Self {
@@ -152,6 +153,12 @@ impl Expr {
     /// Like [`Self::only_when`], if `may_be_null`. Otherwise the condition is known to hold.
     pub(crate) fn only_if(self, may_be_null: bool, condition: impl FnOnce() -> Expr) -> Self {
         if may_be_null { self.only_when(condition()) } else { self }
+    }
+
+    /// Reads the flag byte at `index` of `flags`. A null index gives false.
+    pub(crate) fn is_set(flags: &Buffer, index: &Self) -> Self {
+        Self::load(Column::from_buffer(DataType::Boolean, flags), index)
+            .is(Comparison::NotDistinct, Self::boolean(true))
     }
 
     /// Normalises `-0.0` to `0.0`.

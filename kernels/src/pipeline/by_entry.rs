@@ -1,13 +1,15 @@
 //! Evaluates costly expressions once for each entry of a dictionary, and not for each row.
 //!
 //! An expression that depends on nothing but one dictionary-encoded column is computed over the
-//! entries, and each row then looks its result up by its code.
+//! entries, and each row then looks its result up by its code. If the entries are long and a filter comes first,
+//! a pass over the rows marks the entries that are still in use, and the others are left out.
 
 use arrow::datatypes::DataType;
 use foldhash::HashMap;
 
-use super::Pipeline;
-use crate::device::Stream;
+use super::{Pipeline, chooses_rows};
+use crate::column::Column;
+use crate::device::{Buffer, Stream};
 use crate::error::{Error, Result};
 use crate::expr::{Comparison, Expr, Function, Op};
 
@@ -16,6 +18,8 @@ use crate::expr::{Comparison, Expr, Function, Op};
 pub(super) const FEW_ENTRIES: usize = 4096;
 /// Strings that are built for entries which no row uses must not take much memory.
 const MAX_STRING_BYTES: usize = 4 << 20;
+/// With this many bytes of entries for each row, reading them all takes longer than running the filters twice.
+const MARKED_BYTES_PER_ROW: usize = 16;
 
 /// What the value of an expression varies with.
 #[derive(Clone)]
@@ -31,7 +35,8 @@ enum Dependence {
 
 struct Rewriter<'a> {
     stream: &'a Stream,
-    rows: usize,
+    /// The rows that reach the expression being rewritten, with no effects and no columns.
+    reaching: Pipeline,
     dependences: HashMap<usize, Dependence>,
     rewritten: HashMap<usize, Expr>,
 }
@@ -42,9 +47,16 @@ impl Pipeline {
         // The maps are keyed by address, so the old expressions must outlive them.
         let old = self.clone();
         let (dependences, rewritten) = Default::default();
-        let mut rewriter = Rewriter { stream, rows: old.max_len(), dependences, rewritten };
-        let steps = self.steps.iter_mut().filter_map(|step| step.value_mut());
-        for expr in steps.chain(&mut self.columns).chain(&mut self.unchecked) {
+        let reaching =
+            Self { zones: old.zones.clone(), ..Self::new(old.range.clone(), Vec::new()) };
+        let mut rewriter = Rewriter { stream, reaching, dependences, rewritten };
+        for step in &mut self.steps {
+            if let Some(expr) = step.value_mut() {
+                *expr = rewriter.rewrite(expr)?;
+            }
+            rewriter.reaching.steps.extend(chooses_rows(step).then(|| step.clone()));
+        }
+        for expr in self.columns.iter_mut().chain(&mut self.unchecked) {
             *expr = rewriter.rewrite(expr)?;
         }
         Ok(self)
@@ -104,13 +116,17 @@ impl Rewriter<'_> {
             unreachable!("an entry is loaded")
         };
         let count = entries.max_distinct();
-        if count > self.rows.max(FEW_ENTRIES) {
+        if count > self.reaching.max_len().max(FEW_ENTRIES) {
             return Ok(None);
         }
         // A null code stands for one more entry, as its result need not be null.
         let has_null = Pipeline::forms_of(std::slice::from_ref(code))?[0].is_nullable;
         let is_entry = || Expr::position().is(Comparison::Less, Expr::index(count));
-        let entry = Expr::load(entries.clone(), &Expr::position().only_if(has_null, is_entry));
+        let entry = match self.marks(entries, code)? {
+            Some(marks) => Expr::position().only_when(Expr::is_set(&marks, &Expr::position())),
+            None => Expr::position().only_if(has_null, is_entry),
+        };
+        let entry = Expr::load(entries.clone(), &entry);
         let each =
             Pipeline::new(0..count + usize::from(has_null), vec![expr.replacing(load, &entry)]);
         let results = match (Pipeline { max_string_bytes: MAX_STRING_BYTES, ..each })
@@ -124,6 +140,22 @@ impl Rewriter<'_> {
             false => code.clone(),
         };
         Ok(Some(Expr::load(results, &index)))
+    }
+
+    /// Returns a flag for each entry that says whether a row has its code, if that is worth a pass.
+    fn marks(&self, entries: &Column, code: &Expr) -> Result<Option<Buffer>> {
+        let (rows, bytes) = (&self.reaching, entries.heaps.iter().map(Buffer::len).sum::<usize>());
+        let is_worthwhile = rows.drops_rows() && bytes >= MARKED_BYTES_PER_ROW * rows.max_len();
+        // The codes of a list's elements are read in a loop, which a step cannot be inside.
+        let is_in_loop = code.free_variables().next().is_some();
+        if !is_worthwhile || is_in_loop || code.can_fail() || rows.may_give_up(self.stream) {
+            return Ok(None);
+        }
+        // The last flag stands for a null code, and stays clear.
+        let (marks, mut marking) = (self.stream.zeroed(entries.max_distinct() + 1)?, rows.clone());
+        marking.set_flag(&marks, code.clone().converted(DataType::UInt32));
+        marking.discard(self.stream)?;
+        Ok(Some(marks))
     }
 }
 

@@ -224,7 +224,11 @@ impl Pipeline {
     pub(crate) fn run(mut self, stream: &Stream) -> Result<()> {
         self.check();
         self.columns.clear();
-        self = self.by_entry(stream)?;
+        self.by_entry(stream)?.discard(stream)
+    }
+
+    /// Runs the steps as they are.
+    pub(super) fn discard(self, stream: &Stream) -> Result<()> {
         let most = if self.builds_string() { MAX_STRING_ROWS } else { usize::MAX };
         self.split(most).iter().try_for_each(|part| {
             part.describe(|_| Ok(Sink::Discard))?.run(stream, |_| Ok(())).map(drop)

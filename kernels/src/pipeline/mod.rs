@@ -84,6 +84,11 @@ pub type Observer = Arc<dyn Fn(usize, Duration) + Send + Sync>;
 
 type Step = crate::codegen::Step<Expr, Buffer, Observer>;
 
+/// Returns whether later steps depend on `step` for their rows.
+fn chooses_rows(step: &Step) -> bool {
+    matches!(step, Step::Filter(_) | Step::Carry(_))
+}
+
 /// A range of source rows, the filters and join probes that they go through, and an expression for
 /// each output column. The sink that consumes it runs all of that in one kernel.
 ///
@@ -324,8 +329,7 @@ impl Pipeline {
     /// Returns a pipeline that selects the same rows but has no effects, for a
     /// second kernel that computes more of their values.
     pub(crate) fn without_effects(&self) -> Self {
-        let chooses = |step: &&Step| matches!(step, Step::Filter(_) | Step::Carry(_));
-        let steps = self.steps.iter().filter(chooses).cloned().collect();
+        let steps = self.steps.iter().filter(|step| chooses_rows(step)).cloned().collect();
         Self {
             steps,
             columns: self.columns.clone(),

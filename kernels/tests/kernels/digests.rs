@@ -87,7 +87,7 @@ fn an_estimate_is_near_in_rank_whatever_the_values_and_the_groups() {
 /// Returns the weights of the centroids that `call` makes of `batches`.
 fn weights(stream: &Stream, call: Aggregate, batches: &[RecordBatch]) -> Vec<i64> {
     let plan = AggregationPlan::new(vec![], vec![], vec![call], [Phase::Values; 2]).unwrap();
-    let Intake::Digest(plan) = &plan.feeders()[0].intake else { panic!("it has no digest") };
+    let FeederSink::Digest(plan) = &plan.feeders()[0].sink else { panic!("it has no digest") };
     let input = batches.iter().map(|batch| upload(stream, batch)).collect_vec();
     let all = digested(stream, Digester::new(stream, plan.clone()).unwrap(), &input);
     let centroids = fetch(stream, all, &[DataType::Float64, DataType::Int64, DataType::Boolean]);

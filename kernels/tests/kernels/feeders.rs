@@ -13,7 +13,7 @@ const BATCH_ROWS: usize = 700;
 /// Runs `plan` and its feeders as the plan node does. With `spills`, every table's states are drained
 /// and merged again.
 pub fn run(
-    stream: &Stream,
+    stream: &Arc<Stream>,
     plan: &Arc<AggregationPlan>,
     input: &[Pipeline],
     spills: bool,
@@ -33,24 +33,35 @@ pub fn run(
     if spills { run(stream, &plan.merging(), &states, false) } else { groups.finish() }
 }
 
-fn feed(stream: &Stream, feeder: &Feeder, input: &[Pipeline], spills: bool) -> Vec<Pipeline> {
-    let mut all = match &feeder.intake {
-        Intake::Groups(plan) => vec![run(stream, plan, input, spills)],
-        Intake::Rows(selection) => {
+fn feed(stream: &Arc<Stream>, feeder: &Feeder, input: &[Pipeline], spills: bool) -> Vec<Pipeline> {
+    let mut all = match &feeder.sink {
+        FeederSink::Groups(plan) => vec![run(stream, plan, input, spills)],
+        FeederSink::Percentiles(plan) => {
+            let mut selector = Selector::new(stream, plan.clone());
+            let mut rows = input
+                .iter()
+                .flat_map(|rows| selector.push(stream, rows.clone()).unwrap())
+                .collect_vec();
+            let Selected { uncounted, mut counted } = selector.finish(stream).unwrap();
+            rows.extend(uncounted);
+            counted.push(run(stream, &plan.tally, &rows, spills));
+            counted
+        }
+        FeederSink::Rows(selection) => {
             input.iter().flat_map(|rows| selection.select(stream, rows.clone()).unwrap()).collect()
         }
-        Intake::Digest(plan) => {
+        FeederSink::Digest(plan) => {
             digested(stream, Digester::new(stream, plan.clone()).unwrap(), input)
         }
     };
     all.retain(|rows| rows.max_len() > 0);
-    match &feeder.sequel {
-        Sequel::None => all,
-        Sequel::Expand(expansion) => {
+    match &feeder.finalize {
+        Finalize::None => all,
+        Finalize::Expand(expansion) => {
             let expanded = all.into_iter().flat_map(|rows| expansion.expand(stream, rows).unwrap());
             expanded.chain(expansion.placeholders()).collect()
         }
-        Sequel::Window(order, window) => {
+        Finalize::Window(order, window) => {
             if !order.is_empty() {
                 let mut sorter = Sorter::new(order.clone(), None);
                 all.into_iter().for_each(|rows| sorter.push(stream, rows).unwrap());
@@ -297,4 +308,25 @@ fn an_approximate_percentile_interpolates_between_neighbours() {
             assert_eq!(result, expected, "{fraction} of {values:?}");
         }
     }
+}
+
+#[test]
+fn a_median_of_many_distinct_values_sorts_few_of_them() {
+    const ROWS: usize = 70_001;
+    let values: ArrayRef =
+        Arc::new(Float64Array::from_iter_values((0..ROWS).map(|row| (row * 7919 % ROWS) as f64)));
+    let batch = RecordBatch::try_from_iter([("value", values)]).unwrap();
+    let median = [Aggregate::new(
+        AggregateFunction::Median,
+        vec![Expr::input(0, &DataType::Float64).unwrap()],
+        vec![DataType::Float64],
+    )];
+    let (_, results) = aggregated(&batch, Grouping::None, &median, false);
+    assert_eq!(results[0].as_primitive::<Float64Type>().value(0), 35_000.0);
+
+    let plan =
+        AggregationPlan::new(Vec::new(), Vec::new(), median.to_vec(), [Phase::Values; 2]).unwrap();
+    let stream = stream();
+    let fed = feed(&stream, &plan.feeders()[0], &[upload(&stream, &batch)], false);
+    assert!(fed.iter().map(Pipeline::max_len).sum::<usize>() < ROWS / 20);
 }

@@ -57,3 +57,29 @@ async fn an_error_in_any_batch_is_reported_though_nothing_waited_for_it() {
     }
     same_as_stock(&ctx, "SELECT value % 5, sum(value) FROM range(60000) GROUP BY 1").await;
 }
+
+#[tokio::test]
+async fn percentiles_that_are_selected_equal_those_of_a_sort() {
+    let ctx = session(&test_device()).unwrap();
+    // One group has only nulls, one a few rows, and one a value that a third of its rows share.
+    let table = "CREATE TABLE t AS SELECT k, CASE WHEN k = 3 OR value % 50 = 0 THEN NULL \
+        WHEN k = 1 AND value % 3 = 0 THEN 0.25 ELSE sin(value) END AS x, value * 7919 % 90001 - 45000 AS i, value AS rising \
+        FROM (SELECT value, CASE WHEN value % 9001 > 0 THEN value % 4 END AS k FROM range(90000))";
+    on_stock(&ctx, table).await;
+    let calls = "median(x), percentile_cont(x, 0), percentile_cont(x, 0.99), percentile_cont(x, 1), median(i)";
+    same_as_stock(&ctx, &format!("SELECT k, {calls}, count(*) FROM t GROUP BY k")).await;
+    set(&ctx, "gpu.batch_rows", 8192).unwrap();
+    same_as_stock(&ctx, "SELECT median(rising), median(i % 100) FROM t").await;
+    // The groups are too small for buckets, and then the rows are too many for the device.
+    same_as_stock(&ctx, "SELECT rising % 9000, median(x) FROM t GROUP BY 1").await;
+    set(&ctx, "gpu.memory_limit", "2M").unwrap();
+    same_as_stock(&ctx, "SELECT k, median(x) FROM t GROUP BY k").await;
+}
+
+#[tokio::test]
+async fn lists_that_share_a_sort_keep_their_own_rows_and_orders() {
+    let ctx = with_table().await;
+    let calls = "array_agg(i ORDER BY s), array_agg(s ORDER BY s), array_agg(i + 1 ORDER BY i), \
+        array_agg(i ORDER BY s) FILTER (WHERE i % 3 = 0), array_agg(nullif(i, 5) ORDER BY s)";
+    same_as_stock(&ctx, &format!("SELECT k, {calls} FROM t GROUP BY k")).await;
+}

@@ -7,6 +7,7 @@ mod export;
 mod files;
 mod gpu_check;
 mod grouping;
+mod join_plans;
 mod layers;
 mod limits;
 mod opening;

@@ -93,6 +93,23 @@ async fn expressions_of_a_dictionary_give_each_row_its_own_result() {
 }
 
 #[tokio::test]
+async fn long_entries_that_a_filter_leaves_unused_change_no_result() {
+    let ctx = session(&test_device()).unwrap();
+    let body = "CASE WHEN value % 7 > 0 THEN repeat('word ' || (value % 500), 40) END";
+    let rows = format!("SELECT value AS i, {body} AS body FROM range(4000)");
+    on_stock(&ctx, &format!("CREATE TABLE docs AS {rows}")).await;
+    datafusion_cuda::GpuCacheExt::cache_table(&ctx, "docs").await.unwrap();
+    for sql in [
+        "SELECT i, md5(body), length(coalesce(body, 'none')) FROM docs WHERE i % 100 < 2",
+        "SELECT i, strpos(body, '1w') FROM docs WHERE i % 9 = 0 AND body LIKE '%3w%' AND i % 2 = 0",
+        "SELECT count(*), max(strpos(body, '1w')) FROM docs JOIN range(40) ON i = value * value",
+        "SELECT count(strpos(body, '1w')) FROM docs WHERE i % 10 = 11",
+    ] {
+        same_as_stock(&ctx, sql).await;
+    }
+}
+
+#[tokio::test]
 async fn a_few_intervals_are_built_and_the_points_stream_past() {
     let ctx = with_table().await;
     let columns =

@@ -7,7 +7,7 @@ use datafusion_cuda::{GpuCacheExt, GpuDataFrameExt};
 
 use super::*;
 
-const QUERIES: [(&str, &str); 11] = [
+const QUERIES: [(&str, &str); 15] = [
     ("A filter's other columns are decoded late", "SELECT sum(price) FROM sales WHERE day < 10"),
     ("Unless most rows pass", "SELECT sum(price) FROM sales WHERE day >= 10"),
     (
@@ -29,9 +29,26 @@ const QUERIES: [(&str, &str); 11] = [
         "SELECT region, count(*) FROM sales JOIN shops USING (shop) JOIN days USING (day) WHERE month = 2 GROUP BY 1",
     ),
     (
-        "They pass through groups, but stop at a window",
+        "They pass through groups, but stop at a window over all rows",
         "SELECT * FROM days JOIN (SELECT day, count(*) FROM sales GROUP BY 1) a USING (day) \
         JOIN (SELECT day, rank() OVER (ORDER BY id) FROM sales) b USING (day) WHERE month = 2",
+    ),
+    (
+        "They drop a window's partitions, and reach an equal key",
+        "SELECT * FROM days JOIN (SELECT s.day, rank() OVER (PARTITION BY s.day ORDER BY s.id) \
+        FROM sales s JOIN (SELECT id, day FROM sales WHERE price < 500) c USING (id, day)) USING (day) WHERE month = 2",
+    ),
+    (
+        "A join that drops rows goes before one that multiplies them",
+        "SELECT count(*) FROM sales s JOIN shops a ON a.region = s.shop JOIN days USING (day) WHERE days.month = 2",
+    ),
+    (
+        "An aggregate begins below a join",
+        "SELECT name, address['street'], sum(price) FROM sales JOIN (SELECT shop, name, address FROM shops) USING (shop) GROUP BY 1, 2",
+    ),
+    (
+        "A sort is shared",
+        "WITH v AS (SELECT id, lag(price) OVER (ORDER BY price, id) AS p FROM sales) SELECT max(a.p - b.p) FROM v a JOIN v b ON a.id = b.id + 1",
     ),
     (
         "A subplan is shared",

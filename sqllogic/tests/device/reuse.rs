@@ -1,4 +1,4 @@
-//! Equal aggregates and build sides in one query, which share their rows, and others that only look equal.
+//! Equal aggregates, sorts, windows and build sides in one query, which share their rows, and others that only look equal.
 
 use std::sync::Arc;
 
@@ -65,6 +65,30 @@ async fn a_build_side_that_is_named_again_is_read_once() {
         let outcome = same_as_stock(&ctx, &sql).await;
         assert_eq!(reused(&outcome), 10, "{}", outcome.plan_text());
     }
+}
+
+#[tokio::test]
+async fn a_sort_or_a_window_that_is_named_again_is_computed_once() {
+    let ctx = with_table().await;
+    let of = |call: &str| format!("SELECT i, {call} AS w FROM t");
+    let twice = |[a, b]: [&str; 2]| {
+        format!("SELECT a.i, a.w, b.w FROM ({}) a JOIN ({}) b ON a.i = b.i + 1", of(a), of(b))
+    };
+    let first_shared = async |calls| {
+        let outcome = same_as_stock(&ctx, &twice(calls)).await;
+        let names = node_names(&outcome);
+        let shared = names.array_windows().filter(|[above, _]| above == "GpuReuseExec");
+        (shared.map(|[_, below]| below.clone()).next(), reused(&outcome))
+    };
+    let lag = "lag(nullif(k, 3)) OVER (ORDER BY s)";
+    assert_eq!(first_shared([lag, lag]).await, (Some("GpuWindowExec".into()), 10_000));
+    for other in [
+        "lag(nullif(k, 3)) IGNORE NULLS OVER (ORDER BY s)",
+        "lag(nullif(k, 3), 2) OVER (ORDER BY s)",
+    ] {
+        assert_eq!(first_shared([lag, other]).await, (Some("GpuSortExec".into()), 10_000));
+    }
+    assert_eq!(first_shared([lag, "lag(nullif(k, 3)) OVER (ORDER BY s DESC)"]).await, (None, 0));
 }
 
 #[tokio::test]

@@ -109,3 +109,12 @@ async fn a_top_k_does_not_reorder_the_row_groups_below_streaming_groups() {
     let plan = same_as_stock(&ctx, sql).await.plan_text();
     assert!(plan.contains("sorted_by") && plan.contains("pruned_by"), "{plan}");
 }
+
+#[tokio::test]
+async fn long_strings_that_repeat_are_ranked_once_each() {
+    let ctx = session(&test_device()).unwrap();
+    let table = "CREATE TABLE t AS SELECT value AS i, \
+        CASE WHEN value % 11 > 0 THEN repeat('ab', value * 7919 % 13) || (value * 31 % 97) END AS s FROM range(20000)";
+    on_stock(&ctx, table).await;
+    same_as_stock(&ctx, "SELECT * FROM t ORDER BY s DESC NULLS LAST, i").await;
+}

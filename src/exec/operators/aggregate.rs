@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use datafusion_cuda_kernels::{
-    self as kernels, Aggregation, AggregationPlan, Digester, Intake, Pipeline, Selection, Sequel,
-    Stream,
+    self as kernels, Aggregation, AggregationPlan, Digester, FeederSink, Finalize, Pipeline,
+    Selected, Selection, Selector, Stream,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -25,11 +25,11 @@ pub(in crate::exec) fn execute(aggregate: Arc<Aggregate>, execution: Execution) 
     if aggregate.numbers_rows {
         input = numbered(input);
     }
-    let (sorted_keys, own) = (aggregate.sorted_keys.clone(), execution.clone());
+    let (sorted_keys, of_runs) = (aggregate.sorted_keys.clone(), execution.clone());
     let one_run = move |input| {
         let (this, plan, extremes) =
             (aggregate.clone(), aggregate.plan.clone(), aggregate.extremes.clone());
-        let groups = aggregated(own.clone(), plan, extremes, input, 0);
+        let groups = aggregated(of_runs.clone(), plan, extremes, input, 0);
         groups.map_ok(move |rows| rows.project(&this.columns)).boxed()
     };
     match sorted_keys {
@@ -46,9 +46,10 @@ fn aggregated(
     round: u64,
 ) -> PipelineStream {
     generate(move |mut output| async move {
-        let own = execution.clone();
-        let mut state =
-            execution.on_device(move |stream| Aggregating::new(stream, own, plan, round)).await?;
+        let of_state = execution.clone();
+        let mut state = execution
+            .on_device(move |stream| Aggregating::new(stream, of_state, plan, round))
+            .await?;
         let bounds = extremes.map(|Extremes { filter, calls }| (filter.tightening(), calls));
         while let Some(rows) = input.try_next().await? {
             (state, ()) = execution.advance(state, |state, stream| state.add(stream, rows)).await?;
@@ -84,7 +85,7 @@ impl Aggregating {
     ) -> kernels::Result<Self> {
         let feeders = plan.feeders().iter();
         let feeders = feeders
-            .map(|feeder| Feeding::new(stream, execution.clone(), feeder.intake.clone(), round));
+            .map(|feeder| Feeding::new(stream, execution.clone(), feeder.sink.clone(), round));
         let (feeders, groups) = (feeders.try_collect()?, Aggregation::new(stream, plan.clone())?);
         Ok(Self { plan, groups, feeders, parts: None, execution, round })
     }
@@ -131,8 +132,11 @@ impl Aggregating {
         generate(move |mut output| async move {
             let (execution, plan) = (self.execution.clone(), self.plan.clone());
             for (index, feeder) in std::mem::take(&mut self.feeders).into_iter().enumerate() {
-                let mut fed =
-                    followed(&execution, feeder.finish(&execution), &plan.feeders()[index].sequel);
+                let mut fed = finalized(
+                    &execution,
+                    feeder.finish(&execution),
+                    &plan.feeders()[index].finalize,
+                );
                 while let Some(rows) = fed.try_next().await? {
                     let add = move |state: &mut Self, stream: &Arc<Stream>| {
                         state.add_from(stream, Some(index), rows)
@@ -163,6 +167,7 @@ impl Aggregating {
 /// A feeder in progress.
 enum Feeding {
     Groups(Box<Aggregating>),
+    Percentiles(Box<Selector>, Box<Aggregating>),
     Rows(Arc<Selection>, Box<RowBuffer>),
     /// The buffer has the centroids that the digester had no room for.
     Digest(Box<Digester>, Box<RowBuffer>),
@@ -172,15 +177,21 @@ impl Feeding {
     fn new(
         stream: &Stream,
         execution: Execution,
-        intake: Intake,
+        sink: FeederSink,
         round: u64,
     ) -> kernels::Result<Self> {
-        Ok(match intake {
-            Intake::Groups(plan) => {
+        Ok(match sink {
+            FeederSink::Groups(plan) => {
                 Self::Groups(Box::new(Aggregating::new(stream, execution, plan, round)?))
             }
-            Intake::Rows(selection) => Self::Rows(selection, Box::new(RowBuffer::new(execution))),
-            Intake::Digest(plan) => Self::Digest(
+            FeederSink::Percentiles(plan) => {
+                let tally = Aggregating::new(stream, execution, plan.tally.clone(), round)?;
+                Self::Percentiles(Box::new(Selector::new(stream, plan)), Box::new(tally))
+            }
+            FeederSink::Rows(selection) => {
+                Self::Rows(selection, Box::new(RowBuffer::new(execution)))
+            }
+            FeederSink::Digest(plan) => Self::Digest(
                 Box::new(Digester::new(stream, plan)?),
                 Box::new(RowBuffer::new(execution)),
             ),
@@ -190,6 +201,10 @@ impl Feeding {
     fn add(&mut self, stream: &Stream, rows: Pipeline) -> kernels::Result<()> {
         match self {
             Self::Groups(groups) => groups.add(stream, rows),
+            Self::Percentiles(selector, tally) => selector
+                .push(stream, rows)?
+                .into_iter()
+                .try_for_each(|rows| tally.add(stream, rows)),
             Self::Rows(selection, buffer) => selection
                 .select(stream, rows)?
                 .iter()
@@ -203,6 +218,19 @@ impl Feeding {
     fn finish(self, execution: &Execution) -> PipelineStream {
         match self {
             Self::Groups(groups) => groups.finish(),
+            Self::Percentiles(mut selector, mut tally) => {
+                let execution = execution.clone();
+                generate(move |mut output| async move {
+                    let selecting = execution.on_device(move |stream| {
+                        let Selected { uncounted, counted } = selector.finish(stream)?;
+                        uncounted.into_iter().try_for_each(|rows| tally.add(stream, rows))?;
+                        Ok((counted, tally))
+                    });
+                    let (counted, tally) = selecting.await?;
+                    output.all(counted).await;
+                    output.stream(tally.finish()).await
+                })
+            }
             Self::Rows(_, buffer) => buffer.finish(),
             Self::Digest(digester, buffer) => {
                 let execution = execution.clone();
@@ -215,19 +243,23 @@ impl Feeding {
     }
 }
 
-/// Takes a feeder's results through its sequel.
-fn followed(execution: &Execution, results: PipelineStream, sequel: &Sequel) -> PipelineStream {
+/// Prepares a feeder's results for the main table.
+fn finalized(
+    execution: &Execution,
+    results: PipelineStream,
+    finalize: &Finalize,
+) -> PipelineStream {
     let execution = execution.clone();
-    match sequel.clone() {
-        Sequel::None => results,
-        Sequel::Window(order, window) => {
+    match finalize.clone() {
+        Finalize::None => results,
+        Finalize::Window(order, window) => {
             let mut results = in_batches(results, execution.settings.batch_rows);
             if !order.is_empty() {
                 results = sorted(execution.clone(), order, results);
             }
             windowed(execution, window, results)
         }
-        Sequel::Expand(expansion) => {
+        Finalize::Expand(expansion) => {
             let placeholders = stream::iter(expansion.placeholders()).map(Ok);
             let expanded = in_batches(results, execution.batch_rows()).map_ok(move |rows| {
                 let (execution, expansion) = (execution.clone(), expansion.clone());

@@ -59,10 +59,9 @@ impl RuntimeFilter {
     /// Corrects its selectivity by the number of integers in its column's range. The join knows only its
     /// own side, and a small share of a calendar may still have every day that a table has.
     fn meet(&mut self, span: f64) {
-        /// A table's keys are assumed to use at least one in this many integers of their range.
-        const USUAL_GAPS: f64 = 4.0;
         let least = (self.keys.rows as f64 / span).min(1.0);
-        self.keys.selectivity = self.keys.selectivity.clamp(least, least * USUAL_GAPS).min(1.0);
+        self.keys.selectivity =
+            self.keys.selectivity.clamp(least, least * kernels::USUAL_GAPS).min(1.0);
     }
 
     pub fn apply(&self, rows: Pipeline) -> Pipeline {

@@ -73,7 +73,7 @@ fn sorted_by(
             let threshold;
             (sorter, threshold) = execution.advance(sorter, push).await?;
             if let Some((filter, threshold)) = filter.as_ref().zip(threshold) {
-                filter.publish_threshold(&threshold, keys[0].options)?;
+                filter.publish_threshold(&threshold, &keys)?;
             }
             if !reservation.try_resize(sorter.bytes_to_finish()) && sorter.buffered().can_split() {
                 let fitting = sorter.buffered().bytes();

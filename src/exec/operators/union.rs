@@ -24,14 +24,14 @@ pub(in crate::exec) fn execute(union: Arc<Union>, execution: Execution) -> Pipel
 /// Runs an input on a stream of its own, as it goes on working while another's rows are consumed.
 fn beside_others(island: Execution, index: usize) -> PipelineStream {
     generate(move |mut output| async move {
-        let own = island.on_new_stream()?;
-        let mut input = own.input(index);
+        let branch = island.on_new_stream()?;
+        let mut input = branch.input(index);
         while let Some(rows) = input.try_next().await? {
-            island.stream().wait_for(own.stream()).map_err(from_device)?;
+            island.stream().wait_for(branch.stream()).map_err(from_device)?;
             output.one(rows).await;
             // The input may read what its rows' kernel has written, such as a join's marks.
             island.synchronize().await?;
         }
-        island.stream().wait_for(own.stream()).map_err(from_device)
+        island.stream().wait_for(branch.stream()).map_err(from_device)
     })
 }

@@ -20,7 +20,7 @@ pub(in crate::exec) fn execute(fetch: Arc<LateFetch>, execution: Execution) -> P
     const MAX_BYTES: usize = 64 << 20;
     generate(move |mut output| async move {
         let log = Arc::new(RowLog::new(&fetch, &execution)?);
-        execution.row_logs.lock().insert(Arc::as_ptr(&fetch.scan).addr(), log.clone());
+        execution.row_logs.lock().extend(execution.node.row_log.map(|slot| (slot, log.clone())));
         let bytes = execution.batch_bytes().min(MAX_BYTES) as f64;
         let at_once = (bytes / execution.node.estimate.row_bytes()).ceil() as usize;
         let (mut input, fetched_rows) =

@@ -45,7 +45,7 @@ impl Loading {
     ) -> Result<Loaded> {
         let schema = plan.schema();
         let (upload, unknown) = (
-            Upload::new(&plan, self.settings.device.id()),
+            Upload { device: self.settings.device.id(), cpu_decodes: None, merge: None },
             Estimate::of_rows(0.0, Trust::Guessed, &schema),
         );
         let node = GpuExec::new(

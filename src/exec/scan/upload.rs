@@ -10,24 +10,28 @@ use futures::{StreamExt, TryStreamExt};
 use super::staging::{Partitions, input_partitions, staged};
 use crate::exec::operators::merge::merged;
 use crate::exec::{Execution, PipelineStream};
-use crate::plan::Upload;
+use crate::plan::{InputForecast, Upload};
 use crate::stock::Batches;
 
 pub(in crate::exec) fn execute(upload: Arc<Upload>, execution: Execution) -> PipelineStream {
     let mut partitions = input_partitions(&execution);
-    let Some(order) = &upload.merge else { return read(&upload, execution, partitions) };
+    let forecast = InputForecast::of(&execution.node.inputs[0]);
+    let Some(order) = &upload.merge else { return read(&forecast, execution, partitions) };
     merged(&execution, order, partitions.len(), |execution, _| {
-        read(&upload, execution, vec![partitions.remove(0)])
+        read(&forecast, execution, vec![partitions.remove(0)])
     })
 }
 
-fn read(upload: &Upload, execution: Execution, partitions: Vec<Batches>) -> PipelineStream {
+fn read(
+    forecast: &InputForecast,
+    execution: Execution,
+    partitions: Vec<Batches>,
+) -> PipelineStream {
     let (node, sent) = (&execution.node, execution.metrics.bytes.clone());
-    let uploader = Uploader::expecting(upload.forecast.columns.clone(), node.inputs[0].schema())
+    let uploader = Uploader::expecting(forecast.columns.clone(), node.inputs[0].schema())
         .without_leaves(&node.required.columns.unread_leaves)
         .with_late(&node.required.columns.carried, move |bytes| sent.add(bytes));
-    let uploads =
-        uploaded(execution.clone(), uploader, partitions, upload.forecast.rows.unwrap_or(0));
+    let uploads = uploaded(execution.clone(), uploader, partitions, forecast.rows.unwrap_or(0));
     let counted = move |(rows, bytes): (Pipeline, usize)| {
         execution.metrics.rows.add(rows.max_len());
         execution.metrics.bytes.add(bytes);

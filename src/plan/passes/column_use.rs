@@ -79,12 +79,13 @@ fn of_input(node: &GpuExec, index: usize, input: &GpuExec, above: &ColumnUse) ->
     }
 }
 
-/// Returns the input and its column that an output column of a filter, a join or a sort is a copy of.
+/// Returns the input and its column that an output column of a filter, a join, a sort or a late fetch is a copy of.
 pub(super) fn copy_of(node: &GpuExec, column: usize) -> Option<(usize, usize)> {
     match &node.operator {
         Operator::Filter(filter) => Some((0, filter.columns[column].as_input()?)),
         Operator::Join(join) => join.copy_of(column),
         Operator::Sort(_) => Some((0, column)),
+        Operator::LateFetch(fetch) => Some((0, fetch.columns[column].ok()?)),
         _ => None,
     }
 }

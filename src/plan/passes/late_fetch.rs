@@ -18,16 +18,41 @@ use crate::plan::{
 };
 use crate::stock::{scan_of_columns, types_of};
 
-/// One row costs a page of each column, which has about 20,000 rows. With fewer than this for each that is
-/// fetched, most pages would be read anyway.
-const MIN_ROWS_PER_FETCHED: f64 = 32768.0;
+/// With fewer rows than this for each that is fetched, half of the pages would be read anyway.
+const MIN_ROWS_PER_FETCHED: f64 = 1.5 * LateFetch::ROWS_PER_PAGE;
 
 /// An estimate of few rows may be far too low, and the CPU then decodes what the device could have. So it must
 /// leave this much room, and the columns must have this many bytes a row.
 const MARGIN: f64 = 4.0;
 const MIN_ROW_BYTES: f64 = 48.0;
 
-pub(super) fn insert(node: &GpuExec) -> GpuExec {
+pub(super) fn assign(island: &GpuExec) -> GpuExec {
+    with_logs(&insert(island), Vec::new(), &mut 0)
+}
+
+/// Gives each fetch a slot for the log of its scan, which it finds by following the row numbers down. `wanted`
+/// has the columns of `node` that are row numbers, and their slots.
+fn with_logs(node: &GpuExec, wanted: Vec<(usize, usize)>, count: &mut usize) -> GpuExec {
+    let mut below = vec![Vec::new(); node.inputs.len()];
+    let mut row_log = None;
+    for (column, slot) in wanted {
+        match copy_of(node, column) {
+            Some((input, column)) => below[input].push((column, slot)),
+            None => row_log = Some(slot),
+        }
+    }
+    if let Operator::LateFetch(fetch) = &node.operator {
+        *count += 1;
+        row_log = Some(*count);
+        below[0].push((fetch.numbers, *count));
+    }
+    let mut node =
+        node.map_inputs(|index, input| with_logs(input, std::mem::take(&mut below[index]), count));
+    node.row_log = row_log;
+    node
+}
+
+fn insert(node: &GpuExec) -> GpuExec {
     let mut result = node.clone();
     let mut fetches = Vec::new();
     // Each round takes the columns of one scan.
@@ -120,7 +145,7 @@ impl Goal {
         carried: &[usize],
     ) -> Option<Narrowed> {
         let is_large = self.rows * MIN_ROWS_PER_FETCHED <= scan.rows? as f64;
-        (is_large && scan.merge.is_none() && scan.numbers_for.is_none()).then_some(())?;
+        (is_large && scan.merge.is_none() && !scan.numbers_rows).then_some(())?;
         // Taking rows of several arrays would merge their dictionaries, whose keys may overflow.
         let is_late = |column: &usize| {
             let data_type = &scan.columns[*column].data_type;
@@ -131,17 +156,15 @@ impl Goal {
         (bytes > 0.0 && (self.is_bounded || bytes >= MIN_ROW_BYTES)).then_some(())?;
 
         let early = late.iter().positions(Option::is_none).collect_vec();
-        // Its address joins the fetch to its scan, and a provider's plan may be in the island twice.
-        let scan = Arc::new(ParquetScan::clone(scan));
         let numbering = ParquetScan {
             files: Files(scan_of_columns(&scan.files.0, &early).ok()?),
             columns: early.iter().map(|&column| scan.columns[column].clone()).collect(),
             rows: scan.rows,
             merge: None,
-            numbers_for: Some(scan.clone()),
+            numbers_rows: true,
         };
         let node = narrowed(node, numbering.into(), Vec::new(), &late);
-        Some(Narrowed { node, scan, late })
+        Some(Narrowed { node, scan: scan.clone(), late })
     }
 }
 

@@ -10,6 +10,6 @@ use super::GpuExec;
 /// Returns the island that is to run. A part of it may have been through here before, as a provider's plan,
 /// so each pass works out its requirements afresh.
 pub(crate) fn optimize(island: &GpuExec) -> GpuExec {
-    let island = runtime_filters::assign(&late_fetch::insert(island));
+    let island = runtime_filters::assign(&late_fetch::assign(island));
     demand::assign(&column_use::assign(&island))
 }

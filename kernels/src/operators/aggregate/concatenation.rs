@@ -14,7 +14,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use itertools::Itertools;
 
 use super::feeder::{DistinctValues, Expansion, ascending, columns_of};
-use super::{Feeder, GroupingSet, Intake, Sequel};
+use super::{Feeder, FeederSink, Finalize, GroupingSet};
 use crate::device::Stream;
 use crate::error::Result;
 use crate::expr::{Comparison, Expr};
@@ -45,34 +45,35 @@ impl Selection {
     }
 }
 
-/// The values that are to be concatenated, and what a feeder's intake gives of them.
+/// The values that are to be concatenated, and what a feeder's sink gives of them.
 pub(super) struct Elements {
-    intake: Intake,
-    /// The types of the intake's columns, which the expressions below read.
+    sink: FeederSink,
+    /// The types of the sink's columns, which the expressions below read.
     types: Vec<DataType>,
     keys: Vec<Expr>,
     order: Vec<SortKey>,
-    pub value: Expr,
+    values: Vec<Expr>,
     is_counted: Option<Expr>,
 }
 
 /// A group's concatenations, as columns of a feeder's rows. All are null if it has no element.
+#[derive(Clone)]
 pub(super) struct Concatenated {
     pub count: Expr,
     pub joined: Vec<Expr>,
 }
 
 impl Elements {
-    /// Takes `value` from each row in which `is_counted` is true.
+    /// Takes `values` from each row in which `is_counted` is true.
     pub fn all(
-        value: &Expr,
+        values: &[Expr],
         is_counted: &Expr,
         order: &[SortKey],
         keys: &[Expr],
         sets: &[GroupingSet],
     ) -> Self {
         // Group keys treat -0.0 as 0.0, and sorts and windows do not.
-        let columns = keys.iter().cloned().map(Expr::with_plain_zero).chain([value.clone()]);
+        let columns = keys.iter().cloned().map(Expr::with_plain_zero).chain(values.iter().cloned());
         let columns = columns.chain(order.iter().map(|key| key.value.clone())).collect_vec();
         let mut types = columns.iter().map(|column| column.data_type().clone()).collect_vec();
         let expansion =
@@ -81,16 +82,16 @@ impl Elements {
 
         let mut taken = columns_of(&types).into_iter();
         let mut keys = taken.by_ref().take(keys.len()).collect_vec();
-        let value = taken.next().expect("it follows the keys");
+        let values = taken.by_ref().take(values.len()).collect();
         let order = order.iter().zip(&mut taken);
         let order = order.map(|(key, value)| SortKey { value, options: key.options }).collect();
         keys.extend(taken);
         let selection = Selection { condition: is_counted.clone(), columns, expansion };
-        let intake = Intake::Rows(Arc::new(selection));
-        Self { intake, types, keys, order, value, is_counted: None }
+        let sink = FeederSink::Rows(Arc::new(selection));
+        Self { sink, types, keys, order, values, is_counted: None }
     }
 
-    /// Like [`Self::all`], but takes each value once. Any `order` must be by that value, and without
+    /// Like [`Self::all`], but takes one value, and each of its values once. Any `order` must be by that value, and without
     /// one they ascend.
     pub fn distinct(
         value: &Expr,
@@ -108,28 +109,38 @@ impl Elements {
         let options = order.first().map(|key| key.options).unwrap_or_default();
         let order = vec![SortKey { value: value.clone(), options }];
         let is_counted = Some(rows.is(Comparison::Greater, Expr::number::<Int64Type>(0)));
-        Self { intake: Intake::Groups(Arc::new(plan)), types, keys, order, value, is_counted }
+        Self {
+            sink: FeederSink::Groups(Arc::new(plan)),
+            types,
+            keys,
+            order,
+            values: vec![value],
+            is_counted,
+        }
     }
 
-    /// Returns the feeder that concatenates each of `pieces`, which are made of [`Self::value`].
-    pub fn concatenating(self, pieces: Vec<Expr>, separator: &str) -> (Feeder, Concatenated) {
-        let Self { intake, types, keys, order, is_counted, .. } = self;
+    /// Returns the feeder that joins each value's strings by a `separator`, or else makes the parts of a list.
+    pub fn concatenating(self, separator: Option<&str>) -> (Feeder, Vec<Concatenated>) {
+        let Self { sink, types, keys, order, values, is_counted } = self;
         let counted = |value: Expr| is_counted.iter().cloned().fold(value, Expr::only_when);
         let mut window = WindowPlan::new(keys.clone(), Vec::new(), types);
         let count = WindowFunction::Count(counted(Expr::boolean(true)));
         let count = window.push_for_last_row(count, DataType::Int64);
         let has_elements = count.clone().is(Comparison::Greater, Expr::number::<Int64Type>(0));
-        let joined = pieces.into_iter().map(|piece| {
-            let (data_type, separator) = (piece.data_type().clone(), separator.into());
-            let function = WindowFunction::Concatenation { value: counted(piece), separator };
-            window.push_for_last_row(function, data_type).only_when(has_elements.clone())
+        let elements = count.clone().converted(DataType::UInt32).only_when(has_elements.clone());
+        let concatenated = values.iter().map(|value| {
+            let pieces = separator.map_or_else(|| Expr::pieces(value), |_| vec![value.clone()]);
+            let joined = pieces.into_iter().map(|piece| {
+                let (data_type, separator) =
+                    (piece.data_type().clone(), separator.unwrap_or_default().into());
+                let function = WindowFunction::Concatenation { value: counted(piece), separator };
+                window.push_for_last_row(function, data_type).only_when(has_elements.clone())
+            });
+            Concatenated { joined: joined.collect(), count: elements.clone() }
         });
-        let concatenated = Concatenated {
-            joined: joined.collect(),
-            count: count.clone().converted(DataType::UInt32).only_when(has_elements),
-        };
+        let concatenated = concatenated.collect();
         let order = keys.iter().map(ascending).chain(order).collect();
-        let sequel = Sequel::Window(order, Arc::new(window));
-        (Feeder { intake, sequel, keys, condition: Some(!count.is_null()) }, concatenated)
+        let finalize = Finalize::Window(order, Arc::new(window));
+        (Feeder { sink, finalize, keys, condition: Some(!count.is_null()) }, concatenated)
     }
 }

@@ -23,7 +23,7 @@ use itertools::Itertools;
 use super::feeder::{
     DistinctValues, Expansion, ascending, columns_of, keeping_first_key, running_counts,
 };
-use super::{Aggregation, AggregationPlan, Feeder, GroupingSet, Intake, Sequel};
+use super::{Aggregation, AggregationPlan, Feeder, FeederSink, Finalize, GroupingSet};
 use crate::column::Repr;
 use crate::device::{DeviceReservation, Stream};
 use crate::error::Result;
@@ -167,9 +167,9 @@ pub(super) fn digesting(
         merging: Arc::new(merging),
         merged: [merged_keys, &own].concat(),
     };
-    let (intake, sequel) =
-        (Intake::Digest(Arc::new(plan)), Sequel::Window(order, Arc::new(window)));
-    let feeder = Feeder { intake, sequel, keys: keys.to_vec(), condition: None };
+    let (sink, finalize) =
+        (FeederSink::Digest(Arc::new(plan)), Finalize::Window(order, Arc::new(window)));
+    let feeder = Feeder { sink, finalize, keys: keys.to_vec(), condition: None };
     (feeder, Centroids { counts, points: [point, before, after] })
 }
 

@@ -3,7 +3,7 @@
 //! | For | The feeder groups by | Its groups are then |
 //! |---|---|---|
 //! | `DISTINCT` | The value and the keys | Aggregated as rows |
-//! | Percentiles | The same, and counts the rows | Sorted, and given a running count |
+//! | Percentiles | The same, and counts the rows. Of many values it takes only [those near one](super::selector) | Sorted, and given a running count |
 //! | Approximate percentiles | The same, until it has many groups, which it then compresses to a digest | As for percentiles |
 //! | Grouping sets | All the keys | Repeated for each set, and their states merged |
 //! | `approx_distinct` | A register of a sketch and the keys | Summed |
@@ -16,11 +16,11 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Int64Type, UInt64Type};
 
-use super::{AggregationPlan, DigestPlan, Selection};
+use super::{AggregationPlan, DigestPlan, Selection, SelectorPlan};
 use crate::column::Repr;
 use crate::device::Stream;
 use crate::error::Result;
-use crate::expr::Expr;
+use crate::expr::{Expr, Function};
 use crate::operators::sort::SortKey;
 use crate::operators::window::{Edge, Frame, WindowFunction, WindowPlan};
 use crate::pipeline::Pipeline;
@@ -28,9 +28,9 @@ use crate::pipeline::Pipeline;
 /// An aggregation of the same input, whose results some of the main table's accumulators take.
 pub struct Feeder {
     /// What it makes of the input.
-    pub intake: Intake,
+    pub sink: FeederSink,
     /// What its results go through next.
-    pub sequel: Sequel,
+    pub finalize: Finalize,
     /// The main table's keys, among the columns that come out of that.
     pub(super) keys: Vec<Expr>,
     /// Which of those rows the main table takes, if not all.
@@ -39,9 +39,11 @@ pub struct Feeder {
 
 /// What a [`Feeder`] keeps until the input ends.
 #[derive(Clone)]
-pub enum Intake {
+pub enum FeederSink {
     /// The groups of an aggregation.
     Groups(Arc<AggregationPlan>),
+    /// The values that percentiles need, and their counts.
+    Percentiles(Arc<SelectorPlan>),
     /// Some of the rows, in order.
     Rows(Arc<Selection>),
     /// The centroids of a t-digest of each group.
@@ -50,7 +52,7 @@ pub enum Intake {
 
 /// The step between a [`Feeder`] and the main table.
 #[derive(Clone)]
-pub enum Sequel {
+pub enum Finalize {
     /// The results go in as they are.
     None,
     /// A stable sort, unless it has no keys, and then a window with a partition for each group.
@@ -152,19 +154,24 @@ impl DistinctValues {
 }
 
 impl Feeder {
-    /// Returns the feeder that tallies `value` in the groups of `keys` and `sets`.
+    /// Returns the feeder that tallies `value` in the groups of `keys` and `sets`. `fractions` are all the
+    /// percentiles that will be taken of it.
     pub(super) fn tallying(
         value: &Expr,
         counting: Counting,
+        fractions: &[Expr],
         keys: &[Expr],
         sets: &[GroupingSet],
     ) -> (Self, Tally) {
         let DistinctValues { plan, types, keys, value, rows } =
             DistinctValues::new(value, &[], keys, sets);
-        let intake = Intake::Groups(Arc::new(plan));
-        let feeder = |sequel| Self { intake, sequel, keys: keys.clone(), condition: None };
+        let sink = match SelectorPlan::of(&plan, fractions).filter(|_| counting == Counting::Rows) {
+            Some(selector) => FeederSink::Percentiles(Arc::new(selector)),
+            None => FeederSink::Groups(Arc::new(plan)),
+        };
+        let feeder = |finalize| Self { sink, finalize, keys: keys.clone(), condition: None };
         let weight = match counting {
-            Counting::Nothing => return (feeder(Sequel::None), Tally { value, counts: None }),
+            Counting::Nothing => return (feeder(Finalize::None), Tally { value, counts: None }),
             Counting::Values => Expr::number::<Int64Type>(1),
             Counting::Rows => rows,
         };
@@ -175,7 +182,7 @@ impl Feeder {
         let counts = running_counts(&mut window, weight, &identity);
         let order = keys.iter().chain([&identity]).map(ascending).collect();
         let tally = Tally { value, counts: Some(counts) };
-        (feeder(Sequel::Window(order, Arc::new(window))), tally)
+        (feeder(Finalize::Window(order, Arc::new(window))), tally)
     }
 }
 
@@ -187,6 +194,14 @@ pub(super) fn running_counts(window: &mut WindowPlan, weight: Expr, value: &Expr
         window.push(WindowFunction::Sum(weight.clone()), frame, DataType::Int64)
     });
     [weight, so_far, total]
+}
+
+/// Returns whether a row with these [counts](Tally::counts) has the value below a percentile, and the one above it.
+pub(super) fn is_at_fraction(counts: &[Expr; 3], fraction: &Expr) -> [Expr; 2] {
+    [false, true].map(|is_above| {
+        let test = Function::new("statistics.cuh", format!("is_at_fraction<{is_above}>"));
+        test.of([counts.as_slice(), std::slice::from_ref(fraction)].concat(), DataType::Boolean)
+    })
 }
 
 /// Returns `sets` for a feeder that groups by one more key, which comes first and is in every set.

@@ -30,6 +30,7 @@ mod job;
 mod plan;
 mod planner;
 mod records;
+mod selector;
 mod sketch;
 mod table;
 
@@ -44,11 +45,12 @@ use crate::pipeline::{Outcome, Pipeline};
 use coding::{Domain, KeyCoding};
 pub use concatenation::Selection;
 pub use digest::{DigestPlan, Digester};
-pub use feeder::{Expansion, Feeder, GroupingSet, Intake, Sequel};
+pub use feeder::{Expansion, Feeder, FeederSink, Finalize, GroupingSet};
 pub use function::{Aggregate, AggregateFunction, Phase};
 use job::{Gate, Job};
 pub use plan::AggregationPlan;
 use records::Records;
+pub use selector::{Selected, Selector, SelectorPlan};
 use table::{GroupTable, Layout};
 pub(crate) use table::{RehashRecords, RehashSlots};
 

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::accumulator::Accumulator;
 use super::planner::Planner;
 use super::{Aggregate, Feeder, GroupingSet, Phase};
+use crate::codegen::AccumulatorKind;
 use crate::column::{check_key, check_type};
 use crate::error::Unsupported;
 use crate::expr::Expr;
@@ -60,6 +61,7 @@ impl AggregationPlan {
             |(_, own): &(_, &Aggregate)| own.is_distinct || !own.is_concatenation();
         let reads_input = !fed.iter().any(has_every_group) || !plain.is_empty() || !sets.is_empty();
         let mut planner = Planner::new(keys, sets, reads_input);
+        planner.calls.clone_from(&aggregates);
         plain.into_iter().for_each(|aggregate| add(&mut planner, aggregate));
         planner.expand_sets();
         fed.into_iter().for_each(|aggregate| add(&mut planner, aggregate));
@@ -72,6 +74,13 @@ impl AggregationPlan {
         let mut planner = Planner::new(keys, sets, true);
         let results = vec![planner.count(values)];
         planner.expand_sets();
+        Self { results, ..planner.plan }
+    }
+
+    /// Returns the plan that finds each group's least `value` and its number of rows.
+    pub(super) fn bucketing(keys: Vec<Expr>, value: &Expr) -> Self {
+        let mut planner = Planner::new(keys, Vec::new(), true);
+        let results = vec![planner.reduce(AccumulatorKind::Min, value), planner.count(&[])];
         Self { results, ..planner.plan }
     }
 

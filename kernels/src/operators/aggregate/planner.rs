@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::slice;
 use std::sync::Arc;
 
+use arrow::compute::SortOptions;
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Float64Type, Int64Type, UInt64Type};
 use itertools::Itertools;
@@ -11,10 +12,10 @@ use itertools::Itertools;
 use super::accumulator::Accumulator;
 use super::concatenation::{Concatenated, Elements};
 use super::digest::{Centroids, digesting, quantile, steps_for};
-use super::feeder::{Counting, Expansion, Tally, columns_of};
+use super::feeder::{Counting, Expansion, Tally, columns_of, is_at_fraction};
 use super::sketch::{estimate, sketching};
 use super::{
-    Aggregate, AggregateFunction, AggregationPlan, Feeder, GroupingSet, Intake, Phase, Sequel,
+    Aggregate, AggregateFunction, AggregationPlan, Feeder, FeederSink, Finalize, GroupingSet, Phase,
 };
 use crate::codegen::AccumulatorKind;
 use crate::column::{Repr, check_key};
@@ -41,13 +42,17 @@ pub(super) struct Planner {
     tallies: HashMap<(usize, Counting), (usize, Tally)>,
     /// The same for digests, which also differ in their steps.
     digests: HashMap<(usize, usize), (usize, Centroids)>,
+    /// All the calls, as one feeder may have to serve several that are yet to come.
+    pub calls: Vec<Aggregate>,
+    /// The feeder's number and the result for each `array_agg`, unless it is of distinct values.
+    lists: HashMap<ListKey, (usize, Concatenated)>,
 }
 
 impl Planner {
     pub fn new(keys: Vec<Expr>, sets: Vec<GroupingSet>, reads_input: bool) -> Self {
         let plan = AggregationPlan { keys: keys.clone(), ..AggregationPlan::default() };
-        let (tallies, digests) = Default::default();
-        let mut planner = Self { plan, keys, sets, feeder: None, tallies, digests };
+        let (tallies, digests, calls, lists) = Default::default();
+        let mut planner = Self { plan, keys, sets, feeder: None, tallies, digests, calls, lists };
         if reads_input {
             planner.count_rows();
         }
@@ -76,9 +81,9 @@ impl Planner {
         let plan = &mut self.plan;
         plan.keys.push(Expr::column(types.len(), &UInt64));
         plan.accumulators.iter_mut().for_each(|accumulator| accumulator.feeder = Some(0));
-        let sequel = Sequel::Expand(Arc::new(Expansion { sets: self.sets.clone(), types }));
-        let (intake, keys) = (Intake::Groups(Arc::new(finest)), plan.keys.clone());
-        plan.feeders.push(Feeder { intake, sequel, keys, condition: None });
+        let finalize = Finalize::Expand(Arc::new(Expansion { sets: self.sets.clone(), types }));
+        let (sink, keys) = (FeederSink::Groups(Arc::new(finest)), plan.keys.clone());
+        plan.feeders.push(Feeder { sink, finalize, keys, condition: None });
         // A set's placeholder merges no rows, and still makes a group.
         (plan.has_sets, plan.row_counts, self.feeder) = (true, Vec::new(), Some(0));
         self.count_rows();
@@ -98,7 +103,14 @@ impl Planner {
             self.feeder = Some(*feeder);
             return tally.clone();
         }
-        let (feeder, tally) = Feeder::tallying(value, counting, &self.keys, &self.sets);
+        let fraction = |call: &Aggregate| match (call.function, &call.arguments[..]) {
+            (_, [.., other]) if other.identity() != value.identity() => None,
+            (AggregateFunction::Median, _) => Some(half()),
+            (AggregateFunction::Percentile, [fraction, _]) => Some(fraction.clone()),
+            _ => None,
+        };
+        let fractions = self.calls.iter().filter_map(fraction).collect_vec();
+        let (feeder, tally) = Feeder::tallying(value, counting, &fractions, &self.keys, &self.sets);
         self.tallies.insert(known, (self.plan.feeders.len(), tally.clone()));
         self.read_feeder(feeder);
         tally
@@ -309,7 +321,7 @@ impl Planner {
         }
     }
 
-    fn reduce(&mut self, kind: AccumulatorKind, value: &Expr) -> Expr {
+    pub fn reduce(&mut self, kind: AccumulatorKind, value: &Expr) -> Expr {
         let arguments = vec![value.clone()];
         let counts = [
             self.add_accumulator(AccumulatorKind::CountRows, &[]).0,
@@ -371,11 +383,8 @@ impl Planner {
     /// Returns the values on either side of a percentile, and the group's number of values.
     fn around(&mut self, value: &Expr, counts: Option<[Expr; 3]>, fraction: &Expr) -> Vec<Expr> {
         let counts = counts.expect("a percentile's tally has counts");
-        let [low, high] = [false, true].map(|is_above| {
-            let test = Function::new("statistics.cuh", format!("is_at_fraction<{is_above}>"));
-            let is_it = test.of([counts.as_slice(), slice::from_ref(fraction)].concat(), Boolean);
-            self.reduce(AccumulatorKind::Max, &value.clone().only_when(is_it))
-        });
+        let [low, high] = is_at_fraction(&counts, fraction)
+            .map(|is_it| self.reduce(AccumulatorKind::Max, &value.clone().only_when(is_it)));
         vec![low, high, self.reduce(AccumulatorKind::Sum, &counts[0])]
     }
 
@@ -441,21 +450,56 @@ impl Planner {
         let mut compared = order.iter().map(|key| &key.value).chain(distinct);
         compared.try_for_each(|key| check_key(key.data_type()))?;
 
-        let elements = if aggregate.is_distinct { Elements::distinct } else { Elements::all };
-        let elements = elements(value, &is_counted, order, &self.keys, &self.sets);
-        let pieces = match separator {
-            Some(_) => vec![elements.value.clone()],
-            None => Expr::pieces(&elements.value),
+        let Concatenated { count, joined } = match (separator, distinct) {
+            (None, None) => self.read_lists(aggregate),
+            _ => {
+                let elements = match distinct {
+                    Some(_) => {
+                        Elements::distinct(value, &is_counted, order, &self.keys, &self.sets)
+                    }
+                    None => Elements::all(
+                        slice::from_ref(value),
+                        &is_counted,
+                        order,
+                        &self.keys,
+                        &self.sets,
+                    ),
+                };
+                let (feeder, mut results) = elements.concatenating(separator);
+                self.read_feeder(feeder);
+                results.remove(0)
+            }
         };
-        let (feeder, Concatenated { count, joined }) =
-            elements.concatenating(pieces, separator.unwrap_or_default());
-        self.read_feeder(feeder);
         let mut held = |value: &Expr| self.reduce(AccumulatorKind::Max, value);
         let mut joined = joined.iter().map(&mut held).collect_vec();
         Ok(match separator {
             Some(_) => joined.remove(0),
             None => Expr::list_of_pieces(held(&count), joined, &aggregate.output[0]),
         })
+    }
+
+    /// Makes the next accumulators take the feeder of an `array_agg`. One sort serves all the calls that take the
+    /// same rows in the same order.
+    fn read_lists(&mut self, call: &Aggregate) -> Concatenated {
+        let key = list_key(call);
+        if !self.lists.contains_key(&key) {
+            let is_list =
+                |other: &&Aggregate| other.function == call.function && !other.is_distinct;
+            let alike = self.calls.iter().filter(is_list).map(|other| (list_key(other), other));
+            let alike = alike.filter(|(other, _)| other.1 == key.1).unique_by(|(other, _)| other.0);
+            let (keys, values): (Vec<_>, Vec<_>) =
+                alike.map(|(key, other)| (key, other.arguments[0].clone())).unzip();
+            let elements =
+                Elements::all(&values, &call.arguments[1], &call.order_by, &self.keys, &self.sets);
+            let ((feeder, results), number) =
+                (elements.concatenating(None), self.plan.feeders.len());
+            self.lists
+                .extend(keys.into_iter().zip(results.into_iter().map(|result| (number, result))));
+            self.read_feeder(feeder);
+        }
+        let (feeder, result) = self.lists[&key].clone();
+        self.feeder = Some(feeder);
+        result
     }
 
     /// Keeps the greatest tuple of a rank, the keys, the row's number and the value. The rank says
@@ -492,6 +536,17 @@ impl Planner {
         let args = vec![rank.clone(), number.clone()];
         Ok(value.clone().only_when(Function::new("greatest.cuh", "has_value").of(args, Boolean)))
     }
+}
+
+/// Identifies the element of an `array_agg`, and then its rows and their order.
+type ListKey = (usize, (usize, Vec<(Result<usize, usize>, SortOptions)>));
+
+fn list_key(call: &Aggregate) -> ListKey {
+    let order = call
+        .order_by
+        .iter()
+        .map(|key| (key.value.as_input().ok_or(key.value.identity()), key.options));
+    (call.arguments[0].identity(), (call.arguments[1].identity(), order.collect()))
 }
 
 fn half() -> Expr {

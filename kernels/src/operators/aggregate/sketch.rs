@@ -8,7 +8,7 @@ use arrow::datatypes::DataType::{UInt32, UInt64};
 use arrow::datatypes::UInt64Type;
 
 use super::feeder::{columns_of, keeping_first_key};
-use super::{AggregationPlan, Feeder, GroupingSet, Intake, Sequel};
+use super::{AggregationPlan, Feeder, FeederSink, Finalize, GroupingSet};
 use crate::column::Repr;
 use crate::device::abi;
 use crate::expr::{Comparison, Expr, Function};
@@ -37,8 +37,8 @@ pub(super) fn sketching(value: &Expr, keys: &[Expr], sets: &[GroupingSet]) -> (F
     let span = highest.clone().minus(lowest.clone());
     let points = word(1).when(span.clone().is(Comparison::Equal, word(0)), word(2));
     let addends = [points, span].map(|addend| addend.only_when(!register.clone().is_null()));
-    let intake = Intake::Groups(Arc::new(plan));
-    (Feeder { intake, sequel: Sequel::None, keys: keys.to_vec(), condition: None }, addends)
+    let sink = FeederSink::Groups(Arc::new(plan));
+    (Feeder { sink, finalize: Finalize::None, keys: keys.to_vec(), condition: None }, addends)
 }
 
 /// Returns a group's number of distinct values, as a `UInt64`.

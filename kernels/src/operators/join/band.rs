@@ -11,11 +11,11 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 
 use super::plan::{Band, BandEnd};
-use super::table::row_numbers;
 use crate::column::{Batch, Column};
 use crate::device::{Buffer, Stream};
 use crate::error::Result;
 use crate::expr::{Comparison, Expr, Op, RowAt, Zeros};
+use crate::operators::key_table::row_numbers;
 use crate::operators::sort::sorted_order;
 use crate::operators::window::{Edge, Frame, WindowFunction, WindowPlan, Windower};
 use crate::pipeline::{BufferedBatches, MAX_BATCH_ROWS, Pipeline};

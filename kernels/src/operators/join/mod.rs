@@ -24,7 +24,6 @@ mod band;
 mod members;
 mod plan;
 mod runtime_filter;
-mod table;
 
 use std::iter;
 use std::ops::Range;
@@ -34,6 +33,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
+use super::key_table::{self, BuiltTable, KeyRange, row_numbers};
 use super::pairs::Pairs;
 use crate::column::{Batch, Column};
 use crate::device::{Buffer, DeviceReservation, Stream};
@@ -43,11 +43,8 @@ use crate::pipeline::{BufferedBatches, Pipeline};
 use members::Members;
 pub(crate) use members::{ListMembers, RankMembers};
 pub use plan::{Band, BandEnd, JoinKind, JoinPlan, Nulls};
-pub use runtime_filter::RuntimeFilter;
 pub(crate) use runtime_filter::SetBits;
-pub use table::KeyRange;
-use table::{BuiltTable, is_set, row_numbers};
-pub(crate) use table::{InsertDirect, InsertHashed};
+pub use runtime_filter::{RuntimeFilter, USUAL_GAPS};
 
 /// The indices of the flags in `seen`, which record whether the list of a `NOT IN` had a value or a
 /// null.
@@ -103,8 +100,13 @@ impl Join {
         };
         let keys = Pipeline::from(&build).project(&build_keys).collect(stream)?;
         let has_room = |slots: usize| reservation.try_resize(needed + slots);
-        let built =
-            table::build(stream, keys, source_rows, plan.nulls == Nulls::MatchEachOther, has_room)?;
+        let built = key_table::build(
+            stream,
+            keys,
+            source_rows,
+            plan.nulls == Nulls::MatchEachOther,
+            has_room,
+        )?;
         let expands = built.has_repeats && (plan.kind.gives_pairs() || plan.condition.is_some());
         let table = built.table.slots.buffer.footprint() + built.leaders.footprint();
         reservation
@@ -137,7 +139,7 @@ impl Join {
         let rows = self.build.rows;
         let is_scattered = |range: &Option<KeyRange>| {
             range.is_some()
-                && table::span_of(range).is_none_or(|(_, span)| span > MIN_GAP * rows as u128)
+                && key_table::span_of(range).is_none_or(|(_, span)| span > MIN_GAP * rows as u128)
         };
         let is_useful =
             (2..=MAX_ROWS).contains(&rows) && self.key_ranges().iter().any(is_scattered);
@@ -351,7 +353,7 @@ impl Join {
             if !kind.gives_pairs() {
                 return Ok(Pipeline::nothing());
             }
-            let padding = candidate.is_null().and(!is_set(&expansion.matched, &probe_row));
+            let padding = candidate.is_null().and(!Expr::is_set(&expansion.matched, &probe_row));
             pipeline.push_filter((!partner.clone().is_null()).or(padding));
         }
         self.output(stream, pipeline, partner)
@@ -364,7 +366,7 @@ impl Join {
             return None;
         }
         let mut pipeline = Pipeline::from(&expansion.probe);
-        self.apply_verdict(&mut pipeline, is_set(&expansion.matched, &Expr::position()));
+        self.apply_verdict(&mut pipeline, Expr::is_set(&expansion.matched, &Expr::position()));
         Some(pipeline)
     }
 
@@ -377,9 +379,9 @@ impl Join {
         let position = Expr::position();
         let partner_of =
             self.members.as_ref().map_or(&self.built.leaders, |members| &members.places);
-        let mut has_match = is_set(&self.matched, &row_numbers(partner_of, &position));
+        let mut has_match = Expr::is_set(&self.matched, &row_numbers(partner_of, &position));
         if self.plan.nulls == Nulls::MatchAnything {
-            let saw = |flag: usize| is_set(&self.seen, &Expr::index(flag));
+            let saw = |flag: usize| Expr::is_set(&self.seen, &Expr::index(flag));
             let key_is_null = Expr::stored(self.built.table.keys[0].clone()).is_null();
             has_match = has_match.or(saw(SAW_NULL)).or(key_is_null.and(saw(SAW_VALUE)));
         }

@@ -4,11 +4,11 @@
 
 use arrow::datatypes::{DataType, UInt64Type};
 
-use super::table::{KeyRange, span_of};
 use crate::column::{Column, Repr, Vector};
 use crate::device::{Atomic, LibraryKernel, Stream, library_kernel};
 use crate::error::Result;
 use crate::expr::{Comparison, Expr};
+use crate::operators::key_table::{KeyRange, span_of};
 
 /// Integers get one bit for each value in their range, if that is at most this many bits a row.
 /// Such a bitmap has no false positives, and keeps neighbouring keys together.
@@ -26,7 +26,7 @@ const MAX_SELECTIVITY: f64 = 0.5;
 
 /// The keys of an unfiltered table are assumed to use at least one in this many integers of their
 /// range.
-const USUAL_GAPS: f64 = 4.0;
+pub const USUAL_GAPS: f64 = 4.0;
 
 library_kernel! {
     pub(crate) struct SetBits for set_bits in "runtime_filter.cuh" {

@@ -35,7 +35,7 @@ impl Haystack {
 
     /// Returns, for each needle, how many rows sort before it, as a `UInt32`.
     pub fn lower_bound(&self, mut needles: Pipeline) -> Pipeline {
-        needles.columns = vec![self.first_not_before(&needles.columns)];
+        needles.columns = vec![self.rows_before(&needles.columns)];
         needles
     }
 
@@ -48,8 +48,7 @@ impl Haystack {
 
     /// Returns, for each needle, whether a row equals it.
     pub fn contains(&self, mut needles: Pipeline) -> Pipeline {
-        needles.columns =
-            vec![self.ties_at(self.first_not_before(&needles.columns), &needles.columns)];
+        needles.columns = vec![self.ties_at(self.rows_before(&needles.columns), &needles.columns)];
         needles
     }
 
@@ -57,7 +56,7 @@ impl Haystack {
     /// decreases along the order. It is `2 * row + 1` for a needle that equals a row, and even for
     /// one that lies between rows.
     pub fn range_partition(&self, needle: &[Expr]) -> Expr {
-        let place = self.first_not_before(needle);
+        let place = self.rows_before(needle);
         let ties = self.ties_at(place.clone(), needle).converted(DataType::UInt32);
         place.clone().plus(place).plus(ties)
     }
@@ -67,7 +66,8 @@ impl Haystack {
         (!row.clone().is_null()).and(!self.precedes(needle.to_vec(), self.keys.at(&row)))
     }
 
-    fn first_not_before(&self, needle: &[Expr]) -> Expr {
+    /// Returns how many rows sort before a needle, as a `UInt32`.
+    pub(crate) fn rows_before(&self, needle: &[Expr]) -> Expr {
         self.search(|row| !self.precedes(self.keys.at(row), needle.to_vec()))
     }
 

@@ -58,8 +58,8 @@ pub struct Sorter {
     /// The keys of the `fetch`th row so far. Only rows that sort before it can still be in the
     /// result.
     threshold: Option<Vec<Expr>>,
-    /// That row, until [`Self::take_threshold`] has given its key.
-    untold: Option<Batch>,
+    /// That row, until [`Self::take_threshold`] has given its keys.
+    unpublished: Option<Batch>,
     /// Present if the threshold is to be kept up to date, with how many keys the input is sorted by.
     sorted_keys: Option<usize>,
     is_complete: bool,
@@ -74,7 +74,7 @@ impl Sorter {
             fetch: fetch.unwrap_or(usize::MAX),
             buffered: BufferedBatches::default(),
             threshold: None,
-            untold: None,
+            unpublished: None,
             sorted_keys: None,
             is_complete: false,
         }
@@ -101,11 +101,11 @@ impl Sorter {
         self.is_complete
     }
 
-    /// Returns the first key of the `fetch`th row so far, if that row has changed since the last call.
-    pub fn take_threshold(&mut self, stream: &Stream) -> Result<Option<ArrayRef>> {
-        let Some(row) = self.untold.take() else { return Ok(None) };
-        let key = Pipeline::from(&row).project(std::slice::from_ref(&self.keys[0].value));
-        Ok(key.to_arrays(stream)?.pop())
+    /// Returns the keys of the `fetch`th row so far, if that row has changed since the last call.
+    pub fn take_threshold(&mut self, stream: &Stream) -> Result<Option<Vec<ArrayRef>>> {
+        let Some(row) = self.unpublished.take() else { return Ok(None) };
+        let keys = self.key_values(&row.at(&Expr::position()));
+        Pipeline::new(0..1, keys).to_arrays(stream).map(Some)
     }
 
     /// Estimates the peak memory that [`Self::finish`] would take now.
@@ -158,7 +158,7 @@ impl Sorter {
         let mut best = Pipeline::new(0..self.fetch, candidates.at(&order)).collect(stream)?;
         best.columns.iter_mut().try_for_each(|column| column.release_heaps(stream, self.fetch))?;
         self.threshold = Some(self.key_values(&best.at(&Expr::index(self.fetch - 1))));
-        self.untold = Some(best.slice(self.fetch - 1..self.fetch));
+        self.unpublished = Some(best.slice(self.fetch - 1..self.fetch));
         self.buffered.push(best);
         Ok(())
     }

@@ -2,7 +2,8 @@
 //! (MSD) radix sort. The device side is `rank.cuh`.
 //!
 //! Each round sorts each run of tied rows by where they part from a pivot and by their next bytes, and
-//! goes on with only the rows that still tie. So no string is read further than it must be.
+//! goes on with only the rows that still tie. So no string is read further than it must be. If the strings
+//! repeat, a hash table first finds one row for each, and only those are ranked.
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
@@ -11,7 +12,8 @@ use super::order::sorted_order;
 use crate::column::{Batch, Column, gathered};
 use crate::device::{Buffer, LibraryKernel, Stream, WithHeaps, abi, library_kernel};
 use crate::error::Result;
-use crate::expr::Expr;
+use crate::expr::{Arithmetic, Expr, RowAt};
+use crate::operators::key_table::{count_distinct, distinct_rows, leaders_of};
 use crate::pipeline::Pipeline;
 
 /// The bytes that one round compares.
@@ -55,17 +57,42 @@ fn numbers(buffer: &Buffer) -> Column {
 
 /// Returns each string's rank, as a `UInt32` column with the nulls of `strings`.
 pub(super) fn rank_strings(stream: &Stream, strings: &Column, count: usize) -> Result<Column> {
-    let ranks = stream.allocate(count * 4)?;
-    let zeros = || stream.zeroed(count * 4).map(|zeros| numbers(&zeros));
-    let mut tied = Batch {
-        rows: count,
-        columns: vec![Pipeline::compute(stream, count, Expr::position())?, zeros()?, zeros()?],
+    let all = Batch { rows: count, columns: vec![strings.clone()] };
+    let leader = repeat_often(stream, &all)?.then(|| leaders_of(stream, &all)).transpose()?;
+    let mut tied = match &leader {
+        Some(leader) => distinct_rows(stream, count, leader.clone())?,
+        None => Batch {
+            rows: count,
+            columns: vec![Pipeline::compute(stream, count, Expr::position())?],
+        },
     };
+    let (ranked, ranks) = (tied.rows, stream.allocate(count * 4)?);
+    let zeros = || stream.zeroed(ranked * 4).map(|zeros| numbers(&zeros));
+    tied.columns.extend([zeros()?, zeros()?]);
     let mut reach = FIRST_REACH;
     while !tied.is_empty() {
         (tied, reach) = (refine(stream, strings, &tied, reach, &ranks)?, REACH);
     }
-    Ok(Column { validity: strings.validity.clone(), bound: count as u128, ..numbers(&ranks) })
+    let ranks = match leader {
+        Some(leader) => Pipeline::compute(stream, count, Expr::load(numbers(&ranks), &leader))?,
+        None => numbers(&ranks),
+    };
+    Ok(Column { validity: strings.validity.clone(), bound: ranked as u128, ..ranks })
+}
+
+/// Returns whether a sample has so many repeats that each string should occur several times.
+fn repeat_often(stream: &Stream, strings: &Batch) -> Result<bool> {
+    /// For fewer rows, the sample's launches would take as long as the ranking.
+    const MIN_ROWS: usize = 1 << 14;
+    /// A sample of √(64 n) rows has some 32 repeats for each further time that a string occurs among the n.
+    const MIN_REPEATS: usize = 64;
+    if strings.rows < MIN_ROWS {
+        return Ok(false);
+    }
+    let size = (64 * strings.rows).isqrt();
+    let row = Expr::position().combine(Arithmetic::Multiply, Expr::index(strings.rows / size));
+    let sample = Pipeline::new(0..size, strings.at(&row)).collect(stream)?;
+    Ok(sample.rows - count_distinct(stream, &sample)? >= MIN_REPEATS)
 }
 
 /// Runs one round. The columns of `tied` are each row's number, its rank, and the bytes of its string

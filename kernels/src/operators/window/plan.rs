@@ -185,9 +185,9 @@ impl WindowPlan {
         self.types.len()
     }
 
-    /// Returns whether it has a `PARTITION BY`.
-    pub fn is_partitioned(&self) -> bool {
-        !self.partition_by.is_empty()
+    /// Returns its `PARTITION BY`.
+    pub fn partition_keys(&self) -> &[Expr] {
+        &self.partition_by
     }
 
     /// Returns how many calls look for a value that is not null, in a frame that reaches an end of its partition.

@@ -165,3 +165,14 @@ async fn an_estimate_that_is_far_too_low_changes_no_answer() {
     let outcome = scanned(&ctx, "SELECT * FROM p WHERE rare = 0").await;
     assert_eq!(metric(&outcome, FETCH, "fetched_rows"), 50_000);
 }
+
+#[tokio::test]
+async fn a_providers_late_fetch_joins_the_island_above_however_often_it_is_named() {
+    let (ctx, _folder) = with_long_strings().await;
+    let top = ctx.sql("SELECT i, s FROM p ORDER BY i DESC LIMIT 3").await.unwrap();
+    ctx.register_table("top", datafusion_cuda_sqllogic::planned_view::PlannedView::of(top))
+        .unwrap();
+    let outcome = same_as_stock(&ctx, "SELECT a.s, b.s FROM top a JOIN top b ON a.i <= b.i").await;
+    assert_eq!(metric(&outcome, FETCH, "fetched_rows"), 6, "{}", outcome.plan_text());
+    assert!(!node_names(&outcome).contains(&"HostToDeviceExec".into()));
+}

@@ -47,6 +47,54 @@ async fn a_join_of_a_few_scattered_keys_reads_only_their_pages() {
 }
 
 #[tokio::test]
+async fn a_top_k_prunes_by_a_later_key() {
+    let (ctx, folder) = (session(&test_device()).unwrap(), tempfile::tempdir().unwrap());
+    let rows = format!(
+        "SELECT nullif(value / {}, 1) AS tenant, value AS i FROM range({ROWS}) ORDER BY i",
+        ROWS / 2
+    );
+    let rows = on_stock(&ctx, &rows).await.batches;
+    let rows = datafusion::arrow::compute::concat_batches(&rows[0].schema(), &rows).unwrap();
+    write(&folder.path().join("p.parquet"), &rows, sized(100, 1000));
+    register(&ctx, folder.path(), ParquetReadOptions::default()).await;
+    set(&ctx, "gpu.batch_rows", 1000).unwrap();
+    set(&ctx, "datafusion.execution.target_partitions", 1).unwrap();
+    let outcome = scanned(&ctx, "SELECT * FROM p ORDER BY tenant, i LIMIT 5").await;
+    assert!(metric(&outcome, SCAN, "output_rows") < ROWS as usize / 4);
+    for order in ["NULLS FIRST, i", "NULLS FIRST, i DESC", "DESC NULLS LAST, i DESC", ", -i, i"] {
+        scanned(&ctx, &format!("SELECT * FROM p ORDER BY tenant {order} LIMIT 5")).await;
+    }
+}
+
+#[tokio::test]
+async fn a_join_on_floats_prunes_unless_it_has_a_nan() {
+    let folder = tempfile::tempdir().unwrap();
+    let value = |row: i32| match row {
+        9 => f64::NAN,
+        700 => -0.0,
+        _ => f64::from(row),
+    };
+    let column: ArrayRef = Arc::new(Float64Array::from_iter_values((0..20_000).map(value)));
+    write(
+        &folder.path().join("p.parquet"),
+        &RecordBatch::try_from_iter([("x", column)]).unwrap(),
+        sized(100, 500),
+    );
+    let ctx = reading(folder.path()).await;
+    for (keys, matches, prunes) in [
+        ("(5000.0), (5100.0)", "2", true),
+        ("(0.0), (3.0)", "3", true),
+        ("(9000.0), (CAST('NaN' AS DOUBLE))", "2", false),
+    ] {
+        on_stock(&ctx, &format!("CREATE OR REPLACE TABLE w(y DOUBLE) AS VALUES {keys}")).await;
+        let outcome =
+            run(&ctx, "SELECT count(*) FROM w JOIN p ON x = y").await.unwrap().on_device().unwrap();
+        assert_eq!(outcome.rows().unwrap(), [[matches]], "{keys}");
+        assert_eq!(metric(&outcome, SCAN, "output_rows") < 2000, prunes, "{keys}");
+    }
+}
+
+#[tokio::test]
 async fn pruning_loses_no_null_tie_or_nan() {
     let folder = tempfile::tempdir().unwrap();
     let rows = || 0..20_000i64;

@@ -101,7 +101,8 @@ impl<'a> FileSchema<'a> {
                 Err(format!("it is cast from {stored}"))
             }
             &[leaf] if field_path(read, self.arrow).is_some() => {
-                let column = Some(self.parquet.column(leaf)).filter(|own| own.max_rep_level() == 0);
+                let column =
+                    Some(self.parquet.column(leaf)).filter(|column| column.max_rep_level() == 0);
                 let values = column.and_then(|column| format_of(&column, value_type(&stored)));
                 values
                     .map(|values| vec![LeafFormat { values, list: None }])
@@ -118,9 +119,9 @@ impl<'a> FileSchema<'a> {
         let path = field_path(conversion.map_or(&expr, CastExpr::expr), self.arrow);
         if let Some((root, path)) = path.filter(|_| field.data_type().is_nested()) {
             let stored =
-                path.iter().fold(self.arrow.field(root), |own, name| match own.data_type() {
-                    DataType::Struct(fields) => fields.find(name).map_or(own, |(_, inner)| inner),
-                    _ => own,
+                path.iter().fold(self.arrow.field(root), |field, name| match field.data_type() {
+                    DataType::Struct(fields) => fields.find(name).map_or(field, |(_, inner)| inner),
+                    _ => field,
                 });
             // A cast needs a field in common with the whole of the table's type.
             let (wanted, mut is_read) =
@@ -148,11 +149,11 @@ impl<'a> FileSchema<'a> {
             return expr.children().into_iter().flat_map(|child| self.leaves(child)).collect();
         };
         let first = self.roots.partition_point(|&other| other < root);
-        let own = (first..self.roots.len()).take_while(|&leaf| self.roots[leaf] == root);
+        let leaves = (first..self.roots.len()).take_while(|&leaf| self.roots[leaf] == root);
         let is_within = |&leaf: &usize| {
             self.parquet.column(leaf).path().parts().iter().skip(1).take(fields.len()).eq(&fields)
         };
-        own.filter(is_within).collect()
+        leaves.filter(is_within).collect()
     }
 }
 

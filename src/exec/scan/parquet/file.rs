@@ -65,8 +65,9 @@ impl Scan {
     ) -> Result<Self> {
         let schema = files.0.schema();
         let fields = schema.fields().iter().enumerate().map(|(index, field)| {
-            let narrowed =
-                decoder.filter(|_| field.data_type().is_nested()).map(|own| own.type_of(index));
+            let narrowed = decoder
+                .filter(|_| field.data_type().is_nested())
+                .map(|decoder| decoder.type_of(index));
             Field::clone(field).with_data_type(narrowed.unwrap_or(field.data_type()).clone())
         });
         let fields = fields.collect();

@@ -45,10 +45,7 @@ pub(super) fn checked(files: &Files, execution: &Execution) -> Files {
 }
 
 pub(in crate::exec) fn execute(scan: Arc<ParquetScan>, execution: Execution) -> PipelineStream {
-    let log = scan
-        .numbers_for
-        .as_ref()
-        .map(|whole| execution.row_logs.lock()[&Arc::as_ptr(whole).addr()].clone());
+    let log = execution.node.row_log.map(|slot| execution.row_logs.lock()[&slot].clone());
     // The log must find the same versions of the files as the scan.
     let files = match log.as_ref().map(|log| scan_of_columns(&log.files.0, &log.early)) {
         Some(Ok(early)) => Files(early),

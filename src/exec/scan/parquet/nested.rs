@@ -12,18 +12,18 @@ use super::column::{LeafFormat, format_of, has_same_values};
 /// a flag for each of its Parquet columns.
 pub(super) fn select(stored: &DataType, wanted: &DataType, is_read: &mut Vec<bool>) -> DataType {
     use DataType::*;
-    let inner = |own: &FieldRef, other: &FieldRef, is_read: &mut Vec<bool>| {
-        Arc::new(own.as_ref().clone().with_data_type(select(
-            own.data_type(),
+    let inner = |in_file: &FieldRef, other: &FieldRef, is_read: &mut Vec<bool>| {
+        Arc::new(in_file.as_ref().clone().with_data_type(select(
+            in_file.data_type(),
             other.data_type(),
             is_read,
         )))
     };
     match (stored, wanted) {
-        (Struct(own), Struct(other))
-            if own.iter().any(|field| other.find(field.name()).is_some()) =>
+        (Struct(in_file), Struct(other))
+            if in_file.iter().any(|field| other.find(field.name()).is_some()) =>
         {
-            let kept = own.iter().filter_map(|field| match other.find(field.name()) {
+            let kept = in_file.iter().filter_map(|field| match other.find(field.name()) {
                 Some((_, other)) => Some(inner(field, other, is_read)),
                 None => {
                     is_read.resize(is_read.len() + column_count(field.data_type()), false);
@@ -32,8 +32,8 @@ pub(super) fn select(stored: &DataType, wanted: &DataType, is_read: &mut Vec<boo
             });
             Struct(kept.collect())
         }
-        (List(own), List(other)) => List(inner(own, other, is_read)),
-        (LargeList(own), LargeList(other)) => LargeList(inner(own, other, is_read)),
+        (List(in_file), List(other)) => List(inner(in_file, other, is_read)),
+        (LargeList(in_file), LargeList(other)) => LargeList(inner(in_file, other, is_read)),
         _ => {
             is_read.resize(is_read.len() + column_count(stored), true);
             stored.clone()
@@ -57,20 +57,20 @@ pub(super) fn list_formats(
     wanted: &DataType,
     columns: &[ColumnDescPtr],
 ) -> Option<Vec<LeafFormat>> {
-    let (own, other) = (item_of(stored.data_type())?, item_of(wanted)?);
+    let (in_file, other) = (item_of(stored.data_type())?, item_of(wanted)?);
     let is_map = |data_type: &DataType| matches!(data_type, DataType::Map(..));
-    let fits = |own: &Field, other: &Field| other.is_nullable() || !own.is_nullable();
-    let has_same_fields = match (own.data_type(), other.data_type()) {
-        (DataType::Struct(own), DataType::Struct(other)) => {
-            let is_alike = |(own, other): (&FieldRef, &FieldRef)| {
-                (is_map(wanted) || own.name() == other.name()) && fits(own, other)
+    let fits = |in_file: &Field, other: &Field| other.is_nullable() || !in_file.is_nullable();
+    let has_same_fields = match (in_file.data_type(), other.data_type()) {
+        (DataType::Struct(in_file), DataType::Struct(other)) => {
+            let is_alike = |(in_file, other): (&FieldRef, &FieldRef)| {
+                (is_map(wanted) || in_file.name() == other.name()) && fits(in_file, other)
             };
-            own.len() == other.len() && own.iter().zip(other).all(is_alike)
+            in_file.len() == other.len() && in_file.iter().zip(other).all(is_alike)
         }
-        (own, other) => !own.is_nested() && !other.is_nested(),
+        (in_file, other) => !in_file.is_nested() && !other.is_nested(),
     };
     let types = element_types(stored.data_type())?.into_iter().zip(element_types(wanted)?);
-    (has_same_fields && fits(own, other) && is_map(stored.data_type()) == is_map(wanted))
+    (has_same_fields && fits(in_file, other) && is_map(stored.data_type()) == is_map(wanted))
         .then_some(())?;
 
     let formats = types.zip(columns).map(|((stored_type, wanted_type), column)| {
@@ -78,8 +78,8 @@ pub(super) fn list_formats(
         let element = u8::try_from(column.repeated_ancestor_def_level()).ok()?;
         // A required list is null too where a struct around it is.
         let list = element.checked_sub(1)?;
-        let present =
-            element.checked_add((own.is_nullable() && own.data_type().is_nested()).into())?;
+        let present = element
+            .checked_add((in_file.is_nullable() && in_file.data_type().is_nested()).into())?;
         Some(LeafFormat {
             values: format_of(column, stored_type)?,
             list: Some(ListLevels { list, element, present }),

@@ -218,7 +218,7 @@ impl Fetched {
     fn segments(&self, leaf: usize) -> Vec<(usize, Buffer)> {
         self.leaves[&leaf]
             .iter()
-            .map(|own| (own.first_row, Buffer::from(own.bytes.clone())))
+            .map(|page| (page.first_row, Buffer::from(page.bytes.clone())))
             .collect()
     }
 
@@ -258,7 +258,7 @@ impl Fetched {
                     Some(objection) => objection,
                     None => {
                         return Ok(ColumnSource::Chunks(
-                            chunks.into_iter().map(|own| vec![own]).collect(),
+                            chunks.into_iter().map(|chunk| vec![chunk]).collect(),
                         ));
                     }
                 }

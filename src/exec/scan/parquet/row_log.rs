@@ -7,10 +7,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
+use datafusion::common::ScalarValue;
 use datafusion::common::exec_err;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::error::Result;
 use datafusion::object_store::ObjectStoreExt;
+use datafusion::object_store::path::Path;
+use datafusion::physical_plan::metrics::Count;
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -34,6 +37,7 @@ pub(in crate::exec) struct RowLog {
     /// The files of the last fetch, which the next is likely to need again.
     open_files: Mutex<Vec<Arc<OpenFile>>>,
     bundles: Mutex<HashMap<usize, Bundle>>,
+    fetched_bytes: Count,
 }
 
 #[derive(Default)]
@@ -49,6 +53,10 @@ struct Origin {
     read: Vec<Range<usize>>,
 }
 
+fn identity(file: &PartitionedFile) -> (Path, Vec<ScalarValue>) {
+    (file.path().clone(), file.partition_values.clone())
+}
+
 impl RowLog {
     pub fn new(fetch: &LateFetch, execution: &Execution) -> Result<Self> {
         let files = checked(&fetch.scan.files, execution);
@@ -61,6 +69,7 @@ impl RowLog {
             late: Arc::new(late),
             open_files: Mutex::default(),
             bundles: Mutex::default(),
+            fetched_bytes: execution.metrics.counter("fetched_bytes"),
         })
     }
 
@@ -99,29 +108,13 @@ impl RowLog {
     pub async fn read(&self, numbers: &[u64], execution: &Execution) -> Result<Vec<Vec<ArrayRef>>> {
         let found = numbers.iter().map(|&number| self.find(number)).collect_vec();
         let groups = found.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)).collect_vec();
-        let identity =
-            |file: &PartitionedFile| (file.path().clone(), file.partition_values.clone());
         let files =
             groups.iter().map(|rows| rows[0].0.file.clone()).unique_by(identity).collect_vec();
-        let opening = files.iter().map(|file| {
-            let open = self
-                .open_files
-                .lock()
-                .iter()
-                .find(|open| identity(&open.readers.file) == identity(file))
-                .cloned();
-            let opening = open_indexed(self.late.clone(), file.clone());
-            (file.path().to_string(), async move {
-                if let Some(open) = open { Ok(open) } else { opening.await }
-            })
-        });
-        let open = self.in_parallel(opening.collect(), execution).await?;
-        self.open_files.lock().clone_from(&open);
-        let open: HashMap<_, _> = files.iter().map(identity).zip(open).collect();
-
-        let fetched_bytes = execution.metrics.counter("fetched_bytes");
+        let open: HashMap<_, _> =
+            files.iter().map(identity).zip(self.open(&files, execution).await?).collect();
         let reading = groups.iter().map(|rows| {
-            let (Origin { file, index, .. }, fetched_bytes) = (&*rows[0].0, fetched_bytes.clone());
+            let (Origin { file, index, .. }, fetched_bytes) =
+                (&*rows[0].0, self.fetched_bytes.clone());
             let wanted = rows.iter().map(|&(_, row)| row..row + 1).collect();
             let group = RowGroup { file: open[&identity(file)].clone(), index: *index, wanted };
             (file.path().to_string(), async move {
@@ -141,6 +134,25 @@ impl RowLog {
         let groups = groups?;
         let column = |index: usize| groups.iter().flat_map(|group| group[index].clone()).collect();
         Ok((0..self.late.fields.len()).map(column).collect())
+    }
+
+    async fn open(
+        &self,
+        files: &[PartitionedFile],
+        execution: &Execution,
+    ) -> Result<Vec<Arc<OpenFile>>> {
+        let last = std::mem::take(&mut *self.open_files.lock());
+        let opening = files.iter().map(|file| {
+            let open =
+                last.iter().find(|open| identity(&open.readers.file) == identity(file)).cloned();
+            let opening = open_indexed(self.late.clone(), file.clone());
+            (file.path().to_string(), async move {
+                if let Some(open) = open { Ok(open) } else { opening.await }
+            })
+        });
+        let open = self.in_parallel(opening.collect(), execution).await?;
+        self.open_files.lock().clone_from(&open);
+        Ok(open)
     }
 
     /// Runs some work for each of these paths.

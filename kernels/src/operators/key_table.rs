@@ -1,9 +1,11 @@
-//! Builds the join table, which maps a key to one build row that has it, the key's *leader*.
+//! Builds the table that maps a key to one row that has it, the key's *leader*. Joins probe it, and the leaders
+//! alone are the distinct keys.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, new_null_array};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, new_null_array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type};
 use itertools::Itertools;
 
 use crate::column::{
@@ -12,7 +14,7 @@ use crate::column::{
 use crate::device::{Atomic, Buffer, LibraryKernel, List, Stream, fields, library_kernel};
 use crate::error::Result;
 use crate::expr::{Comparison, Expr, JoinTable, SlotLayout};
-use crate::pipeline::min_max;
+use crate::pipeline::{Pipeline, min_max};
 
 /// An integer key is direct-addressed if its range has at most this many slots for each build row,
 /// or for each row that was read to find those. Clearing them is then cheap next to hashing or to
@@ -62,7 +64,7 @@ pub(super) struct BuiltTable {
     /// Each build row's leader, or `NONE` if its key matches nothing.
     pub leaders: Buffer,
     pub has_repeats: bool,
-    /// Each key's range. Floats have none, as their order disagrees with their equality.
+    /// Each key's range. Floats have none if one is a NaN.
     pub ranges: Vec<Option<KeyRange>>,
 }
 
@@ -109,6 +111,26 @@ pub(super) fn build(
     Ok(BuiltTable { ranges: ranges.try_collect()?, table: Arc::new(table), leaders, has_repeats })
 }
 
+/// Returns for each row one that equals it, which is the same for all equal rows, and so is its own leader.
+pub(crate) fn leaders_of(stream: &Stream, rows: &Batch) -> Result<Expr> {
+    let (layout, slots) = allocate_slots(stream, SlotLayout::hashed(rows.rows * 2), rows.rows)?;
+    let table = JoinTable { slots, layout, keys: rows.columns.clone(), nulls_match: true };
+    let leaders = stream.allocate(rows.rows * 4)?;
+    insert(stream, &table, rows.rows, &leaders, &stream.zeroed(8)?)?;
+    Ok(Expr::stored(Column::from_buffer(DataType::UInt32, &leaders)))
+}
+
+/// Returns the numbers of the rows that are their own `leader`.
+pub(crate) fn distinct_rows(stream: &Stream, rows: usize, leader: Expr) -> Result<Batch> {
+    let mut numbers = Pipeline::new(0..rows, vec![Expr::position()]);
+    numbers.push_filter(leader.is(Comparison::Equal, Expr::position()));
+    numbers.collect(stream)
+}
+
+pub(crate) fn count_distinct(stream: &Stream, rows: &Batch) -> Result<usize> {
+    Ok(distinct_rows(stream, rows.rows, leaders_of(stream, rows)?)?.rows)
+}
+
 fn insert(
     stream: &Stream,
     table: &JoinTable,
@@ -146,7 +168,10 @@ impl Range {
     fn start(stream: &Stream, key: &Column, rows: usize) -> Result<Self> {
         let dense = key.range.filter(|&range| span(range).1 <= DENSE_SHARE * rows as u128);
         let (pending, known) = match Repr::of(&key.data_type) {
-            _ if key.data_type.is_floating() || key.data_type.is_null() => (None, None),
+            _ if key.data_type.is_null() => (None, None),
+            Repr::Float(_) => {
+                (None, float_range(min_max(stream, rows, Expr::stored(key.clone()))?))
+            }
             Repr::String => (None, Some(min_max(stream, rows, Expr::stored(key.clone()))?)),
             _ if dense.is_some() => (None, Some(key_range(&key.data_type, dense)?)),
             _ => (Some(ZoneMap::start(stream, key, None, rows)?), None),
@@ -160,6 +185,19 @@ impl Range {
         }
         Ok(&self.known)
     }
+}
+
+/// Returns the range with both zeros if it ends at one, as a join may take them to be equal. A NaN is beyond all
+/// numbers in either direction, and leaves no range.
+fn float_range(ends: KeyRange) -> Option<KeyRange> {
+    let widened = |end: &ArrayRef, zero: f64| {
+        let number =
+            cast(end, &DataType::Float64).ok()?.as_primitive::<Float64Type>().iter().next()?;
+        let number = number.filter(|number| !number.is_nan())?;
+        cast(&Float64Array::from(vec![if number == 0.0 { zero } else { number }]), end.data_type())
+            .ok()
+    };
+    Some([widened(&ends[0], -0.0)?, widened(&ends[1], 0.0)?])
 }
 
 fn key_range(data_type: &DataType, range: Option<[i128; 2]>) -> Result<KeyRange> {
@@ -210,10 +248,4 @@ fn allocate_slots(
 pub(super) fn row_numbers(buffer: &Buffer, index: &Expr) -> Expr {
     let number = Expr::load(Column::from_buffer(DataType::UInt32, buffer), index);
     number.clone().only_when(number.is(Comparison::NotEqual, Expr::index(u32::MAX as usize)))
-}
-
-/// Reads the flag byte at `index` of `flags`. A null index gives false.
-pub(super) fn is_set(flags: &Buffer, index: &Expr) -> Expr {
-    Expr::load(Column::from_buffer(DataType::Boolean, flags), index)
-        .is(Comparison::NotDistinct, Expr::boolean(true))
 }
