@@ -233,7 +233,6 @@ each_row<true>(*this, rows, [&](i64& v0, bool& v1, bool v2, i64 v3, i64 v4) { v0
 each_row<true>(*this, rows, [&](i64& v0, const i128* const& a1, SourceRow r2) { v0 = load(a1, r2); });
 each_row<true>(*this, rows, [&](i64& v0, const i128* const& a1, u32 const& a2, SourceRow r3) { v0 = load(a1, a2, r3); });
 each_row<true>(*this, rows, [&](i64& v0, const i128* const& a1, u32 const& a2, u32 v3) { v0 = load(a1, a2, v3); });
-each_row<true>(*this, rows, [&](i64& v0, const i128* const& a1, u32 v2) { v0 = load(a1, v2); });
 each_row<true>(*this, rows, [&](i64& v0, const i16* const& a1, SourceRow r2) { v0 = load(a1, r2); });
 each_row<true>(*this, rows, [&](i64& v0, const i16* const& a1, u32 v2) { v0 = load(a1, v2); });
 each_row<true>(*this, rows, [&](i64& v0, const i32* const& a1, SourceRow r2) { v0 = load(a1, r2); });
