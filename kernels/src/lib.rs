@@ -64,7 +64,7 @@ pub use operators::join::{
 };
 pub use operators::key_table::KeyRange;
 pub use operators::partition::partition;
-pub use operators::sort::{Haystack, Merger, SortKey, Sorter, split_at_last_key};
+pub use operators::sort::{GroupTop, Haystack, Merger, SortKey, Sorter, split_at_last_key};
 pub use operators::unnest::Repeats;
 pub use operators::window::{Edge, Frame, Passes, WindowFunction, WindowPlan, Windower};
 pub use parquet::{

@@ -59,7 +59,11 @@ pub(super) fn details(node: &GpuExec) -> Details {
             let sorted_by = order(aggregate.sorted_keys.as_ref().map(|keys| &keys.input));
             aggregate.details.iter().cloned().chain([("sorted_by", sorted_by)]).collect()
         }
-        Operator::Sort(sort) => vec![("expr", order(Some(sort))), ("fetch", optional(sort.fetch))],
+        Operator::Sort(sort) => vec![
+            ("expr", order(Some(sort))),
+            ("fetch", optional(sort.fetch)),
+            ("top_of_each_group", optional(required.group_top.as_ref().map(|top| top.count()))),
+        ],
         Operator::Union(union) => vec![("merged_by", order(union.merge.as_ref()))],
         Operator::Limit(limit) => {
             vec![("skip", limit.skip.to_string()), ("fetch", optional(limit.fetch))]

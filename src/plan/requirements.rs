@@ -1,9 +1,13 @@
 //! What the nodes above require of the rows that a node gives. The default is all of everything.
 
+use datafusion_cuda_kernels::GroupTop;
+
 #[derive(Clone, Default)]
 pub(crate) struct Requirements {
     pub demand: Demand,
     pub best_first: Option<BestFirst>,
+    /// Present for a sort of which only the first rows of each group are needed.
+    pub group_top: Option<GroupTop>,
     /// The runtime filters of the joins above that hold for these rows.
     pub filters: Vec<FilterSlot>,
     pub columns: ColumnUse,

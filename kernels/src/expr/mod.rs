@@ -267,6 +267,36 @@ impl Expr {
         }
     }
 
+    /// Returns the integer inputs that this condition compares with a constant, each with the most that passes.
+    pub fn upper_bounds(&self) -> Vec<(usize, i128)> {
+        let bound = |conjunct: &Expr| {
+            let [input, constant] = &conjunct.0.args[..] else { return None };
+            let excess = match conjunct.0.op {
+                Op::Compare(Comparison::Less, _) => 1,
+                Op::Compare(Comparison::LessOrEqual | Comparison::Equal, _) => 0,
+                _ => return None,
+            };
+            Some((input.as_input()?, constant.as_integer()? - excess))
+        };
+        self.conjuncts().filter_map(bound).collect()
+    }
+
+    /// Returns the operands of its `AND`s in order. One that is shared comes once, and not once for each way to
+    /// reach it.
+    pub(crate) fn conjuncts(&self) -> impl Iterator<Item = &Expr> {
+        let (mut pending, mut seen) = (vec![self], HashSet::new());
+        std::iter::from_fn(move || {
+            loop {
+                let next = pending.pop()?;
+                match next.0.op {
+                    _ if !seen.insert(next.identity()) => {}
+                    Op::And => pending.extend(next.0.args.iter().rev()),
+                    _ => return Some(next),
+                }
+            }
+        })
+    }
+
     /// Estimates the code size of `exprs` in nodes. It counts what is generated: a shared node once, unless
     /// it varies within loops, each of which then has a copy.
     pub fn size_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> usize {

@@ -47,7 +47,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::{DataType, UInt64Type};
-use foldhash::{HashSet, HashSetExt};
 
 use crate::column::{Batch, Column};
 use crate::device::{Buffer, Stream};
@@ -299,18 +298,10 @@ impl Pipeline {
     /// arguments of the methods below.
     pub(crate) fn push_filter(&mut self, condition: Expr) {
         self.check();
-        // A conjunct that is shared would otherwise come up once for each way to reach it.
-        let (mut pending, mut seen) = (vec![&condition], HashSet::new());
-        while let Some(conjunct) = pending.pop() {
-            if !seen.insert(conjunct.identity()) {
-                continue;
-            } else if let Op::And = conjunct.0.op {
-                pending.extend(conjunct.0.args.iter().rev());
-            } else {
-                self.skip_zones(conjunct);
-                self.known_len = None;
-                self.steps.push(Step::Filter(conjunct.clone()));
-            }
+        for conjunct in condition.conjuncts() {
+            self.skip_zones(conjunct);
+            self.known_len = None;
+            self.steps.push(Step::Filter(conjunct.clone()));
         }
     }
 

@@ -7,7 +7,7 @@ use datafusion_cuda::{GpuCacheExt, GpuDataFrameExt};
 
 use super::*;
 
-const QUERIES: [(&str, &str); 15] = [
+const QUERIES: [(&str, &str); 16] = [
     ("A filter's other columns are decoded late", "SELECT sum(price) FROM sales WHERE day < 10"),
     ("Unless most rows pass", "SELECT sum(price) FROM sales WHERE day >= 10"),
     (
@@ -45,6 +45,10 @@ const QUERIES: [(&str, &str); 15] = [
     (
         "An aggregate begins below a join",
         "SELECT name, address['street'], sum(price) FROM sales JOIN (SELECT shop, name, address FROM shops) USING (shop) GROUP BY 1, 2",
+    ),
+    (
+        "A filter on a rank thins the sort",
+        "SELECT id FROM sales QUALIFY row_number() OVER (PARTITION BY shop ORDER BY price DESC, id) < 4",
     ),
     (
         "A sort is shared",

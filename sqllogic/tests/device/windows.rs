@@ -290,3 +290,33 @@ async fn many_columns_of_mixed_types_share_their_frames() {
         same_as_stock(&ctx, &format!("SELECT i, {} FROM w {window}", calls.join(", "))).await;
     }
 }
+
+#[tokio::test]
+async fn a_filter_on_a_rank_spares_the_sort_most_rows() {
+    const ROWS: usize = 150_000;
+    let ctx = session(&test_device()).unwrap();
+    let columns = "value AS id, nullif(value % 40, 7) AS shop, 'a shop that is named ' || (value % 9) AS name, value / 3 AS pair, \
+        nullif(value * 7919 % 5003, 11) AS price, (value % 700 - 3) * (1 - value / 700 % 2 * 2.0) AS signed";
+    on_stock(&ctx, &format!("CREATE TABLE t AS SELECT {columns} FROM range({ROWS})")).await;
+    for (call, window, test, is_spared) in [
+        ("row_number()", "PARTITION BY shop ORDER BY id DESC", "= 1", true),
+        ("rank()", "PARTITION BY shop, name ORDER BY price DESC", "<= 3", true),
+        ("rank()", "PARTITION BY name ORDER BY signed * signed * signed", "BETWEEN 2 AND 50", true),
+        ("rank()", "ORDER BY price NULLS FIRST, name", "< 90", true),
+        ("rank()", "PARTITION BY pair ORDER BY price", "<= 2", false),
+        ("row_number()", "PARTITION BY signed ORDER BY id", "= 1", false),
+        ("dense_rank()", "PARTITION BY name ORDER BY price", "<= 3", false),
+        ("rank()", "PARTITION BY name ORDER BY price", "> 16000", false),
+        (
+            "count(*) OVER (PARTITION BY shop ORDER BY id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING), rank()",
+            "PARTITION BY shop ORDER BY id",
+            "= 1",
+            false,
+        ),
+    ] {
+        let sql =
+            format!("SELECT * FROM (SELECT id, {call} OVER ({window}) AS r FROM t) WHERE r {test}");
+        let sorted = metric(&same_as_stock(&ctx, &sql).await, "GpuSortExec", "output_rows");
+        assert!(if is_spared { sorted < ROWS / 4 } else { sorted == ROWS }, "{sql}: {sorted}");
+    }
+}

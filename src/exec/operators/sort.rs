@@ -20,6 +20,7 @@ const GROWTH: usize = 16;
 pub(in crate::exec) fn execute(sort: Arc<Sort>, execution: Execution) -> PipelineStream {
     let (mut sorter, input) = (Sorter::new(sort.keys.clone(), sort.fetch), execution.input(0));
     if sort.fetch.is_none() {
+        let sorter = sorter.for_group_top(execution.node.required.group_top.clone());
         return sorted_by(execution, sorter, None, input);
     }
     if sort.dynamic_filter.is_some() || sort.sorted_keys > 0 {

@@ -2,6 +2,7 @@
 
 mod column_use;
 mod demand;
+mod group_top;
 mod late_fetch;
 mod runtime_filters;
 
@@ -11,5 +12,5 @@ use super::GpuExec;
 /// so each pass works out its requirements afresh.
 pub(crate) fn optimize(island: &GpuExec) -> GpuExec {
     let island = runtime_filters::assign(&late_fetch::assign(island));
-    demand::assign(&column_use::assign(&island))
+    group_top::assign(&demand::assign(&column_use::assign(&island)))
 }

@@ -15,6 +15,7 @@
 //! then filters later batches inside their own kernels. For input that does not fit,
 //! [`Sorter::splitters`] gives the ranges of a sample sort.
 
+mod group_top;
 mod haystack;
 mod merge;
 mod order;
@@ -31,6 +32,7 @@ use crate::device::Stream;
 use crate::error::Result;
 use crate::expr::{Arithmetic, Comparison, Expr, RowAt};
 use crate::pipeline::{BufferedBatches, Pipeline};
+pub use group_top::GroupTop;
 pub use haystack::Haystack;
 pub use merge::{Merger, split_at_last_key};
 pub(crate) use order::{InvertOrder, PackWords, sorted_order};
@@ -63,6 +65,7 @@ pub struct Sorter {
     /// Present if the threshold is to be kept up to date, with how many keys the input is sorted by.
     sorted_keys: Option<usize>,
     is_complete: bool,
+    group_top: Option<GroupTop>,
 }
 
 impl Sorter {
@@ -77,6 +80,7 @@ impl Sorter {
             unpublished: None,
             sorted_keys: None,
             is_complete: false,
+            group_top: None,
         }
     }
 
@@ -94,6 +98,11 @@ impl Sorter {
     /// Its input is in the order of the first `sorted_keys` keys, which may be none.
     pub fn eager(self, sorted_keys: usize) -> Self {
         Self { sorted_keys: Some(sorted_keys), ..self }
+    }
+
+    /// Lets it leave out rows that are not among the first of their group.
+    pub fn for_group_top(self, group_top: Option<GroupTop>) -> Self {
+        Self { group_top, ..self }
     }
 
     /// Returns whether the order of the input shows that no later row can be in the result.
@@ -173,7 +182,10 @@ impl Sorter {
 
     /// Sorts the rows, and returns them in pipelines of at most `batch_rows`.
     pub fn finish(mut self, stream: &Stream, batch_rows: usize) -> Result<Vec<Pipeline>> {
-        let all = self.take_all(stream)?;
+        let mut all = self.take_all(stream)?;
+        if let Some(top) = &self.group_top {
+            all = top.candidates(stream, all)?;
+        }
         let count = all.rows.min(self.fetch);
         let row = if all.rows > 1 {
             Expr::stored(self.order_of(stream, &all)?)

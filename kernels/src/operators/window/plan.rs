@@ -9,7 +9,7 @@ use super::frame::offset_key;
 use crate::column::{check_key, check_type};
 use crate::error::Unsupported;
 use crate::expr::{Expr, Function, digits_of};
-use crate::operators::sort::SortKey;
+use crate::operators::sort::{GroupTop, SortKey};
 
 /// Functions over rows that come sorted by partition and then by order. The output is the input's
 /// columns and then one for each call.
@@ -188,6 +188,16 @@ impl WindowPlan {
     /// Returns its `PARTITION BY`.
     pub fn partition_keys(&self) -> &[Expr] {
         &self.partition_by
+    }
+
+    /// Returns the input rows that it needs, if rows whose output `column` is above `most` will be dropped. No call
+    /// may depend on later rows.
+    pub fn group_top(&self, column: usize, most: usize) -> Option<GroupTop> {
+        use WindowFunction::{DenseRank, Rank, RowNumber};
+        let bounded = self.calls.get(column.checked_sub(self.types.len())?)?;
+        let ranks = |call: &Call| matches!(call.function, RowNumber | Rank | DenseRank);
+        (matches!(bounded.function, RowNumber | Rank) && self.calls.iter().all(ranks))
+            .then(|| GroupTop::new(&self.partition_by, &self.order_by, most))?
     }
 
     /// Returns how many calls look for a value that is not null, in a frame that reaches an end of its partition.
