@@ -80,6 +80,13 @@ template <class T> DEVICE T warp_sum(T x) {
 // Returns the first index in [low, high] at which `reached` holds. It must hold from there on, and
 // is assumed to hold at `high`.
 template <class Test> DEVICE u32 binary_search(u32 low, u32 high, Test reached) {
+    // A short range is in the cache, and is searched with no branch to mispredict. In a long one, even
+    // a guess that is often wrong pays, as it starts the next load early.
+    constexpr u32 SHORT_RANGE = 256;
+    if (high - low <= SHORT_RANGE) {
+        NO_UNROLL for (u32 count = high - low; count > 0; count /= 2) low += (count - count / 2) * !reached(low + count / 2);
+        return low;
+    }
     while (low < high) {
         u32 middle = low + (high - low) / 2;
         if (reached(middle)) high = middle;

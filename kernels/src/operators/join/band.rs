@@ -1,6 +1,6 @@
 //! Band joins, whose condition has inequalities. The build rows are sorted by key and then by the
 //! compared value, the *point*. The matches of a probe row are then a range that two binary
-//! searches find.
+//! searches find among the rows of its key.
 //!
 //! If the build rows are intervals, their starts are the points. The range then begins where the
 //! running maximum of their ends reaches the probe row. That is exact unless intervals nest.
@@ -10,6 +10,7 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 
+use super::members::rows_of_key;
 use super::plan::{Band, BandEnd};
 use crate::column::{Batch, Column};
 use crate::device::{Buffer, Stream};
@@ -23,8 +24,8 @@ use crate::pipeline::{BufferedBatches, MAX_BATCH_ROWS, Pipeline};
 pub(super) struct SortedPoints {
     count: usize,
     points: Column,
-    /// The leader of each point's key. It is absent if the join has no keys.
-    leaders: Option<Column>,
+    /// Where the points of each leader's key start. It is absent if the join has no keys.
+    starts: Option<Column>,
     /// For intervals, the greatest end so far within each key.
     reaches: Option<Column>,
 }
@@ -63,7 +64,14 @@ impl SortedPoints {
             let end = end.bind(&build.at(&Expr::stored(rows.clone()))).with_plain_zero();
             running_maximum(stream, count, end, leaders.clone())
         });
-        Ok((Self { count, points, leaders, reaches: reaches.transpose()? }, rows))
+        let reaches = reaches.transpose()?;
+        let starts = leaders.map(|leaders| {
+            let start = Expr::binary_search(Expr::index(0), Expr::index(count), |place| {
+                Expr::load(leaders, place).is(Comparison::GreaterOrEqual, Expr::position())
+            });
+            Pipeline::compute(stream, build.rows + 1, start)
+        });
+        Ok((Self { count, points, starts: starts.transpose()?, reaches }, rows))
     }
 
     pub fn len(&self) -> usize {
@@ -83,32 +91,28 @@ impl SortedPoints {
             .iter()
             .chain(&upper)
             .fold(has_key, |all, (value, _)| all.and(!value.clone().is_null()));
-        let end = Expr::index(self.count).when(can_match, Expr::index(0));
+        let [start, end] = match &self.starts {
+            Some(starts) => rows_of_key(starts, leader),
+            None => [Expr::index(0), Expr::index(self.count)],
+        };
+        let end = end.when(can_match, start.clone());
 
-        let search = |from: Expr, limit: &Option<(Expr, bool)>, is_upper: bool| {
-            Expr::binary_search(from, end.clone(), |place| {
-                let is_past =
-                    limit.as_ref().map_or(Expr::boolean(!is_upper), |(value, is_inclusive)| {
-                        let comparison = if *is_inclusive == is_upper {
-                            Comparison::Greater
-                        } else {
-                            Comparison::GreaterOrEqual
-                        };
-                        let own =
-                            self.reaches.as_ref().filter(|_| !is_upper).unwrap_or(&self.points);
-                        let args = vec![Expr::load(own.clone(), place), value.clone()];
-                        Expr::new(Op::Compare(comparison, Zeros::Equal), args, DataType::Boolean)
-                    });
-                let Some(leaders) = &self.leaders else { return is_past };
-                let own = Expr::load(leaders.clone(), place);
-                is_past.when(
-                    own.clone().is(Comparison::Equal, leader.clone()),
-                    own.is(Comparison::Greater, leader.clone()),
-                )
+        let search = |from: &Expr, sorted: &Column, value: Expr, passes_equal: bool| {
+            let comparison =
+                if passes_equal { Comparison::Greater } else { Comparison::GreaterOrEqual };
+            Expr::binary_search(from.clone(), end.clone(), |place| {
+                let args = vec![Expr::load(sorted.clone(), place), value];
+                Expr::new(Op::Compare(comparison, Zeros::Equal), args, DataType::Boolean)
             })
         };
-        let first = search(Expr::index(0), &lower, false);
-        [first.clone(), search(first, &upper, true)]
+        let lowest = self.reaches.as_ref().unwrap_or(&self.points);
+        let first = lower.map_or(start.clone(), |(value, is_inclusive)| {
+            search(&start, lowest, value, !is_inclusive)
+        });
+        let past = upper.map_or(end.clone(), |(value, is_inclusive)| {
+            search(&first, &self.points, value, is_inclusive)
+        });
+        [first, past]
     }
 }
 

@@ -100,11 +100,15 @@ impl Members {
                 probe_columns,
             ),
             Index::Keys(starts) => {
-                [leader.clone(), leader.clone().plus(Expr::index(1))].map(|index| {
-                    let start = Expr::load(Column::from_buffer(DataType::UInt64, starts), &index);
-                    start.converted(DataType::UInt32).or_if_null(Expr::index(0))
-                })
+                rows_of_key(&Column::from_buffer(DataType::UInt64, starts), leader)
             }
         }
     }
+}
+
+/// Returns where the rows of a leader's key start and end. There are none if it is null.
+pub(super) fn rows_of_key(starts: &Column, leader: &Expr) -> [Expr; 2] {
+    [leader.clone(), leader.clone().plus(Expr::index(1))].map(|index| {
+        Expr::load(starts.clone(), &index).converted(DataType::UInt32).or_if_null(Expr::index(0))
+    })
 }
