@@ -124,6 +124,8 @@ DEVICE u32 aggregated_increment(u64* counter) {
     return __shfl_sync(together, first, lowest_one(together)) + rank;
 }
 
+DEVICE u64 bump_allocate(u64* used, u64 bytes) { return atomicAdd(used, bytes); }
+
 // A load that this multiprocessor's L1 cache may serve, so it may miss what other blocks stored.
 DEVICE u64 load_cached(const u64* at) {
     u64 x;
@@ -170,7 +172,11 @@ constexpr u32 BLOCK = 1;
 constexpr u32 CACHE_BYTES = 192 << 10;
 
 extern "C" int sched_yield() noexcept;
-static thread_local struct { u32 index, count; } grid;
+static thread_local struct {
+    u32 index, count;
+    // The bytes that the block has taken from `bump_allocate`, and the unused end of its chunk.
+    u64 taken, next, spare;
+} grid;
 
 DEVICE u32 thread() { return 0; }
 DEVICE u32 block() { return grid.index; }
@@ -243,6 +249,21 @@ DEVICE void atomic_add(f64* at, f64 x) {
 }
 
 DEVICE u32 aggregated_increment(u64* counter) { return atomic_add(counter, 1ull); }
+
+// Cores would fight over the counter's cache line, so a block takes whole words in chunks. A chunk
+// is small beside what the block has taken so far, so at most about a fifth is wasted.
+DEVICE u64 bump_allocate(u64* used, u64 bytes) {
+    constexpr u64 MAX_CHUNK = 16 << 10;
+    grid.taken += bytes;
+    if (bytes > grid.spare) {
+        u64 chunk = grid.taken / 8 < MAX_CHUNK ? grid.taken / 64 * 8 : MAX_CHUNK;
+        if (bytes > chunk / 16) return atomic_add(used, bytes);
+        grid.next = atomic_add(used, grid.spare = chunk);
+    }
+    grid.spare -= bytes;
+    return (grid.next += bytes) - bytes;
+}
+
 DEVICE u64 load_cached(const u64* at) { return load_relaxed(at); }
 DEVICE u64 load_acquire(const u64* at) { return __atomic_load_n(at, __ATOMIC_ACQUIRE); }
 DEVICE void store_release(u64* at, u64 x) { __atomic_store_n(at, x, __ATOMIC_RELEASE); }

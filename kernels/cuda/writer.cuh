@@ -10,7 +10,7 @@ struct Arena {
 
     // Returns null if the words do not fit.
     DEVICE u64* allocate(u64 words) const {
-        u64 at = atomic_add(used, 8 * words);
+        u64 at = bump_allocate(used, 8 * words);
         return at + 8 * words > size ? nullptr : (u64*)(bytes + at);
     }
 };

@@ -121,7 +121,8 @@ impl<'a> Described<'a> {
             } else if needed > self.pipeline.max_string_bytes {
                 return Err(Error::StringsTooLarge(needed));
             }
-            arena_bytes = needed;
+            // The bytes that blocks waste depend on which of them takes which rows.
+            arena_bytes = (needed + needed / 8).min(self.pipeline.max_string_bytes);
         }
     }
 }

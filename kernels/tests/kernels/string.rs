@@ -229,6 +229,16 @@ fn strings_are_rewritten() {
     check(&[&s, &part, &t, &n, &start], cases);
 }
 
+/// The host device's blocks come to take the arena in chunks, which the longest of these do not fit.
+#[test]
+fn many_built_strings_of_mixed_lengths_do_not_overlap() {
+    let s: StringViewArray = (0..40_000).map(|row| Some(format!("{row},"))).collect();
+    let times = |row: i64| Some(if row % 997 == 0 { row / 10 } else { row % 11 });
+    let n: Int64Array = (0..40_000).map(times).collect();
+    let [a, b] = &inputs([&s, &n]);
+    check(&[&s, &n], [(call("repeat", [a, b], Utf8View), each!(|s, n| s.repeat(n as usize)))]);
+}
+
 fn changes_case(c: &char) -> bool {
     !c.to_uppercase().eq([*c]) || !c.to_lowercase().eq([*c])
 }
