@@ -2,18 +2,22 @@
 // and into the same form or another. This serves concatenation, a sort's output and dictionaries.
 #include "any_column.cuh"
 
+// Any index must be dense 32-bit numbers. The loop is then short, so that a core has many loads in flight.
 template <class T, class Move> DEVICE void copy_words(const Move& move, u32 first, u32 end) {
     const T* from = (const T*)move.from.values.address;
     T* to = (T*)move.to.values.address;
-    const AnyVector& index = move.index.values;
     auto write = [&](u32 i, T value) { to[i] = value; };
-    if (index.address) in_batches<lane_rows(4), BLOCK>(thread(), first, end, [&](u32 i) { return from[(u32)index[move.first + i]]; }, write);
-    else in_batches<lane_rows(4), BLOCK>(thread(), first, end, [&](u32 i) { return from[move.first + i]; }, write);
+    const u32* index = (const u32*)move.index.values.address;
+    auto copy = [&](auto read) { in_batches<lane_rows(4), BLOCK>(thread(), first, end, read, write); };
+    if (index) copy([&](u32 i) { return from[index[move.first + i]]; });
+    else copy([&](u32 i) { return from[move.first + i]; });
 }
 
 template <class Move> DEVICE void copy_values(const Move& move, u32 first, u32 end) {
     const AnyVector &from = move.from.values, &to = move.to.values;
-    if (from.form != to.form || from.stride != to.stride || move.index.validity.address) {
+    const AnyVector& index = move.index.values;
+    bool has_plain_index = !index.address || (index.width() == 4 && index.stride == 4 && !move.index.validity.address);
+    if (from.form != to.form || from.stride != to.stride || !has_plain_index) {
         for (u32 i = first + thread(); i < end; i += BLOCK) {
             u32 row = row_at(move.index, move.first + i);
             to.set(i, row == NONE ? 0 : from[row]);

@@ -1,5 +1,5 @@
 // Aggregates over arbitrary frames with a disjoint sparse table, so a row's work does not grow with
-// its frame. Nothing is ever subtracted, so a huge value, an infinity or a NaN affects only the
+// its frame. No float is ever subtracted, so a huge value, an infinity or a NaN affects only the
 // frames that contain it.
 //
 // Rows are cut into spans of SPAN. A *head* is the state from the start of a span or a run up to
@@ -71,9 +71,9 @@ template <class P> DEVICE void measure_frames(const P& p) {
     for_each(p.rows, [&](u32 row) {
         u32 first = p.starts[row], end = greatest(p.ends[row], first), size = end - first;
         u32 own[] = {~size, size, size && first < row ? row - first : 0, size && end > row ? end - row - 1 : 0};
-        UNROLL for (u32 i = 0; i < 4; i++) most[i] = greatest(most[i], own[i]);
+        UNROLL_ON_BOTH for (u32 i = 0; i < 4; i++) most[i] = greatest(most[i], own[i]);
     });
-    UNROLL for (u32 i = 0; i < 4; i++) {
+    UNROLL_ON_BOTH for (u32 i = 0; i < 4; i++) {
         u32 all = warp_reduce(most[i], [](u32 a, u32 b) { return greatest(a, b); });
         if (lane() == 0 && all > load_relaxed(p.measures + i)) atomic_max(p.measures + i, all);
     }
@@ -103,7 +103,9 @@ template <class T, class Job> DEVICE void scan_rows(const Job& job, u32 rows, u3
             // With no nulls, each step's counts are constants, and so are their quotients.
             UNROLL_ON_BOTH for (u32 k = 0; k < OWN; k++) step(k, [&](u32 k) { return state_of_value<T>(job, first + own + k); });
         } else {
-            for (u32 k = 0; k < OWN; k++) step(k, any_row);
+            T states[OWN];
+            for (u32 k = 0; k < OWN; k++) states[k] = any_row(k);
+            for (u32 k = 0; k < OWN; k++) step(k, [&](u32 k) { return states[k]; });
         }
         UNROLL for (u32 distance = 1; distance < LANES; distance *= 2) {
             T before = shuffle(head, lane() - distance), after = shuffle(tail, lane() + distance);
@@ -112,6 +114,23 @@ template <class T, class Job> DEVICE void scan_rows(const Job& job, u32 rows, u3
         }
         if (i / LANES < spans) heads[last] = head, tails[own] = tail;
     }
+}
+
+// Returns the state of the rows `start..=last` of one span, given the head of `last`.
+template <class Job, class T> DEVICE T within_span(const Job& job, u32 start, u32 last, const T*) {
+    T total = {};
+    NO_UNROLL for (u32 i = start; i <= last; i++) total.merge(state_of<T>(job, i));
+    return total;
+}
+
+// Sums of integers wrap around, so the difference of two heads is exact.
+template <class Job> DEVICE Sum<0, u64> within_span(const Job&, u32 start, u32 last, const Sum<0, u64>* head) {
+    return {head->total - (start % SPAN ? (head - (last - start + 1))->total : 0)};
+}
+
+template <class Job> DEVICE WideSum<0> within_span(const Job&, u32 start, u32 last, const WideSum<0>* head) {
+    WideSum<0> before = start % SPAN ? *(head - (last - start + 1)) : WideSum<0>{};
+    return {head->low - before.low, head->high - before.high - (head->low < before.low)};
 }
 
 // Aggregates the frames of the rows `first..end`. `heads` and `tails` start at row `base`, and
@@ -125,7 +144,7 @@ DEVICE void aggregate_rows(const P& p, const Job& job, u32 first, u32 end, u32 b
         if (start < stop) {
             u32 last = stop - 1, from = start / SPAN + 1, to = last / SPAN;
             if (from > to) {
-                NO_UNROLL for (u32 i = start; i <= last; i++) total.merge(state_of<T>(job, i));
+                total = within_span(job, start, last, heads + (last - base));
             } else {
                 total = merged(tails[start - base], heads[last - base]);
                 add_spans(total, from, to);
