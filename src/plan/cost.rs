@@ -10,10 +10,10 @@ use std::ops::{Add, Mul};
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_cuda_kernels::{Expr, Rates, value_type};
+use datafusion_cuda_kernels::{Expr, FeederSink, Rates, value_type};
 use itertools::Itertools;
 
-use super::{ColumnEstimate, Estimate, GpuExec, Join, LateFetch, Operator, Window};
+use super::{Aggregate, ColumnEstimate, Estimate, GpuExec, Join, LateFetch, Operator, Window};
 
 const BYTES_PER_STEP: f64 = 8.0;
 
@@ -256,25 +256,28 @@ impl Machine {
             Operator::Aggregate(aggregate) => match &aggregate.counted {
                 Some(join) => joining(join, node, passing),
                 None => {
-                    let (keys, feeders) = (aggregate.plan.keys(), aggregate.plan.feeders().len());
+                    let keys = aggregate.plan.keys();
                     let calls = aggregate.inputs.len().saturating_sub(keys.len());
-                    let feeding = steps(40.0, 30.0) * feeders as f64;
+                    let feeding = feeding(aggregate, input, output.rows);
                     (self.grouping(hashing(keys), calls, output.rows) + feeding + computing)
                         * input.rows
                         + WAIT
                 }
             },
             Operator::Join(join) => joining(join, node, passing) + pairing(output, passing(node)),
-            Operator::Sort(sort) if sort.fetch.is_some() => {
-                (steps(2.0, 4.0) + computing) * input.rows + WAIT
-            }
             Operator::Sort(sort) => {
                 let keys = hashing(sort.keys.iter().map(|key| &key.value));
                 let each = steps(
                     40.0 + 30.0 * keys + 6.0 * copying_out,
                     20.0 + 20.0 * keys + 4.0 * copying_out,
                 );
-                (each + computing) * input.rows + WAIT
+                let Some(k) = sort.fetch.map(|fetch| fetch.max(1) as f64) else {
+                    return (each + computing) * input.rows + WAIT;
+                };
+                // In a random order, this many rows are among the best so far. Stock puts each in a heap.
+                let kept = input.rows.min(k * (1.0 + (input.rows / k).max(1.0).ln()));
+                let keeping = steps(50.0 * k.log2(), each.kernels) * kept;
+                (steps(2.0, 4.0) + computing) * input.rows + keeping + WAIT
             }
             Operator::Window(window) => {
                 let calls = node.schema().fields().len().saturating_sub(input.columns.len()).max(1);
@@ -325,8 +328,31 @@ impl Machine {
     }
 }
 
+/// Nothing is known of a computed value, or of the row numbers that an aggregate may add to its input.
 fn distinct(value: &Expr, rows: &Estimate) -> Option<f64> {
-    rows.columns[value.as_input()?].distinct
+    rows.columns.get(value.as_input()?)?.distinct
+}
+
+/// Returns the work of an aggregate's feeders for a row.
+fn feeding(aggregate: &Aggregate, input: &Estimate, groups: f64) -> Work {
+    /// Percentiles of smaller groups are found by a sort, and not by selection.
+    const MIN_SELECTED_ROWS: f64 = 64.0;
+    let group_rows = input.rows / groups.max(1.0);
+    let arguments = aggregate.inputs.iter().rev().skip(aggregate.plan.keys().len());
+    let values = arguments.map(|value| distinct(value, input).unwrap_or(input.rows));
+    let repeats = values.fold(1.0, f64::max) < group_rows / 4.0;
+    // Stock only appends a percentile's value to a list or a sketch, where a feeder must order all that differ.
+    let each = aggregate.plan.feeders().iter().map(|feeder| match feeder.sink {
+        FeederSink::Percentiles(_) | FeederSink::Digest(_)
+            if !repeats && group_rows < MIN_SELECTED_ROWS =>
+        {
+            steps(80.0, 300.0)
+        }
+        FeederSink::Percentiles(_) if !repeats => steps(20.0, 55.0),
+        FeederSink::Digest(_) if !repeats => steps(30.0, 250.0),
+        _ => steps(40.0, 30.0),
+    });
+    each.fold(Work::default(), Work::add)
 }
 
 /// Returns the work of finding the rows with equal keys. Runtime filters let the share `passing` of `probe` through.
@@ -358,8 +384,11 @@ fn joining(join: &Join, node: &GpuExec, passing: &dyn Fn(&GpuExec) -> f64) -> Wo
     let pairs = build.rows * probe.rows / values.product::<f64>().max(1.0);
     let testing = (steps(3.0, 1.0) + computing(node.operations)) * pairs;
     match &plan.band {
-        Some(_) => equal + steps(testing.stock, 40.0 * (build.rows + probe.rows)),
-        None if plan.condition.is_some() || plan.keys.is_empty() => equal + testing,
-        None => equal,
+        // If each key has one row to build, nothing is sorted, and the inequality is a plain test.
+        Some(_) if pairs > probe.rows => {
+            equal + steps(testing.stock, 40.0 * (build.rows + probe.rows))
+        }
+        _ if plan.condition.is_some() || plan.keys.is_empty() => equal + testing,
+        _ => equal,
     }
 }

@@ -42,7 +42,7 @@ pub(crate) struct Filter {
 
 #[derive(Clone)]
 pub(crate) struct Aggregate {
-    /// Everything that it computes from its input's columns.
+    /// Everything that it computes from its input's columns, with the keys last.
     pub inputs: Vec<Expr>,
     pub plan: Arc<AggregationPlan>,
     /// A join that counts its matches, if the aggregate needs no more of it than that.

@@ -63,6 +63,19 @@ async fn work_moves_only_where_the_cores_would_not_end_before_the_link() {
 }
 
 #[tokio::test]
+async fn two_cores_weigh_the_algorithm_that_each_side_would_use() {
+    let ctx = with_large_table().await;
+    for (sql, expected) in [
+        ("SELECT x FROM t ORDER BY x LIMIT 10", false),
+        ("SELECT x FROM t ORDER BY x LIMIT 10 OFFSET 5000000", true),
+        ("SELECT approx_median(x + i) FROM t", false),
+        ("SELECT first_value(sin(x) ORDER BY exp(i)), last_value(ln(x)) FROM t GROUP BY k", true),
+    ] {
+        assert_eq!(moves(&ctx, TWO_CORES, sql).await, expected, "{sql}");
+    }
+}
+
+#[tokio::test]
 async fn only_the_cores_of_the_session_count() {
     let (ctx, sql) = (with_large_table().await, "SELECT k, sum(x), max(i) FROM t GROUP BY k");
     assert!(!moves(&ctx, MANY_CORES, sql).await);
