@@ -54,6 +54,9 @@ enum Command {
         /// Go on with further seeds for this many minutes, in place of a count
         #[arg(long, conflicts_with = "count")]
         minutes: Option<u64>,
+        /// Compare times on large tables, and not answers. Use a release build
+        #[arg(long)]
+        time: bool,
     },
     /// Run DataFusion's own .slt files from a copy of their crate. scripts/upstream makes one
     Upstream {
@@ -110,6 +113,7 @@ fn main() -> ExitCode {
 /// Gives whether everything passed.
 async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn Error>> {
     let device = &device;
+    let is_timed = matches!(command, Command::Random { time: true, .. });
     let checks: Box<dyn Iterator<Item = LocalBoxFuture<_>>> = match command {
         Command::Support => {
             print!("{}", datafusion_cuda_sqllogic::support::support_page());
@@ -128,7 +132,7 @@ async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn E
                 async move { script::run_file(&file?, device, complete).await }.boxed_local()
             }))
         }
-        Command::Random { seed, count, family, minutes } => {
+        Command::Random { seed, count, family, minutes, time } => {
             let (families, started) = (
                 if family.is_empty() { Family::value_variants().to_vec() } else { family },
                 Instant::now(),
@@ -138,13 +142,15 @@ async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn E
                 None => next - seed < count,
             });
             let checks = seeds.cartesian_product(families);
-            Box::new(checks.map(|(seed, family)| {
-                random::check(family, seed, device).map_ok(drop).boxed_local()
+            Box::new(checks.map(move |(seed, family)| match time {
+                true => random::time(family, seed, device).boxed_local(),
+                false => random::check(family, seed, device).map_ok(drop).boxed_local(),
             }))
         }
     };
     // Most of the time goes to compiling kernels, which runs on other threads.
-    let mut outcomes = stream::iter(checks).buffered(std::thread::available_parallelism()?.get());
+    let at_once = if is_timed { 1 } else { std::thread::available_parallelism()?.get() };
+    let mut outcomes = stream::iter(checks).buffered(at_once);
     let (mut passed, mut failed) = (0, 0);
     while let Some(outcome) = outcomes.next().await {
         match outcome {

@@ -6,6 +6,7 @@ mod functions;
 mod nested;
 mod query;
 mod table;
+mod timing;
 mod variation;
 mod window;
 
@@ -25,7 +26,8 @@ pub use nested::with_nested_columns;
 use nested::{REQUIRED_FIELDS, with_required_fields};
 use query::{Query, Writer};
 pub use table::pick;
-use table::{Column, LARGE_ROWS, random_size, random_table};
+use table::{Column, LARGE_ROWS, Table, random_size, random_table};
+pub use timing::time;
 use variation::Variation;
 
 /// A join of skewed keys makes up to the product of its sides.
@@ -59,6 +61,39 @@ pub enum Family {
     TopK,
 }
 
+impl Family {
+    fn table(self, rng: &mut Rng, columns: &[Column], rows: usize, seed: u64) -> Result<Table> {
+        let mut table = random_table(rng, columns, rows)?;
+        if self == Self::Nested {
+            table.rows = with_nested_columns(&table.rows, seed)?;
+        }
+        if matches!(self, Self::Nested | Self::TopK) {
+            table.rows = with_required_fields(&table.rows, seed)?;
+        }
+        Ok(table)
+    }
+
+    fn query(self, rng: &mut Rng, columns: &[Column]) -> Query {
+        let mut writer = Writer { rng, columns };
+        match self {
+            Self::Expressions => writer.expressions(),
+            Self::Aggregate => writer.aggregate(),
+            Self::Join => writer.join(),
+            Self::Sort => writer.sort(),
+            Self::Band => writer.band_join(),
+            Self::Window => writer.window(),
+            Self::Functions => writer.functions(),
+            Self::Statistics => writer.statistics(),
+            Self::Nested => writer.nested(),
+            Self::TopK => writer.top_k(),
+        }
+    }
+}
+
+fn random_columns(rng: &mut Rng) -> Vec<Column> {
+    (0..6).map(|index| Column::random(rng, format!("c{index}"))).collect()
+}
+
 /// Gives the device's plans with their metrics, or nothing if the query fails on stock DataFusion too.
 pub async fn check(
     family: Family,
@@ -66,7 +101,7 @@ pub async fn check(
     device: &str,
 ) -> Result<Option<String>, Box<dyn Error>> {
     let rng = &mut Rng::with_seed(seed * 16 + family as u64);
-    let columns: Vec<_> = (0..6).map(|index| Column::random(rng, format!("c{index}"))).collect();
+    let columns = random_columns(rng);
     let mut variation = Variation::random(&mut Rng::with_seed(!rng.get_seed()), family);
     let most_rows = match family {
         Family::Join if variation.is_large => [usize::MAX, 3],
@@ -86,13 +121,7 @@ pub async fn check(
     let Sessions { stock, plain, ours } = &sessions;
     for (name, most_rows) in ["l", "r"].into_iter().zip(most_rows) {
         let rows = if variation.is_large { LARGE_ROWS } else { random_size(rng) };
-        let mut table = random_table(rng, &columns, rows.min(most_rows))?;
-        if family == Family::Nested {
-            table.rows = with_nested_columns(&table.rows, seed)?;
-        }
-        if matches!(family, Family::Nested | Family::TopK) {
-            table.rows = with_required_fields(&table.rows, seed)?;
-        }
+        let table = family.table(rng, &columns, rows.min(most_rows), seed)?;
         let stored = variation.store(&table, &folder.path().join(name)).await?;
         variation.register(plain, name, table.in_memory()?, true).await?;
         variation.register(stock, name, stored.clone(), true).await?;
@@ -116,20 +145,7 @@ pub async fn check(
         _ => {}
     }
 
-    let mut writer = Writer { rng, columns: &columns };
-    let query = match family {
-        Family::Expressions => writer.expressions(),
-        Family::Aggregate => writer.aggregate(),
-        Family::Join => writer.join(),
-        Family::Sort => writer.sort(),
-        Family::Band => writer.band_join(),
-        Family::Window => writer.window(),
-        Family::Functions => writer.functions(),
-        Family::Statistics => writer.statistics(),
-        Family::Nested => writer.nested(),
-        Family::TopK => writer.top_k(),
-    };
-    let query = variation.wrap(query, stock).await;
+    let query = variation.wrap(family.query(rng, &columns), stock).await;
     let types: Vec<_> = columns.iter().map(|column| column.data_type.to_string()).collect();
     let context = |why| {
         format!(
