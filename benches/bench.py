@@ -133,32 +133,39 @@ def run(name: str, options: argparse.Namespace, setup: Setup, caches: dict[str, 
     }
     engines = options.engine or ENGINES
     regimes = [regime for regime in options.regime or REGIMES if regime in workload.regimes]
-    pairs = [(engine, nearest(engine, regime)) for regime in regimes for engine in engines]
-    for engine, regime in dict.fromkeys(pairs):
-        command = [*commands[engine], str(folder), f"--regime={regime}", f"--runs={result.runs}"]
-        result.measurements[f"{engine}/{regime}"] = (
-            Measurement({}, failure=SKIPPED)
-            if engine in workload.skips
-            else measure(command, setup.threads, options.time_limit, caches.get("empty"))
-        )
-        print(
-            f"{name}: {engine}/{regime}: {report.milliseconds(result, engine, regime)}", flush=True
-        )
+    pairs = dict.fromkeys((each, nearest(each, regime)) for regime in regimes for each in engines)
+
+    def command(engine: str, regime: str, runs: int) -> list[str]:
+        return [*commands[engine], str(folder), f"--regime={regime}", f"--runs={runs}"]
+
+    # The engines of a heat are in memory together, and their times are compared with each other.
+    heats: dict[str | bool, dict[str, list[str]]] = {}
+    for engine, regime in pairs:
+        key = f"{engine}/{regime}"
+        if engine in workload.skips:
+            result.measurements[key] = Measurement({}, failure=SKIPPED)
+        else:
+            heat = heats.setdefault(key if workload.fills_memory else regime == "parquet", {})
+            heat[key] = command(engine, regime, result.runs)
+    for heat in heats.values():
+        result.measurements |= measure(heat, setup.threads, options.time_limit, caches.get("empty"))
+    for engine, regime in pairs:
+        figure = report.milliseconds(result, engine, regime)
+        print(f"{name}: {engine}/{regime}: {figure}", flush=True)
         if engine == "device" and caches:
             # Warm figures are strict, to prove that the device ran. People's first runs are not.
+            can_be_strict = "gpu.strict=false" not in workload.settings
             for key, cache, is_strict in [
                 (by_default(regime), "empty", False),
                 (after_doctor(regime), "library", False),
-                (
-                    after_doctor(regime, is_strict=True),
-                    "library",
-                    "gpu.strict=false" not in workload.settings,
-                ),
+                (after_doctor(regime, is_strict=True), "library", can_be_strict),
             ]:
-                first = [*command[:-1], "--runs=0", f"--set=gpu.strict={is_strict}"]
-                first.append("--set=gpu.cold_start=auto")
-                measured = measure(first, setup.threads, options.time_limit, caches[cache])
-                result.measurements[f"device/{key}"] = measured
+                # These compile in the background, so they would slow another engine's turn.
+                first = [f"--set=gpu.strict={is_strict}", "--set=gpu.cold_start=auto"]
+                alone = {f"device/{key}": command(engine, regime, 0) + first}
+                result.measurements |= measure(
+                    alone, setup.threads, options.time_limit, caches[cache]
+                )
     result.mismatches = mismatches(result, workload.rounding)
     return result
 

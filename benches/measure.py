@@ -1,13 +1,18 @@
-"""Runs one engine in one regime as a process of its own, within limits of time and memory."""
+"""Runs each engine as a process of its own, within limits of time and memory.
+
+The processes take turns on each query, so that a slow spell of a shared machine falls on them all.
+"""
 
 import json
 import os
 import re
+import select
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,44 +39,73 @@ def proc_bytes(file: str, field: str) -> int:
     return int(found[1]) * 1024 if found else 0
 
 
-def watch(process: subprocess.Popen[bytes], time_limit: float) -> tuple[int, str | None]:
-    """Waits, and gives the peak RSS and any reason for having ended the process early."""
-    deadline, peak = time.monotonic() + time_limit, 0
-    try:
-        while process.poll() is None:
-            # getrusage would also count this process before the exec, and the host's compiler.
-            peak = max(peak, proc_bytes(f"{process.pid}/status", "VmHWM"))
-            if proc_bytes("meminfo", "MemAvailable") < RESERVE_BYTES:
-                return peak, OUT_OF_MEMORY
-            if time.monotonic() > deadline:
-                return peak, TIMED_OUT
-            time.sleep(POLL_SECONDS)
-        return peak, None
-    finally:
-        process.kill()
-        process.wait()
+class Engine:
+    """A process that waits for a line of input before each query, and answers with one of JSON."""
 
-
-def measure(command: list[str], threads: int, time_limit: float, cache: Path | None) -> Measurement:
-    """The process gets a copy of the kernel cache `cache`, or else the usual one."""
-    # The folder has that copy, and takes whatever DuckDB spills.
-    with TemporaryDirectory() as scratch:
-        output, errors = Path(scratch, "stdout"), Path(scratch, "stderr")
+    def __init__(self, command: list[str], scratch: Path, threads: int, cache: Path | None) -> None:
+        # The folder has a copy of the kernel cache, and takes whatever DuckDB spills.
         environment = os.environ | {"POLARS_MAX_THREADS": str(threads)}
         if cache:
-            shutil.copytree(cache, f"{scratch}/kernels")
-            environment["DATAFUSION_CUDA_CACHE"] = f"{scratch}/kernels"
-        with output.open("w") as out, errors.open("w") as err:
-            process = subprocess.Popen(
-                command, cwd=scratch, env=environment, stdout=out, stderr=err
+            shutil.copytree(cache, scratch / "kernels")
+            environment["DATAFUSION_CUDA_CACHE"] = str(scratch / "kernels")
+        self.errors, self.measurement, self.seconds = scratch / "stderr", Measurement({}), 0.0
+        with self.errors.open("w") as errors:
+            self.process = subprocess.Popen(
+                [*command, "--in-turns"],
+                bufsize=0,
+                cwd=scratch,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
             )
-        peak, failure = watch(process, time_limit)
-        printed, complaint = output.read_text(), errors.read_text()
 
-    if process.returncode and not failure:
-        refused = re.search("memory allocation of|Out of Memory Error|MemoryError", complaint)
-        failure = OUT_OF_MEMORY if refused or process.returncode == -signal.SIGKILL else FAILED
-        print(complaint, file=sys.stderr)
-    # Rust and JSON spell infinity differently, and a killed process may leave half a line.
-    lines = map(json.loads, re.sub(r"\binf\b", "Infinity", printed).split("\n")[:-1])
-    return Measurement({line["query"]: line for line in lines}, peak, failure)
+    def take_turn(self, time_limit: float) -> bool:
+        """Lets it run one query, and returns whether it may have more."""
+        assert self.process.stdin and self.process.stdout
+        started, result = time.monotonic(), self.measurement
+        with suppress(BrokenPipeError):
+            self.process.stdin.write(b"\n")
+        while not select.select([self.process.stdout], [], [], POLL_SECONDS)[0]:
+            if proc_bytes("meminfo", "MemAvailable") < RESERVE_BYTES:
+                result.failure = OUT_OF_MEMORY
+            elif self.seconds + time.monotonic() - started > time_limit:
+                result.failure = TIMED_OUT
+            if result.failure:
+                self.end()
+                return False
+        self.seconds += time.monotonic() - started
+        # getrusage would also count this process before the exec, and the host's compiler.
+        result.peak_rss = max(result.peak_rss, proc_bytes(f"{self.process.pid}/status", "VmHWM"))
+        printed = self.process.stdout.readline().decode()
+        # A killed process may leave half a line, and Rust and JSON spell infinity differently.
+        if printed.endswith("\n"):
+            line = json.loads(re.sub(r"\binf\b", "Infinity", printed))
+            result.queries[line["query"]] = line
+            return True
+        if status := self.process.wait():
+            complaint = self.errors.read_text()
+            refused = re.search("memory allocation of|Out of Memory Error|MemoryError", complaint)
+            result.failure = OUT_OF_MEMORY if refused or status == -signal.SIGKILL else FAILED
+            print(complaint, file=sys.stderr)
+        return False
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+def measure(
+    commands: dict[str, list[str]], threads: int, time_limit: float, cache: Path | None
+) -> dict[str, Measurement]:
+    """Each process gets a copy of the kernel cache `cache`, or else the usual one."""
+    with ExitStack() as stack:
+        engines = {}
+        for name, command in commands.items():
+            scratch = Path(stack.enter_context(TemporaryDirectory()))
+            engines[name] = Engine(command, scratch, threads, cache)
+            stack.callback(engines[name].end)
+        running = list(engines.values())
+        while running:
+            running = [engine for engine in running if engine.take_turn(time_limit)]
+        return {name: engine.measurement for name, engine in engines.items()}

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -86,8 +87,11 @@ def main() -> None:
     parser.add_argument("--regime", choices=["parquet", "memory"], required=True)
     parser.add_argument("--runs", type=int, required=True)
     parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--in-turns", action="store_true", help="wait for a line before each query")
     options = parser.parse_args()
+    wait_for_turn = sys.stdin.readline if options.in_turns else lambda: ""
 
+    wait_for_turn()
     tables = sorted(options.folder.glob("tables/*"))
     engine = engines[options.engine](tables, options.regime == "memory", options.threads)
     for query in sorted(options.folder.glob("queries/*.sql")):
@@ -97,6 +101,7 @@ def main() -> None:
         best = min(timed(engine, query, totals=False)[0] for _ in range(options.runs))
         line = {"query": query.stem, "seconds": best, "first_seconds": first, "answer": answer}
         print(json.dumps(line), flush=True)
+        wait_for_turn()
 
 
 if __name__ == "__main__":

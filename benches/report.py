@@ -11,7 +11,7 @@ Row = list[str]
 ABSENT = "–"
 PARTS = ["planning", "scan", "staging", "compile", "kernels"]
 # The workloads that are shown as one total, and query by query in a table of their own.
-SUITES = ("tpch", "tpcds", "clickbench")
+SUITES = ("tpch", "tpcds", "clickbench", "varied")
 
 METHOD = """\
 Times are in milliseconds, planning included, and are the best of the runs that follow a first one.
@@ -211,7 +211,7 @@ def target_rows(results: Results) -> Iterator[Row]:
         return target(work, worst, 1)
 
     yield speed_up("tpch-1", "cached", "stock", 2.5)
-    yield speed_up("tpch-1", "cached", "duckdb", 2)
+    yield speed_up("tpch-1", "cached", "duckdb", 2.5)
     yield weakest("cached")
     yield speed_up("tpch-1", "memory", "stock", 1.5)
     yield speed_up("tpch-1", "parquet", "stock", 2.3)
@@ -222,14 +222,22 @@ def target_rows(results: Results) -> Iterator[Row]:
         ours, stocks = (tpch.figure(e, "parquet", name="cpu") for e in ["device", "stock"])
         work = "tpch-1, parquet: CPU time outside kernels against all of Stock's"
         yield target(work, ratio(ours, stocks), most=0.2)
-    yield speed_up("filter-group", "cached", "polars", 1)
+    yield speed_up("filter-group", "cached", "polars", 1.25)
     yield speed_up("rolling-100", "cached", "polars", 1.5)
     yield speed_up("tpcds", "parquet", "duckdb", 1)
-    yield speed_up("tpcds", "cached", "duckdb", 1.5)
+    yield speed_up("tpcds", "cached", "duckdb", 2)
     yield speed_up("groups", "cached", "stock", 2)
-    for name, least in [("tpcds", 1.7), ("clickbench", 1.5)]:
-        mean = results[name].mean_speed_up("parquet") if name in results else None
-        yield target(f"{name}, parquet: geometric mean of the speed-ups over Stock", mean, least)
+    for name, over, least in [
+        ("tpcds", "stock", 1.7),
+        ("clickbench", "stock", 1.5),
+        ("varied", "duckdb", 1.8),
+    ]:
+        mean = results[name].mean_speed_up("parquet", over) if name in results else None
+        work = f"{name}, parquet: geometric mean of the speed-ups over {ENGINES[over]}"
+        yield target(work, mean, least)
+    if "varied" in results and (each := results["varied"].speed_ups("parquet", "duckdb")):
+        query = min(each, key=each.__getitem__)
+        yield target(f"varied, parquet: least speed-up over DuckDB ({query})", each[query], 0.5)
     for name, result, regime in cases(results):
         if name.startswith(SUITES) and (each := result.speed_ups(regime)):
             slow = [query for query, value in each.items() if value < 1 / 1.25]

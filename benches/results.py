@@ -71,12 +71,13 @@ class Result:
     ) -> float | None:
         return ratio(self.figure(over, regime, query), self.figure(of, regime, query))
 
-    def speed_ups(self, regime: str) -> dict[str, float]:
-        """The device's over stock, for each query that both finished."""
-        return {query: value for query in self.queries if (value := self.speed_up(regime, query))}
+    def speed_ups(self, regime: str, over: str = "stock") -> dict[str, float]:
+        """The device's over another engine, for each query that both finished."""
+        each = {query: self.speed_up(regime, query, over=over) for query in self.queries}
+        return {query: value for query, value in each.items() if value}
 
-    def mean_speed_up(self, regime: str) -> float | None:
-        each = self.speed_ups(regime)
+    def mean_speed_up(self, regime: str, over: str = "stock") -> float | None:
+        each = self.speed_ups(regime, over)
         return statistics.geometric_mean(each.values()) if each else None
 
 

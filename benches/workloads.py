@@ -31,6 +31,8 @@ class Workload:
     skips: tuple[str, ...] = ()
     regimes: tuple[str, ...] = ("parquet", "memory", "cached")
     settings: tuple[str, ...] = ()
+    # Whether only one engine can hold its tables at a time.
+    fills_memory: bool = False
     # How far the peers may differ from DataFusion in one value, beyond the relative tolerance.
     rounding: float = 1e-11
 
@@ -60,6 +62,13 @@ def tpch_from(writer: str, folder: Path, sqllogic: str, size: float) -> None:
             duckdb.from_arrow(table).write_parquet(str(path))
         else:
             pq.write_table(table, path, store_schema=False)
+
+
+def varied(folder: Path, sqllogic: str, size: float) -> None:
+    tpch(1, folder, sqllogic, size)
+    shutil.rmtree(folder / "queries")
+    _heading, *named = Path(__file__).with_name("varied.sql").read_text().split("\n-- ")
+    write_queries(folder, dict(query.strip("\n;").split("\n", 1) for query in named))
 
 
 def filter_group(folder: Path, _sqllogic: str, size: float) -> None:
@@ -189,12 +198,13 @@ AS_PLACED = ("gpu.strict=false",)
 WORKLOADS: dict[str, Workload] = {
     # DataFusion cuts decimal averages and quotients off at six places, where the peers use floats.
     "tpch-1": Workload(partial(tpch, 1), rounding=1e-6),
-    "tpch-10": Workload(partial(tpch, 10), rounding=1e-6),
+    "tpch-10": Workload(partial(tpch, 10), rounding=1e-6, fills_memory=True),
     "tpch-1-duckdb": Workload(partial(tpch_from, "duckdb"), rounding=1e-6, regimes=("parquet",)),
     "tpch-1-pyarrow": Workload(partial(tpch_from, "pyarrow"), rounding=1e-6, regimes=("parquet",)),
     # One query rounds such a quotient to two places.
     "tpcds": Workload(tpcds.write, rounding=1e-3, skips=("polars",)),
     "clickbench": Workload(clickbench.write, skips=("polars",), settings=AS_PLACED),
+    "varied": Workload(varied, rounding=1e-6, skips=("polars",), settings=AS_PLACED),
     "cliffs": Workload(cliffs, skips=("duckdb", "polars"), regimes=("memory",), settings=AS_PLACED),
     # The peers spell the functions of nested types in other ways.
     "events": Workload(nested.events, skips=("duckdb", "polars")),
@@ -203,7 +213,7 @@ WORKLOADS: dict[str, Workload] = {
     "filter-group": Workload(filter_group),
     "rolling-10": Workload(partial(rolling, 10)),
     "rolling-100": Workload(partial(rolling, 100)),
-    "rolling-1000": Workload(partial(rolling, 1000), runs=1),
+    "rolling-1000": Workload(partial(rolling, 1000), runs=1, fills_memory=True),
     # Stock compares every event with every interval.
     "intervals": Workload(intervals, runs=1, skips=("stock",)),
     "operators": Workload(operators),

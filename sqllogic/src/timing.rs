@@ -57,6 +57,19 @@ pub struct Arguments {
     /// Print each plan with its metrics, and its kernels' times, on stderr
     #[arg(long)]
     analyze: bool,
+    /// Wait for a line on stdin before each query, so that engines can take turns
+    #[arg(long)]
+    in_turns: bool,
+}
+
+impl Arguments {
+    fn wait_for_turn(&self) -> std::io::Result<()> {
+        if self.in_turns {
+            std::io::stdin().read_line(&mut String::new()).map(drop)
+        } else {
+            Ok(())
+        }
+    }
 }
 
 fn entries(folder: &Path) -> std::io::Result<Vec<(String, PathBuf)>> {
@@ -184,6 +197,7 @@ fn nodes_named(plan: &Arc<dyn ExecutionPlan>, name: &str) -> usize {
 pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error>> {
     const UPLOAD: &[&str] = &["HostToDevice"];
     const PARQUET: &[&str] = &["GpuParquetScan"];
+    arguments.wait_for_turn()?;
     let mut ctx = SessionContext::new();
     count_reruns(&ctx);
     set(&ctx, "datafusion.sql_parser.parse_float_as_decimal", true)?;
@@ -271,8 +285,9 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
             ),
         ];
         let figures = figures.iter().map(|(key, value)| format!("{key:?}: {value}")).join(", ");
-        println!(r#"{{"query": {name:?}, {figures}, "answer": {:?}}}"#, first.answer);
         made.iter().try_for_each(|table| ctx.deregister_table(table.as_str()).map(drop))?;
+        println!(r#"{{"query": {name:?}, {figures}, "answer": {:?}}}"#, first.answer);
+        arguments.wait_for_turn()?;
     }
     Ok(())
 }
