@@ -23,6 +23,7 @@ pub async fn time(family: Family, seed: u64, device: &str) -> Result<(), Box<dyn
     let rng = &mut Rng::with_seed(seed * 16 + family as u64);
     let columns = random_columns(rng);
     let (stock, ours) = (SessionContext::new(), SessionContext::new().with_gpu()?);
+    count_reruns(&stock);
     count_reruns(&ours);
     set_tiers(&ours, test_tiers());
     set(&ours, "gpu.device", device)?;
