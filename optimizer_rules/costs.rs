@@ -23,7 +23,7 @@ use crate::exec::CachedTableExec;
 use crate::lower::Role;
 use crate::options::{DEFAULT_MIN_ROWS, GpuOptions};
 use crate::plan::cost::{Machine, Times};
-use crate::plan::{CachedScan, GpuExec, Limit, Operator, Union, passes};
+use crate::plan::{CachedScan, Demand, GpuExec, Limit, Operator, Residency, Union, passes};
 use crate::reason::{Code, Reason};
 use crate::stock::{Plan, parquet_scan, past_exchanges};
 
@@ -128,7 +128,13 @@ impl Costs<'_> {
     /// Returns a reason if `node` filters rows that are on the CPU, and had better do so before their upload.
     pub fn quicker_before_upload(&self, node: &Plan, operations: usize) -> Option<Reason> {
         let source = past_exchanges(node.downcast_ref::<FilterExec>()?.input());
-        let is_uploaded = source.is::<DataSourceExec>() && parquet_scan(source).is_none();
+        let options = GpuOptions::of(self.config);
+        let is_resident = || {
+            Residency::of(source, options.likely_device(), false, options)
+                .is_some_and(|own| own.is_expected(Demand::All))
+        };
+        let is_uploaded =
+            source.is::<DataSourceExec>() && parquet_scan(source).is_none() && !is_resident();
         let [input, output] =
             [source, node].map(|plan| is_uploaded.then(|| self.estimator.of(plan)));
         self.machine().filters_before_upload(&*input?, &*output?, operations).then(|| {

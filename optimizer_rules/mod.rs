@@ -17,6 +17,7 @@ mod cold_start;
 mod common_subplans;
 mod convert;
 mod costs;
+mod cpu_scans;
 mod fence_scans;
 mod joins;
 mod original_tables;
@@ -165,12 +166,9 @@ impl PhysicalOptimizerRule for Wrapped {
 #[derive(Debug)]
 struct GpuPlacement;
 
-impl PhysicalOptimizerRule for GpuPlacement {
-    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+impl GpuPlacement {
+    fn place(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let options = GpuOptions::of(config);
-        if !options.rewrites() || costs::too_few_rows(&plan, options).is_some() {
-            return Ok(plan);
-        }
         let estimator = Estimator::default();
         let tagged = tag::tag(&plan, config, &estimator);
         // Opening a GPU takes a while, which a session of small queries is spared.
@@ -183,6 +181,18 @@ impl PhysicalOptimizerRule for GpuPlacement {
         }
         let Some(device) = options.device()? else { return Ok(plan) };
         convert::convert(&tagged, options.settings(device), config, &estimator)
+    }
+}
+
+impl PhysicalOptimizerRule for GpuPlacement {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        let options = GpuOptions::of(config);
+        if !options.rewrites() || costs::too_few_rows(&plan, options).is_some() {
+            return Ok(plan);
+        }
+        let placed = Self::place(plan, config)?;
+        cpu_scans::note(&placed, options);
+        Ok(placed)
     }
 
     fn name(&self) -> &str {

@@ -119,7 +119,12 @@ impl Signer {
         } else if let Some(table) = node.downcast_ref::<CachedTableExec>() {
             let scan = table.island.operator::<CachedScan>()?;
             self.settings(scan.rows);
-            self.parts.push(Part::Addresses(scan.columns.iter().map(address).collect()));
+            for column in &scan.columns {
+                let extents = column
+                    .extents()
+                    .flat_map(|each| [address(&each.entry), each.rows.start, each.rows.end]);
+                self.parts.push(Part::Addresses(extents.collect()));
+            }
             Some(())
         } else {
             (is_exchange(node) || is_union(node) || node.is::<CrossJoinExec>()).then_some(())

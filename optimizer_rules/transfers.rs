@@ -20,7 +20,7 @@ use super::tag::{Consumer, Tagged, can_hash_again};
 use crate::estimate::Estimator;
 use crate::exec::{CachedTableExec, DeviceToHostExec, RestorePartitionsExec};
 use crate::options::GpuOptions;
-use crate::plan::{Files, GpuExec, ParquetScan, Upload};
+use crate::plan::{Files, GpuExec, ParquetScan, Residency, Upload};
 use crate::stock::{Plan, is_file_scan, is_single, memory_table, types_of};
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use datafusion_cuda_kernels::DeviceId;
@@ -48,10 +48,17 @@ pub(crate) fn upload(
     let estimate = estimator.of(&input);
     match Files::of(&input, options.decode_parquet) {
         Ok(files) => {
-            GpuExec::new(ParquetScan::new(files, merge), Vec::new(), eq_properties, estimate)
+            let residency = Residency::of(&input, device, true, options);
+            GpuExec::new(
+                ParquetScan::new(files, merge, residency),
+                Vec::new(),
+                eq_properties,
+                estimate,
+            )
         }
         Err(cpu_decodes) => {
-            let upload = Upload { device, cpu_decodes, merge };
+            let residency = Residency::of(&input, device, false, options);
+            let upload = Upload { device, cpu_decodes, merge, residency };
             GpuExec::new(upload, vec![input], eq_properties, estimate)
         }
     }

@@ -36,6 +36,7 @@ mod options;
 mod plan;
 mod planner;
 mod reason;
+mod resident;
 mod rolling;
 mod sealed;
 mod search;

@@ -12,6 +12,7 @@ use datafusion_cuda_kernels::{Device, DeviceId, Error, MAX_BATCH_ROWS, MemoryLim
 use parking_lot::Mutex;
 
 use crate::error::from_device;
+use crate::resident::ResidentFiles;
 use crate::settings::Settings;
 
 /// The `gpu.*` options of a session, which `SET` changes and `SHOW ALL` lists.
@@ -42,6 +43,12 @@ pub struct GpuOptions {
     pub(crate) batch_rows: usize,
     pub(crate) cold_start: ColdStart,
     pub(crate) decode_parquet: bool,
+    pub(crate) auto_cache: bool,
+    /// These are `None` for `auto`.
+    auto_cache_limit: Option<usize>,
+    pinned_cache_limit: Option<usize>,
+    /// It belongs to the owner of `memory_limit`.
+    pub(crate) resident: Arc<ResidentFiles>,
     /// If this is present, `cold_start` does not choose the tiers.
     tiers: Option<Tiers>,
     /// If these are present, they stand for the machine's.
@@ -92,6 +99,10 @@ impl Default for GpuOptions {
             batch_rows: 1 << 20,
             cold_start: ColdStart::Auto,
             decode_parquet: true,
+            auto_cache: true,
+            auto_cache_limit: None,
+            pinned_cache_limit: None,
+            resident: Arc::default(),
             tiers: None,
             rates: None,
             explaining: None,
@@ -120,6 +131,11 @@ impl GpuOptions {
         with_min_rows(min_rows: usize);
         with_cold_start(cold_start: ColdStart);
         with_decode_parquet(decode_parquet: bool);
+        with_auto_cache(auto_cache: bool);
+        /// `None` is `auto`.
+        with_auto_cache_limit(auto_cache_limit: Option<usize>);
+        /// `None` is `auto`.
+        with_pinned_cache_limit(pinned_cache_limit: Option<usize>);
     }
 
     /// Sets `gpu.memory_limit`.
@@ -134,8 +150,10 @@ impl GpuOptions {
     }
 
     /// Makes `gpu.memory_limit` count the memory of `other`'s sessions together with that of its own.
+    /// They then share their resident columns too.
     pub fn sharing_memory_with(mut self, other: &Self) -> Self {
         self.memory_limit.owner = other.memory_limit.owner;
+        self.resident = other.resident.clone();
         self
     }
 
@@ -216,6 +234,8 @@ impl GpuOptions {
             memory_limit: self.memory_limit,
             batch_rows: self.batch_rows,
             decodes_parquet: self.decode_parquet,
+            auto_cache_limit: self.auto_cache_limit,
+            pinned_cache_limit: self.pinned_cache_limit,
             tiers: self.tiers(),
         }
     }
@@ -272,6 +292,16 @@ impl GpuOptions {
     fn parse(&mut self, key: &str, value: &str) -> Result<(), String> {
         let lowercase = value.trim().to_lowercase();
         let flag = || lowercase.parse::<bool>().map_err(|_| "must be true or false");
+        let size_or = |word: &str| {
+            let short = lowercase.strip_suffix('b').unwrap_or(&lowercase).to_uppercase();
+            let with_unit = || SessionContext::parse_capacity_limit(key, &short).ok();
+            match lowercase.parse().ok().or_else(with_unit) {
+                None if lowercase != word => {
+                    Err(format!("must be {word}, or a size such as '512M' or '2G'"))
+                }
+                bytes => Ok(bytes),
+            }
+        };
         match (key, lowercase.as_str()) {
             ("enabled", _) => self.enabled = flag()?,
             ("strict", _) => self.strict = flag()?,
@@ -296,14 +326,10 @@ impl GpuOptions {
                 let known = COLD_STARTS.iter().find(|(known, _)| *known == name);
                 self.cold_start = known.ok_or("must be auto, wait or cpu")?.1;
             }
-            ("memory_limit", "none") => self.memory_limit.bytes = None,
-            ("memory_limit", size) => {
-                let short = size.strip_suffix('b').unwrap_or(size).to_uppercase();
-                let with_unit = || SessionContext::parse_capacity_limit(key, &short).ok();
-                let bytes = size.parse().ok().or_else(with_unit);
-                self.memory_limit.bytes =
-                    Some(bytes.ok_or("must be none, or a size such as '512M' or '2G'")?);
-            }
+            ("memory_limit", _) => self.memory_limit.bytes = size_or("none")?,
+            ("auto_cache", _) => self.auto_cache = flag()?,
+            ("auto_cache_limit", _) => self.auto_cache_limit = size_or("auto")?,
+            ("pinned_cache_limit", _) => self.pinned_cache_limit = size_or("auto")?,
             _ => {
                 let keys: Vec<_> = self.entries().into_iter().map(|entry| entry.key).collect();
                 return Err(format!("is not among {}, so it cannot be set", keys.join(", ")));
@@ -342,7 +368,8 @@ impl ExtensionOptions for GpuOptions {
             description,
         };
         let device = self.device.map_or("auto".into(), |device| device.to_string());
-        let memory_limit = self.memory_limit.bytes.map_or("none".into(), |bytes| bytes.to_string());
+        let size_or =
+            |word: &str, bytes: Option<usize>| bytes.map_or(word.into(), |bytes| bytes.to_string());
         vec![
             entry("enabled", self.enabled.to_string(), "Whether plans may use the device"),
             entry("device", device, "auto, cuda, cuda:N or host"),
@@ -364,7 +391,7 @@ impl ExtensionOptions for GpuOptions {
             ),
             entry(
                 "memory_limit",
-                memory_limit,
+                size_or("none", self.memory_limit.bytes),
                 "The most device memory for this session to hold, such as '2G', or none",
             ),
             entry("batch_rows", self.batch_rows.to_string(), "Rows per device batch"),
@@ -377,6 +404,21 @@ impl ExtensionOptions for GpuOptions {
                 "decode_parquet",
                 self.decode_parquet.to_string(),
                 "Whether the device decodes Parquet pages",
+            ),
+            entry(
+                "auto_cache",
+                self.auto_cache.to_string(),
+                "Whether the columns of files that are read again stay resident",
+            ),
+            entry(
+                "auto_cache_limit",
+                size_or("auto", self.auto_cache_limit),
+                "The most device memory for those columns, such as '2G', or auto",
+            ),
+            entry(
+                "pinned_cache_limit",
+                size_or("auto", self.pinned_cache_limit),
+                "The most pinned host memory for cached columns that a GPU has no room for, or auto",
             ),
         ]
     }

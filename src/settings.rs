@@ -1,5 +1,5 @@
 use datafusion::execution::memory_pool::{self, MemoryPool};
-use datafusion_cuda_kernels::{Device, DeviceId, MAX_BATCH_ROWS, MemoryLimit, Tiers};
+use datafusion_cuda_kernels::{CacheBounds, Device, DeviceId, MAX_BATCH_ROWS, MemoryLimit, Tiers};
 
 /// The options that an island was planned with.
 #[derive(Debug, Clone, Copy)]
@@ -8,6 +8,8 @@ pub(crate) struct Settings {
     pub memory_limit: MemoryLimit,
     pub batch_rows: usize,
     pub decodes_parquet: bool,
+    pub auto_cache_limit: Option<usize>,
+    pub pinned_cache_limit: Option<usize>,
     pub tiers: Tiers,
 }
 
@@ -17,6 +19,13 @@ impl Settings {
     pub fn segment_rows(&self) -> usize {
         const BATCHES_PER_SEGMENT: usize = 32;
         (self.batch_rows * BATCHES_PER_SEGMENT).min(MAX_BATCH_ROWS)
+    }
+
+    /// The bounds on resident columns. Those in host memory keep to a share of DataFusion's pool, if that has a size.
+    pub fn cache_bounds(&self, pool: &dyn MemoryPool) -> CacheBounds {
+        const POOL_SHARE: usize = 4;
+        let pinned = self.pinned_cache_limit.or(pool_size(pool).map(|bytes| bytes / POOL_SHARE));
+        CacheBounds::new(self.device, self.memory_limit_beside(pool), self.auto_cache_limit, pinned)
     }
 
     /// The most that the device may hold. The host device's memory is the host's, so unless it has a

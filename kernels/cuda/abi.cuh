@@ -53,6 +53,8 @@ constexpr unsigned STATUS_COUNTERS = 13;
 // What a deadline is set to once it has passed. As a time, it is long ago.
 constexpr unsigned DEADLINE_PASSED = 1;
 
+// A direct table with at most this many records has few groups.
+constexpr unsigned FEW_GROUPS = 8;
 // The words that a `WideExtreme` takes in a group's record.
 constexpr unsigned WIDE_EXTREME_WORDS = 4;
 // The `f64` fields of `Moments` and of `PairMoments`.
@@ -61,6 +63,12 @@ constexpr unsigned PAIR_MOMENTS_FIELDS = 6;
 // The bits of a hash that choose one of the registers of `approx_distinct`.
 constexpr unsigned SKETCH_BITS = 13;
 
+// The most parts of a partitioning pass, and the rows that a warp counts and moves at a time.
+constexpr unsigned MAX_PARTS = 256;
+constexpr unsigned SCATTER_SPAN = 4096;
+
+// The most rows that one block sorts.
+constexpr unsigned SMALL_SORT_ROWS = 2048;
 // As many (word, row) pairs as fit in a block's 48 KiB of shared memory beside a radix pass's counters.
 constexpr unsigned RADIX_TILE = 3072;
 

@@ -27,10 +27,10 @@ template <class P> struct Cache {
     u64* words;
     u32 groups;
 
-    DEVICE Cache(const P& p, u64* memory, u32 most) : p(p), words(memory) {
+    DEVICE Cache(const P& p, BlockMemory memory, u32 most) : p(p), words(memory.words) {
         u32 bytes = 0;
         NO_UNROLL for (u32 i = 0; i < p.variant; i++) bytes += padded(p.operands[i].form);
-        groups = least(CACHE_BYTES / (8 + WARPS * greatest(bytes, 16u)), most);
+        groups = least(memory.groups(bytes), most);
         for (u32 word = thread(); word < groups * (1 + WARPS * bytes / 8); word += BLOCK) words[word] = 0;
     }
 
@@ -103,7 +103,7 @@ template <class P, class Find, class RecordAt> DEVICE void accumulate_places(con
 
 template <class P> DEVICE void accumulate_all(const P& p) {
     SHARED u64 memory[CACHE_BYTES / 8];
-    Cache<P> cache(p, memory, 1);
+    Cache<P> cache(p, {p, memory}, 1);
     auto add = [&](Segment rows) {
         cache.for_accumulators([&](const auto& operand, auto* of_warps) {
             const auto* states = (decltype(of_warps))operand.address + rows.base;
@@ -119,15 +119,16 @@ template <class P> DEVICE void accumulate_all(const P& p) {
 
 template <class P> DEVICE void accumulate_codes(const P& p) {
     SHARED u64 memory[CACHE_BYTES / 8];
-    const Cache<P> cache(p, memory, p.rows);
+    const Cache<P> cache(p, {p, memory}, is_alone() ? 0 : p.rows);
+    const BlockCodes cached = {cache.words, 1, cache.groups, p.factor};
     auto record_number = [&](u64 code, u32& claims) { return p.counts ? (u32)((claim_record(p, code, claims) - p.records) / p.stride) : (u32)code; };
     auto find = [&](Segment rows, u32* places) {
         const u64* codes = segment_in<u64>(p.operands[p.variant], rows);
         u32 claims = 0;
         NO_UNROLL for (u32 i = lane(); i < rows.count; i += WARP) {
-            if (is_prefetched(p) && i + PREFETCHED_ROWS < rows.count) prefetch_record(p, codes[i + PREFETCHED_ROWS]);
+            if (is_prefetched(p) && i + PREFETCHED_ROWS < rows.count) prefetch_group(p, cached, codes[i + PREFETCHED_ROWS]);
             bool is_new = false;
-            u32 place = shared_place(memory, cache.groups, codes[i], is_new);
+            u32 place = cached.place_of(codes[i], is_new);
             // A new code takes its record at once, while the table is sure to have room.
             u32 record = place == NONE || is_new ? record_number(codes[i], claims) : 0;
             places[i] = place == NONE ? cache.groups + record : place;
@@ -135,12 +136,12 @@ template <class P> DEVICE void accumulate_codes(const P& p) {
         count_claims(p, claims);
     };
     u32 claims = 0;
-    accumulate_places(p, cache, find, [&](u32 place) { return memory[place] ? record_number(memory[place] - 1, claims) : NONE; });
+    accumulate_places(p, cache, find, [&](u32 place) { return cache.words[place] ? record_number(cache.words[place] - 1, claims) : NONE; });
 }
 
 template <class P> DEVICE void accumulate_groups(const P& p) {
     SHARED u64 memory[CACHE_BYTES / 8];
-    const Cache<P> cache(p, memory, p.rows);
+    const Cache<P> cache(p, {p, memory}, p.rows);
     u32 old_groups = p.counts->old;
     auto find = [&](Segment rows, u32* places) {
         const u64* hashes = segment_in<u64>(p.operands[p.variant], rows);

@@ -3,12 +3,18 @@
 // structs and in a record.
 #include "key.cuh"
 
+// Whether this thread is the launch's only one, as a core is that takes a part of a table.
+DEVICE bool is_alone() { return BLOCK == 1 && blocks() == 1; }
+
+// Adds to a word of a record, and returns its old value.
+DEVICE u64 add_to_word(u64* at, u64 x) { return is_alone() ? (*at += x) - x : atomic_add(at, x); }
+
 // A wrapping sum in one word. `T` is as narrow as the total of one block allows.
 template <u32 AT, class T> struct Sum {
     T total;
     DEVICE void merge(Sum other) { total += other.total; }
     DEVICE void publish(u64* record) const {
-        if (total) atomic_add(record + AT, (u64)total);
+        if (total) add_to_word(record + AT, total);
     }
 };
 
@@ -16,7 +22,8 @@ template <u32 AT> struct FloatSum {
     f64 total;
     DEVICE void merge(FloatSum other) { total += other.total; }
     DEVICE void publish(u64* record) const {
-        if (total != 0) atomic_add((f64*)record + AT, total);
+        if (is_alone()) ((f64*)record)[AT] += total;
+        else if (total != 0) atomic_add((f64*)record + AT, total);
     }
 };
 
@@ -24,8 +31,8 @@ template <u32 AT> struct FloatSum {
 // its own carry to the high word.
 template <u32 AT> DEVICE void publish_wide(u64* record, i128 total) {
     u64 low = (u64)total, high = (u64)(total >> 64);
-    if (low) high += atomic_add(record + AT, low) + low < low;
-    if (high) atomic_add(record + AT + 1, high);
+    if (low) high += add_to_word(record + AT, low) + low < low;
+    if (high) add_to_word(record + AT + 1, high);
 }
 
 // A 128-bit sum, for a block whose own total fits in 64 bits.

@@ -11,20 +11,34 @@ struct GroupCounts { u64 all, old; };
 
 template <class P> DEVICE u64* record_of(const P& p, u32 group) { return p.records + (u64)group * p.stride; }
 
-// How many groups a block accumulates in shared memory. Each warp has its own copy of their states,
-// so a query with few groups needs no atomic until the block ends.
-template <class T> constexpr u32 SHARED_GROUPS = CACHE_BYTES / (8 + WARPS * (sizeof(T) < 16 ? 16 : sizeof(T)));
+// Where a block accumulates groups by itself. That is its shared memory, unless the host has given it more
+// in `p.spare`. It does that for a CPU, whose cores would otherwise pass each record's cache line back and forth.
+struct BlockMemory {
+    u64* words;
+    u32 bytes;
 
-template <class T> struct SharedStates {
-    T of_warp[WARPS][SHARED_GROUPS<T>];
+    template <class P> DEVICE BlockMemory(const P& p, u64* shared) : words(shared), bytes(CACHE_BYTES) {
+        if (BLOCK == 1 && p.spare) words = p.spare + (u64)block() * (p.spare_bytes / 8), bytes = p.spare_bytes;
+    }
 
-    DEVICE void clear() {
-        for (u32 group = lane(); group < SHARED_GROUPS<T>; group += WARP) of_warp[warp()][group] = {};
+    // Returns how many groups fit, if each warp has `each` bytes of states for one.
+    DEVICE u32 groups(u32 each) const { return bytes / (8 + WARPS * greatest((each + 7) / 8 * 8, 16u)); }
+};
+
+// The groups in a block's memory. Each warp has its own copy of their states, so a query with few groups
+// needs no atomic until the block ends. A thread that is alone has the records to itself, and keeps no copies.
+template <class T> struct BlockGroups {
+    struct Group { u64 word; T of_warp[WARPS]; };
+    Group* all;
+    u32 count;
+
+    DEVICE BlockGroups(BlockMemory memory) : all((Group*)memory.words), count(is_alone() ? 0 : memory.groups(sizeof(T))) {
+        for (u32 word = thread(); word < count * (sizeof(Group) / 8); word += BLOCK) memory.words[word] = 0;
     }
 
     DEVICE T total(u32 group) const {
-        T states = of_warp[0][group];
-        NO_UNROLL for (u32 w = 1; w < WARPS; w++) states.merge(of_warp[w][group]);
+        T states = all[group].of_warp[0];
+        NO_UNROLL for (u32 w = 1; w < WARPS; w++) states.merge(all[group].of_warp[w]);
         return states;
     }
 };

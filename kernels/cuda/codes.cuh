@@ -13,10 +13,12 @@ constexpr u64 LAST_CODE = ~0ull;
 
 // Each table has its own odd `factor`. Groups come out in the order of their hashes, and would
 // otherwise pile up in the next table that they went into.
-DEVICE u32 home_record(u64 code, u64 factor, u32 slot_bits) {
+DEVICE u32 hash_of_code(u64 code, u64 factor) {
     u64 hash = code * factor;
-    return home_slot((u32)((hash ^ hash >> 32) * GOLDEN_RATIO >> 32), slot_bits);
+    return (hash ^ hash >> 32) * GOLDEN_RATIO >> 32;
 }
+
+DEVICE u32 home_record(u64 code, u64 factor, u32 slot_bits) { return home_slot(hash_of_code(code, factor), slot_bits); }
 
 // Returns a code's record in a hashed table, and adds one to `claims` if that is new.
 template <class P> DEVICE u64* claim_record(const P& p, u64 code, u32& claims) {
@@ -25,7 +27,8 @@ template <class P> DEVICE u64* claim_record(const P& p, u64 code, u32& claims) {
     for (u32 slot = is_last ? 1u << p.slot_bits : home_record(code, p.factor, p.slot_bits);; slot = next_slot(slot, p.slot_bits)) {
         u64* record = record_of(p, slot);
         u64 held = load_cached(record);
-        if (held == 0) held = atomic_cas(record, 0ull, word);
+        if (held == 0 && is_alone()) *record = word;
+        else if (held == 0) held = atomic_cas(record, 0ull, word);
         claims += held == 0;
         if (held == 0 || held == word) return record;
     }
@@ -40,51 +43,107 @@ template <class P> DEVICE void count_claims(const P& p, u32 claims) {
     if (ballot(claims != 0) && (claims = warp_sum(claims)) && lane() == 0) atomic_add(&p.counts->all, (u64)claims);
 }
 
-// How many rows ahead a record is prefetched, in a table that is too large for the caches.
-constexpr u32 PREFETCHED_ROWS = 16, LARGE_TABLE_BITS = 16;
+// The codes of the groups in a block's memory, as a small hash table of words that are `stride` apart.
+struct BlockCodes {
+    u64* words;
+    u32 stride, count;
+    u64 factor;
+
+    // Small codes never collide with one another.
+    DEVICE u32 home(u64 code) const { return code < count ? code : (u64)hash_of_code(code, factor) * count >> 32; }
+
+    // Returns a code's place, or NONE if other codes came first. `is_new` says that it has only now been given one.
+    DEVICE u32 place_of(u64 code, bool& is_new) const {
+        constexpr u32 MAX_PROBES = 3;
+        if (code == LAST_CODE || (BLOCK == 1 && count == 0)) return NONE;
+        NO_UNROLL for (u32 probes = 0, place = home(code); probes < MAX_PROBES; probes++) {
+            u64 held = load_relaxed(words + place * stride);
+            if (held == 0) held = shared_cas(words + place * stride, 0, code + 1);
+            if ((is_new = held == 0) || held == code + 1) return place;
+            place = place + 1 < count ? place + 1 : 0;
+        }
+        return NONE;
+    }
+};
+
+// How many rows ahead a group is prefetched, in a table that is too large for the nearest caches.
+constexpr u32 PREFETCHED_ROWS = 16, LARGE_TABLE_BITS = 14;
 
 template <class P> DEVICE bool is_prefetched(const P& p) { return PREFETCHES && p.slot_bits > LARGE_TABLE_BITS; }
 
-template <class P> DEVICE void prefetch_record(const P& p, u64 code) {
-    const u64* home = record_of(p, p.counts ? home_record(code, p.factor, p.slot_bits) : code);
-    // The record, or the next one that is probed, often reaches into the next cache line.
-    prefetch(home), prefetch(home + 7);
+template <class P> DEVICE void prefetch_group(const P& p, const BlockCodes& cached, u64 code) {
+    const u64* home = p.spare ? cached.words + cached.home(code) * cached.stride
+                              : record_of(p, p.counts ? home_record(code, p.factor, p.slot_bits) : code);
+    // The group, or the next one that is probed, often reaches into the next cache line.
+    prefetch(home), prefetch(home + 5);
 }
 
-// Returns where a block accumulates a code in shared memory, or NONE if other codes came first.
-// `is_new` says that it has only now been given the place. Small codes never collide with one another.
-DEVICE u32 shared_place(u64* words, u32 groups, u64 code, bool& is_new) {
-    constexpr u32 MAX_PROBES = 3;
-    u32 place = code < groups ? code : (code * GOLDEN_RATIO >> 32) * groups >> 32;
-    NO_UNROLL for (u32 probes = 0; probes < MAX_PROBES && code != LAST_CODE; probes++) {
-        u64 held = load_relaxed(words + place);
-        if (held == 0) held = shared_cas(words + place, 0, code + 1);
-        if ((is_new = held == 0) || held == code + 1) return place;
-        place = place + 1 < groups ? place + 1 : 0;
+// The first groups that a lane meets in a direct table of a few records. It keeps their states in registers,
+// and so merges nothing with other lanes until the kernel ends.
+template <u32 COUNT, class T> struct LaneGroups {
+    u32 words[COUNT + 1] = {};
+    T states[COUNT + 1] = {};
+
+    // Each returns whether it took the row. A word is 1 + a code.
+    DEVICE bool add_to_known(u32 word, const T& more) {
+        bool is_known = false;
+        UNROLL for (u32 i = 0; i != COUNT; i++) {
+            if (words[i] == word) states[i].merge(more), is_known = true;
+        }
+        return is_known;
     }
-    return NONE;
-}
+
+    DEVICE bool add_as_new(u32 word, const T& first) {
+        if (COUNT == 0 || words[0] != 0) return false;
+        words[COUNT] = word, states[COUNT] = first;
+        shift();
+        return true;
+    }
+
+    // Registers cannot be indexed, so groups come in at one end and leave at the other.
+    DEVICE void shift() {
+        UNROLL for (u32 i = 0; i != COUNT; i++) words[i] = words[i + 1], states[i] = states[i + 1];
+    }
+};
 
 template <class P> DEVICE void aggregate_codes(const P& p) {
     typedef decltype(p.states({})) T;
     struct Row { u64 code; T states; };
-    constexpr u32 GROUPS = SHARED_GROUPS<T>, ROWS = least(lane_rows(P::SINK_ROWS), greatest(96u / (u32)sizeof(Row), 1u));
-    SHARED SharedStates<T> shared;
-    SHARED u64 shared_words[GROUPS];
+    constexpr u32 ROWS = least(lane_rows(P::SINK_ROWS), greatest(96u / (u32)sizeof(Row), 1u));
+    constexpr u32 LANE_GROUPS = P::HAS_FEW_GROUPS ? least(FEW_GROUPS, LANE_GROUP_BYTES / (u32)(4 + sizeof(T))) : 0;
+    SHARED u64 memory[CACHE_BYTES / 8];
     SHARED typename Selection<P>::List lists[WARPS];
-    shared.clear();
-    for (u32 place = thread(); place < GROUPS; place += BLOCK) shared_words[place] = 0;
+    const BlockGroups<T> cached({p, memory});
+    const BlockCodes codes = {&cached.all->word, sizeof(*cached.all) / 8, cached.count, p.factor};
+    LaneGroups<LANE_GROUPS, T> own;
+
+    // A warp of one lane has no peers to merge with. It merges a run of rows with one code, and
+    // publishes them together.
+    Row run = {};
+    u64* run_record = nullptr;
+    u32 claims = 0;
+    auto add = [&](Row row, bool is_present) {
+        if (WARP == 1 && run_record && run.code == row.code) run.states.merge(row.states);
+        else if (merge_peers(row.code, is_present, row.states)) {
+            bool is_new = false;
+            u32 place = codes.place_of(row.code, is_new);
+            // A new code takes its record at once, while the table is sure to have room.
+            u64* record = place == NONE || is_new ? find_record(p, row.code, claims) : nullptr;
+            if (place != NONE) cached.all[place].of_warp[warp()].merge(row.states);
+            else if (WARP > 1 || is_alone()) row.states.publish(record + p.first_state);
+            else {
+                if (run_record) run.states.publish(run_record + p.first_state);
+                run = row, run_record = record;
+            }
+        }
+        sync_warp();
+    };
 
     Selection<P> rows(p, lists);
     for (u32 taken = 0, tile; (tile = next_tile(p, rows.tiles(), taken)) != NONE; taken++) {
         rows.choose(tile);
-        u32 claims = 0;
-        // A warp of one lane has no peers to merge with. It merges a run of rows with one code, and
-        // publishes them together.
-        Row run = {};
-        u64* run_record = nullptr;
         NO_UNROLL for (u32 step = 0; step < rows.count; step += ROWS * WARP) {
-            if (is_prefetched(p) && step + PREFETCHED_ROWS < rows.count) prefetch_record(p, p.code(rows[step + PREFETCHED_ROWS]));
+            if (is_prefetched(p) && step + PREFETCHED_ROWS < rows.count) prefetch_group(p, codes, p.code(rows[step + PREFETCHED_ROWS]));
             Row batch[ROWS];
             UNROLL for (u32 r = 0; r < ROWS; r++) {
                 auto at = rows[least(step + r * WARP + lane(), rows.count - 1)];
@@ -94,28 +153,27 @@ template <class P> DEVICE void aggregate_codes(const P& p) {
                 Row row = batch[0];
                 // Registers cannot be indexed, so the other rows move up.
                 UNROLL for (u32 i = 1; i < ROWS; i++) batch[i - 1] = batch[i];
-                if (WARP == 1 && run_record && run.code == row.code) run.states.merge(row.states);
-                else if (merge_peers(row.code, step + r * WARP + lane() < rows.count, row.states)) {
-                    bool is_new = false;
-                    u32 place = shared_place(shared_words, GROUPS, row.code, is_new);
-                    // A new code takes its record at once, while the table is sure to have room.
-                    u64* record = place == NONE || is_new ? find_record(p, row.code, claims) : nullptr;
-                    if (place != NONE) shared.of_warp[warp()][place].merge(row.states);
-                    else if (WARP > 1) row.states.publish(record + p.first_state);
-                    else {
-                        if (run_record) run.states.publish(run_record + p.first_state);
-                        run = row, run_record = record;
-                    }
+                bool is_left = step + r * WARP + lane() < rows.count;
+                if constexpr (LANE_GROUPS != 0) {
+                    is_left &= !own.add_to_known(is_left ? (u32)row.code + 1 : NONE, row.states);
+                    if (!ballot(is_left)) continue;
+                    is_left = is_left && !own.add_as_new((u32)row.code + 1, row.states);
                 }
-                sync_warp();
+                add(row, is_left);
             }
         }
-        if (run_record) run.states.publish(run_record + p.first_state);
         count_claims(p, claims);
+        claims = 0;
     }
 
-    for (u32 place = thread(), claims = 0; place < GROUPS; place += BLOCK) {
-        if (shared_words[place]) shared.total(place).publish(find_record(p, shared_words[place] - 1, claims) + p.first_state);
+    if constexpr (LANE_GROUPS != 0) {
+        NO_UNROLL for (u32 i = 0; i < LANE_GROUPS; i++, own.shift()) add({own.words[0] - 1, own.states[0]}, own.words[0] != 0);
+        sync_block();
+    }
+    if (run_record) run.states.publish(run_record + p.first_state);
+    for (u32 place = thread(); place < cached.count; place += BLOCK) {
+        u64 word = cached.all[place].word;
+        if (word) cached.total(place).publish(find_record(p, word - 1, claims) + p.first_state);
     }
     report_groups(p);
     rows.report();

@@ -87,10 +87,10 @@ template <class P, class KeyAt> DEVICE void guess_groups(const P& p, u32 old_gro
 
 template <class P> DEVICE void aggregate_groups(const P& p) {
     typedef decltype(p.states({})) T;
-    SHARED SharedStates<T> shared;
+    SHARED u64 memory[CACHE_BYTES / 8];
     SHARED u32 guesses[WARPS][PREFETCHES ? ROUND : 1];
     SHARED typename Selection<P>::List lists[WARPS];
-    shared.clear();
+    const BlockGroups<T> cached({p, memory});
 
     Selection<P> rows(p, lists);
     u32 old_groups = p.counts->old;
@@ -109,14 +109,14 @@ template <class P> DEVICE void aggregate_groups(const P& p) {
                 states = p.states(at);
             }
             if (merge_peers(group, group != NONE, states)) {
-                if (group < SHARED_GROUPS<T>) shared.of_warp[warp()][group].merge(states);
+                if (group < cached.count) cached.all[group].of_warp[warp()].merge(states);
                 else states.publish(record_of(p, group) + p.first_state);
             }
             sync_warp();
         }
     }
 
-    for (u32 group = thread(); group < SHARED_GROUPS<T>; group += BLOCK) shared.total(group).publish(record_of(p, group) + p.first_state);
+    for (u32 group = thread(); group < cached.count; group += BLOCK) cached.total(group).publish(record_of(p, group) + p.first_state);
     report_groups(p);
     rows.report();
 }

@@ -62,3 +62,13 @@ template <class P> DEVICE void move_strings(const P& p) {
         field[0] = string.head, field[1] = string.tail;
     });
 }
+
+// Points the long strings of a column to copies of their heaps. `p.heaps` are in the order of their old addresses.
+template <class P> DEVICE void rebase_strings(const P& p) {
+    for_each(p.rows, [&](u32 row) {
+        String string = p.strings[row];
+        if (string.is_inline()) return;
+        u32 after = binary_search(1, p.heaps.count, [&](u32 index) { return p.heaps[index].old_address > string.tail; });
+        p.strings[row].tail = string.tail - p.heaps[after - 1].old_address + (u64)p.heaps[after - 1].copy;
+    });
+}

@@ -1,4 +1,4 @@
-// Hash partitioning, for operators that spill.
+// Chooses a row's part by the hash of its keys.
 #include "key.cuh"
 
 template <class T> DEVICE u64 mix_value(u64 hash, T x) { return mix(hash, key_part(x)); }

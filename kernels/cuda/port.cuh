@@ -40,6 +40,8 @@ constexpr u32 WARP = 32;
 constexpr u32 BLOCK = GPU_BLOCK;
 // The shared memory that a block may spend on caching, with four or more blocks on a multiprocessor.
 constexpr u32 CACHE_BYTES = 24 << 10;
+// The registers that a lane may spend on the states of a few groups, which is under half of the 128 that it then has.
+constexpr u32 LANE_GROUP_BYTES = 240;
 
 DEVICE u32 thread() { return threadIdx.x; }
 DEVICE u32 block() { return blockIdx.x; }
@@ -170,6 +172,8 @@ constexpr u32 WARP = 1;
 constexpr u32 BLOCK = 1;
 // Shared memory is the stack here, and this much stays in a core's own cache.
 constexpr u32 CACHE_BYTES = 192 << 10;
+// A core would mispredict which of its groups each row belongs to.
+constexpr u32 LANE_GROUP_BYTES = 0;
 
 extern "C" int sched_yield() noexcept;
 static thread_local struct {

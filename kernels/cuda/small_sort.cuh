@@ -1,5 +1,5 @@
-// An enumeration sort of a few rows, in one launch. A row's position is the number of rows that
-// sort before it, which a warp counts.
+// A merge sort of a few rows, by one block in one launch. In each round, a row finds its place among
+// the rows of the neighbouring run by a binary search.
 #include "any_column.cuh"
 
 // Returns whether row `a` sorts before row `b`. Of two rows that tie, the earlier comes first.
@@ -15,10 +15,17 @@ template <class P> DEVICE bool precedes(const P& p, u32 a, u32 b) {
 }
 
 template <class P> DEVICE void small_sort(const P& p) {
-    NO_UNROLL for (u32 row = block() * WARPS + warp(); row < p.rows; row += blocks() * WARPS) {
-        u32 before = 0;
-        NO_UNROLL for (u32 other = lane(); other < p.rows; other += WARP) before += precedes(p, other, row);
-        before = warp_sum(before);
-        if (lane() == 0) p.order[before] = row;
+    SHARED u16 orders[2][SMALL_SORT_ROWS];
+    u32 side = 0;
+    for (u32 i = thread(); i < p.rows; i += BLOCK) orders[0][i] = i;
+    NO_UNROLL for (u32 run = 1; run < p.rows; run *= 2, side ^= 1) {
+        sync_block();
+        NO_UNROLL for (u32 i = thread(); i < p.rows; i += BLOCK) {
+            u32 row = orders[side][i], other = least((i / run ^ 1) * run, p.rows);
+            u32 later = binary_search(other, least(other + run, p.rows), [&](u32 at) { return precedes(p, row, orders[side][at]); });
+            orders[side ^ 1][i / (2 * run) * 2 * run + i % run + (later - other)] = row;
+        }
     }
+    sync_block();
+    for (u32 i = thread(); i < p.rows; i += BLOCK) p.order[i] = orders[side][i];
 }

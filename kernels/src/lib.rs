@@ -38,13 +38,14 @@ mod parquet;
 mod pipeline;
 
 pub use column::{
-    Batch, Download, PendingDownload, SharedHeaps, check_key, check_type, download, item_of,
-    leaf_count, max_values, memory_size, narrowed, value_type, values_of, with_layout,
+    Batch, Download, Parked, ParkedLayout, PendingDownload, SharedHeaps, check_key, check_type,
+    download, item_of, leaf_count, max_values, memory_size, narrowed, value_type, values_of,
+    with_layout,
 };
 pub use device::{
-    Bandwidth, ConsumerStream, Device, DeviceId, DeviceMemoryPool, DeviceReservation, Finding,
-    HostAccount, KernelProfile, KernelSet, MemoryLimit, Owner, Profile, Rates, Stream, Tier,
-    Tiering, Tiers, Usage, Victims, cpu_time_outside_kernels, examine, exit_at_once,
+    Bandwidth, CacheBounds, ConsumerStream, Device, DeviceId, DeviceMemoryPool, DeviceReservation,
+    Finding, Home, HostAccount, KernelProfile, KernelSet, MemoryLimit, Owner, Profile, Rates,
+    Stream, Tier, Tiering, Tiers, Usage, Victims, cpu_time_outside_kernels, examine, exit_at_once,
     set_python_path,
 };
 pub use diagnosis::Diagnosis;
@@ -57,13 +58,14 @@ pub use expr::{Arithmetic, Comparison, Expr, List, Zeros, function_names};
 pub use library::{LibraryPart, library};
 pub use operators::aggregate::{
     Aggregate, AggregateFunction, Aggregation, AggregationPlan, DigestPlan, Digester, Expansion,
-    Feeder, FeederSink, Finalize, GroupingSet, Phase, Selected, Selection, Selector,
+    Feeder, FeederSink, Finalize, GroupingSet, PartitionedAggregation, Phase, Selected, Selection,
+    Selector,
 };
 pub use operators::join::{
     Band, BandEnd, Join, JoinKind, JoinPlan, Nulls, RuntimeFilter, USUAL_GAPS,
 };
 pub use operators::key_table::KeyRange;
-pub use operators::partition::partition;
+pub use operators::partition::{Unpartitioned, partition};
 pub use operators::sort::{GroupTop, Haystack, Merger, SortKey, Sorter, split_at_last_key};
 pub use operators::unnest::Repeats;
 pub use operators::window::{Edge, Frame, Passes, WindowFunction, WindowPlan, Windower};
@@ -72,8 +74,9 @@ pub use parquet::{
     ParquetDecoder, RowGroupReader, ValueFormat, damaged, element_types,
 };
 pub use pipeline::{
-    BufferedBatches, CacheEntry, CachedColumn, ColumnLoader, Forecast, MAX_BATCH_ROWS, Observer,
-    Pipeline, Place, Uploader, UserFunction,
+    BufferedBatches, CacheEntry, CachedColumn, Codes, ColumnLoader, Extent, Favour, Forecast,
+    MAX_BATCH_ROWS, Observer, Pipeline, Place, ResidentColumn, ResidentScan, Uploader,
+    UserFunction,
 };
 #[cfg(feature = "testing")]
 pub use {

@@ -7,12 +7,15 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use crate::codegen::{COMMON_SINKS, CORE_PRIMITIVES, OTHER_PRIMITIVES, OTHER_SINKS};
-use crate::column::{CopyHugeStrings, Gather, MapZones, MeasureStrings, MoveStrings, Scan};
+use crate::column::{
+    CopyHugeStrings, Gather, MapZones, MeasureStrings, MoveStrings, RebaseStrings, Scan,
+};
 use crate::device::{Device, KernelSet, LibraryKernel, Source};
 use crate::operators::aggregate::{RehashRecords, RehashSlots};
 use crate::operators::join::{ListMembers, RankMembers, SetBits};
 use crate::operators::key_table::{InsertDirect, InsertHashed};
 use crate::operators::pairs::ExpandPairs;
+use crate::operators::partition::{CountParts, ScatterParts};
 use crate::operators::sort::{
     CountDigits, DifferingBits, InvertOrder, PackWords, ReadWindows, ScatterDigits, SmallSort,
     SplitTies,
@@ -52,8 +55,11 @@ impl LibraryPart {
                 MeasureStrings::sources(),
                 MoveStrings::sources(),
                 CopyHugeStrings::sources(),
+                RebaseStrings::sources(),
                 RehashRecords::sources(),
                 RehashSlots::sources(),
+                CountParts::sources(),
+                ScatterParts::sources(),
             ],
             Self::Parquet => &[Unpack::sources(), PlaceValues::sources()],
             Self::Sorts => &[

@@ -35,7 +35,7 @@ counters! {
         launches, module_loads, synchronisations, device_allocations, pinned_allocations,
         peak_device_bytes, copies, upload_pinned_bytes, upload_pageable_bytes,
         download_pinned_bytes, download_pageable_bytes, peak_pinned_bytes, module_unloads,
-        spinning_waits, private_calls,
+        spinning_waits, private_calls, device_calls, overlapped_upload_bytes,
     }
 }
 

@@ -13,7 +13,7 @@ const QUARANTINE_BYTES: usize = 64 << 20;
 /// A range that lies within one pinned allocation.
 pub struct Pinned {
     address: usize,
-    size: usize,
+    pub size: usize,
 }
 
 struct Allocation {

@@ -26,6 +26,10 @@ pub struct Settings {
     pub context_error: Code,
     pub check_races: bool,
     pub resident_blocks: usize,
+    /// The size that it reports for its L2 cache, which it does not model.
+    pub l2_bytes: usize,
+    /// The number that it reports, by which programs size their grids.
+    pub multiprocessors: usize,
     /// Instructions that one warp may execute in one launch.
     pub step_limit: u64,
     /// Gives the GPU a watchdog, which ends a launch once its warps have executed this many
@@ -57,6 +61,8 @@ impl Default for Settings {
             context_error: Code::LaunchFailed,
             check_races: false,
             resident_blocks: 4,
+            l2_bytes: 50 << 20,
+            multiprocessors: 132,
             step_limit: 50_000_000,
             watchdog: None,
             open_ms: 0,
@@ -79,6 +85,8 @@ impl Settings {
         }
         read("CUDA_SIM_SEED", &mut settings.seed)?;
         read("CUDA_SIM_MEMORY", &mut settings.memory)?;
+        read("CUDA_SIM_L2_BYTES", &mut settings.l2_bytes)?;
+        read("CUDA_SIM_MULTIPROCESSORS", &mut settings.multiprocessors)?;
         read("CUDA_SIM_RESIDENT_BLOCKS", &mut settings.resident_blocks)?;
         read("CUDA_SIM_STEP_LIMIT", &mut settings.step_limit)?;
         read("CUDA_SIM_WAIT_MS", &mut settings.wait_ms)?;

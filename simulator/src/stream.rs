@@ -1,6 +1,6 @@
 //! Streams: queues of work that runs only when something waits for it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -21,6 +21,8 @@ pub struct Stream {
     /// Each with a job if races are checked.
     queue: VecDeque<(Work, Option<Arc<Job>>)>,
     done: usize,
+    /// The uploads before this position have been counted, if they were free to run beside a kernel.
+    overlapped: usize,
     pub capture: Option<Capture>,
 }
 
@@ -110,6 +112,9 @@ impl Device {
             let stream = self.streams.get_mut(mark.stream)?;
             let (work, job) = stream.queue.pop_front().expect("marks lie within their stream");
             stream.done += 1;
+            if matches!(work, Work::Launch { .. }) {
+                self.count_overlap(mark.stream);
+            }
             let finish = |footprint| job.map_or(Ok(()), |job| job.finish(footprint));
             if let Err(fault) = self.perform(work).and_then(finish) {
                 self.fault = Some(fault);
@@ -127,6 +132,25 @@ impl Device {
         let mut streams = self.streams.handles();
         self.rng.shuffle(&mut streams);
         streams.into_iter().try_for_each(|stream| self.run_stream(stream))
+    }
+
+    /// Counts the uploads that a GPU could copy while a kernel of `stream` runs. They are those that are still
+    /// queued in other streams, so the kernel does not wait for them, and that wait for nothing themselves.
+    fn count_overlap(&mut self, stream: Handle) {
+        let done: BTreeMap<_, _> =
+            self.streams.items.iter().map(|(&handle, other)| (handle, other.done)).collect();
+        let blocks = |work: &Work| matches!(work, Work::Wait(mark) if done.get(&mark.stream).is_some_and(|&done| done < mark.position));
+        for (_, other) in self.streams.items.iter_mut().filter(|(handle, _)| **handle != stream) {
+            let counted = other.overlapped.saturating_sub(other.done);
+            let free = other.queue.iter().skip(counted).take_while(|(work, _)| !blocks(work));
+            other.overlapped = other.done + counted;
+            for (work, _) in free {
+                other.overlapped += 1;
+                if let Work::Upload { from, .. } = work {
+                    self.counters.overlapped_upload_bytes += from.size as u64;
+                }
+            }
+        }
     }
 
     fn perform(&mut self, work: Work) -> Result<Footprint> {

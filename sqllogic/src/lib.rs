@@ -66,7 +66,8 @@ fn change_options(ctx: &SessionContext, change: impl FnOnce(&mut GpuOptions)) {
     change(options.expect("the session has our rules"));
 }
 
-/// A strict session with four partitions, whatever the machine. It runs fused, or in [`test_tiers`].
+/// A strict session with four partitions, whatever the machine. It runs fused, or in [`test_tiers`]. Its
+/// scans always read their files, as a test of those would otherwise test resident columns from its second query on.
 pub fn session(device: &str) -> Result<SessionContext> {
     let config = SessionConfig::new().with_target_partitions(4).with_information_schema(true);
     let ctx = SessionContext::new_with_config(config).with_gpu()?;
@@ -76,6 +77,7 @@ pub fn session(device: &str) -> Result<SessionContext> {
     set(&ctx, "gpu.min_rows", 0)?;
     set(&ctx, "gpu.strict", true)?;
     set(&ctx, "gpu.cold_start", "wait")?;
+    set(&ctx, "gpu.auto_cache", false)?;
     match device {
         STOCK => set(&ctx, "gpu.enabled", false)?,
         device => set(&ctx, "gpu.device", device)?,

@@ -40,6 +40,15 @@ enum Command {
         #[arg(long)]
         complete: bool,
     },
+    /// Change files at random between and during queries that keep their columns
+    Histories {
+        /// The first seed
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        /// How many seeds to try
+        #[arg(long, default_value_t = 20)]
+        count: u64,
+    },
     /// Compare random queries on random tables with stock DataFusion
     Random {
         /// The first seed
@@ -132,6 +141,9 @@ async fn run(Arguments { device, command }: Arguments) -> Result<bool, Box<dyn E
                 async move { script::run_file(&file?, device, complete).await }.boxed_local()
             }))
         }
+        Command::Histories { seed, count } => Box::new(
+            (seed..seed + count).map(|seed| random::check_history(seed, device).boxed_local()),
+        ),
         Command::Random { seed, count, family, minutes, time } => {
             let (families, started) = (
                 if family.is_empty() { Family::value_variants().to_vec() } else { family },

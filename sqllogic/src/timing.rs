@@ -30,8 +30,10 @@ use crate::{STOCK, count_reruns, set, set_tiers, test_tiers};
 /// Where the tables are when the clock starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Regime {
-    /// In their files.
+    /// In their files, with `gpu.auto_cache` off.
     Parquet,
+    /// In their files, whose columns earlier runs have left resident.
+    Resident,
     /// In Arrow batches.
     Memory,
     /// On the device.
@@ -206,6 +208,7 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
         set(&ctx, "gpu.device", device)?;
         set(&ctx, "gpu.strict", true)?;
         set(&ctx, "gpu.cold_start", "wait")?;
+        set(&ctx, "gpu.auto_cache", arguments.regime == Regime::Resident)?;
         set_tiers(&ctx, test_tiers());
     }
     for setting in &arguments.set {
@@ -228,6 +231,10 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
         let check = arguments.folder.join(format!("checks/{name}.sql"));
         if check.exists() && arguments.runs > 0 {
             first.answer = Run::of(&ctx, &fs::read_to_string(check)?, true).await?.answer;
+        }
+        if arguments.regime == Regime::Resident && arguments.runs > 0 {
+            // The second run loads the columns, and may be the first to need the kernels that read them.
+            Run::of(&ctx, sql, false).await?;
         }
         let mut later = Vec::new();
         for _ in 0..arguments.runs {
@@ -277,6 +284,7 @@ pub async fn run(arguments: Arguments, device: &str) -> Result<(), Box<dyn Error
                 metric(&best.plan, UPLOAD, "output_bytes")
                     + metric(&best.plan, PARQUET, "uploaded_bytes"),
             ),
+            ("file_bytes", metric(&best.plan, &[""], "bytes_from_files")),
             ("offloaded_bytes", metric(&best.plan, &[""], "offloaded_bytes")),
             ("overflow_bytes", metric(&best.plan, &[""], "overflow_bytes")),
             (

@@ -1,4 +1,4 @@
-//! The table functions `gpu_cached_tables()` and `gpu_memory()`.
+//! The table functions `gpu_cached_tables()`, `gpu_resident_columns()` and `gpu_memory()`.
 
 use std::sync::Arc;
 
@@ -9,11 +9,13 @@ use datafusion::catalog::{
 use datafusion::common::plan_err;
 use datafusion::datasource::MemTable;
 use datafusion::error::Result;
-use datafusion_cuda_kernels::Device;
+use datafusion::physical_expr::expressions::Column;
+use datafusion_cuda_kernels::{Device, Home, ResidentColumn};
 use itertools::Itertools;
 
 use super::CachedTable;
 use super::replica::Replica;
+use crate::options::GpuOptions;
 
 type Columns = Vec<(&'static str, ArrayRef)>;
 
@@ -31,12 +33,15 @@ impl TableFunctionImpl for Listing {
     }
 }
 
-pub(crate) fn table_functions() -> [(String, Arc<TableFunction>); 2] {
-    [("gpu_cached_tables", Listing(cached_tables)), ("gpu_memory", Listing(memory))].map(
-        |(name, listing)| {
-            (name.into(), Arc::new(TableFunction::new(name.into(), Arc::new(listing))))
-        },
-    )
+pub(crate) fn table_functions() -> [(String, Arc<TableFunction>); 3] {
+    [
+        ("gpu_cached_tables", Listing(cached_tables)),
+        ("gpu_resident_columns", Listing(resident_columns)),
+        ("gpu_memory", Listing(memory)),
+    ]
+    .map(|(name, listing)| {
+        (name.into(), Arc::new(TableFunction::new(name.into(), Arc::new(listing))))
+    })
 }
 
 fn sizes(values: impl Iterator<Item = usize>) -> ArrayRef {
@@ -47,8 +52,13 @@ fn cached_tables(session: &dyn Session) -> Columns {
     let tables =
         CachedTable::all().into_iter().filter(|table| table.session_id == session.session_id());
     let tables = tables.filter_map(|table| Some((table.replica()?, table))).collect_vec();
-    let resident =
-        |replica: &Replica| replica.entries.iter().filter_map(|entry| entry.get()).collect_vec();
+    let resident = |replica: &Replica| {
+        (0..replica.width()).filter_map(|index| replica.column(index)).collect_vec()
+    };
+    let is_on_device = |replica: &Replica| {
+        resident(replica).iter().filter(|column| column.bytes_in(Home::Host) == 0).count()
+            == replica.width()
+    };
     vec![
         (
             "name",
@@ -63,23 +73,45 @@ fn cached_tables(session: &dyn Session) -> Columns {
         (
             "resident",
             Arc::new(BooleanArray::from_iter(
-                tables
-                    .iter()
-                    .map(|(replica, _)| Some(resident(replica).len() == replica.entries.len())),
+                tables.iter().map(|(replica, _)| Some(is_on_device(replica))),
             )),
         ),
         ("rows", sizes(tables.iter().map(|(replica, _)| replica.rows))),
-        (
-            "bytes",
-            sizes(tables.iter().map(|(replica, _)| replica.bytes_of(0..replica.entries.len()))),
-        ),
+        ("bytes", sizes(tables.iter().map(|(replica, _)| replica.bytes_of(0..replica.width())))),
         (
             "resident_bytes",
-            sizes(
-                tables.iter().map(|(replica, _)| {
-                    resident(replica).iter().map(|column| column.bytes()).sum()
-                }),
-            ),
+            sizes(tables.iter().map(|(replica, _)| {
+                resident(replica).iter().map(|column| column.bytes_in(Home::Device)).sum()
+            })),
+        ),
+    ]
+}
+
+fn resident_columns(session: &dyn Session) -> Columns {
+    let copies = GpuOptions::of(session.config_options()).resident.copies();
+    let all = copies.iter().flat_map(|(file, copy)| {
+        let named = copy.columns().into_iter().map(move |((expr, _), column)| {
+            let name = expr
+                .downcast_ref()
+                .map_or_else(|| expr.to_string(), |column: &Column| column.name().into());
+            (file, name, copy.reading.device, column)
+        });
+        named.sorted_by(|a, b| a.1.cmp(&b.1))
+    });
+    let all = all.collect_vec();
+    let texts = |values: Vec<String>| Arc::new(StringArray::from(values)) as ArrayRef;
+    let is_favoured =
+        |column: &ResidentColumn| Some(column.entries().any(|entry| entry.is_favoured()));
+    vec![
+        ("file", texts(all.iter().map(|(file, ..)| file.to_string()).collect())),
+        ("column_name", texts(all.iter().map(|(_, name, ..)| name.clone()).collect())),
+        ("device", texts(all.iter().map(|(.., device, _)| device.to_string()).collect())),
+        ("rows", sizes(all.iter().map(|(.., column)| column.rows()))),
+        ("device_bytes", sizes(all.iter().map(|(.., column)| column.bytes_in(Home::Device)))),
+        ("host_bytes", sizes(all.iter().map(|(.., column)| column.bytes_in(Home::Host)))),
+        (
+            "in_cached_table",
+            Arc::new(BooleanArray::from_iter(all.iter().map(|(.., column)| is_favoured(column)))),
         ),
     ]
 }

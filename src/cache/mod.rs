@@ -7,7 +7,6 @@ mod listing;
 mod original;
 mod replica;
 mod sources;
-mod stable_scan;
 mod table;
 mod version;
 mod writes;
@@ -97,7 +96,7 @@ fn uncache(ctx: &SessionContext, name: TableReference) -> BoxFuture<'_, Result<(
 }
 
 /// Gives the driver all the device memory that no running query is using, and says how many bytes
-/// that was. Cached tables go too, and come back when they are next read. This call blocks.
+/// that was. Cached tables and resident columns go too, and come back when they are next read. This call blocks.
 ///
 /// [`cache_on_device`](crate::GpuDataFrameExt::cache_on_device) has an example.
 pub fn release_device_memory() -> usize {

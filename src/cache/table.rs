@@ -12,7 +12,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableSource, TableType};
 use datafusion::physical_expr::projection::ProjectionMapping;
-use datafusion_cuda_kernels::{CachedColumn, DeviceId, Victims, bytes, check_type};
+use datafusion_cuda_kernels::{DeviceId, ResidentColumn, Victims, bytes, check_type};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -145,7 +145,9 @@ impl CachedTable {
         let mut state = self.state.lock();
         state.generation += 1;
         state.is_stale = true;
-        state.replica.iter().for_each(|replica| replica.clear());
+        // The next copy takes over the columns of the files that have not changed.
+        let is_needless = |replica: &&Arc<Replica>| state.is_uncached || !replica.is_of_files;
+        state.replica.iter().filter(is_needless).for_each(|replica| replica.clear());
     }
 
     /// Gives the original. Views that were made meanwhile go on reading it through this.
@@ -164,10 +166,7 @@ impl CachedTable {
         wanted: &[usize],
     ) -> Result<(Arc<Replica>, Columns)> {
         self.invalidate();
-        let (generation, loading) = (
-            self.state.lock().generation,
-            Loading { settings, segment_rows: settings.segment_rows(), victims },
-        );
+        let (generation, loading) = (self.state.lock().generation, Loading { settings, victims });
         let (replica, columns) =
             Replica::load(&self.source, self.schema(), session, loading, wanted).await?;
         let (replica, mut state) = (Arc::new(replica), self.state.lock());
@@ -187,18 +186,17 @@ impl CachedTable {
         settings: Settings,
         session: &dyn Session,
         wanted: &[usize],
-    ) -> Result<Option<(Arc<Replica>, Vec<Arc<CachedColumn>>)>> {
+    ) -> Result<Option<(Arc<Replica>, Vec<ResidentColumn>)>> {
         let _loading = self.loading.lock().await;
         let Some(mut replica) = self.replica() else { return Ok(None) };
         if !self.state.lock().is_stale && !replica.version.is_current(session).await {
             self.invalidate();
         }
-        let (is_stale, mut columns) =
-            (self.state.lock().is_stale, vec![None; replica.entries.len()]);
+        let (is_stale, mut columns) = (self.state.lock().is_stale, vec![None; replica.width()]);
         let mut missing = Vec::new();
         for &index in wanted.iter().unique() {
-            let wanted_before = replica.entries[index].touch();
-            columns[index] = replica.entries[index].get().filter(|_| !is_stale);
+            let wanted_before = replica.touch(index);
+            columns[index] = replica.column(index).filter(|_| !is_stale);
             missing.extend(columns[index].is_none().then_some((index, wanted_before)));
         }
         if is_stale || !missing.is_empty() {
@@ -207,16 +205,22 @@ impl CachedTable {
             let missing = missing.into_iter().map(|(index, _)| index).collect_vec();
             let limit = settings.memory_limit_beside(session.runtime_env().memory_pool.as_ref());
             let room = blocking(move || settings.device.room_for_cache(limit, victims)).await;
-            if !room.is_ok_and(|room| replica.bytes_of(missing.iter().copied()) <= room) {
+            // A stale copy of files still holds their columns, so most of that room is its own.
+            let needed = if is_stale && replica.is_of_files {
+                0
+            } else {
+                replica.bytes_of(missing.iter().copied())
+            };
+            if !room.is_ok_and(|room| needed <= room) {
                 return Ok(None);
             } else if replica.is_stable && !is_stale {
-                let loading = Loading { settings, segment_rows: replica.segment_rows, victims };
+                let loading = Loading { settings, victims };
                 replica.reload(&self.source, session, loading, &missing, &mut columns).await?;
             } else {
                 columns.clear();
                 (replica, columns) = self.copy(settings, session, victims, wanted).await?;
-                wanted.iter().for_each(|&index| _ = replica.entries[index].touch());
             }
+            missing.iter().for_each(|&index| _ = replica.touch(index));
             // Columns that were read at different times belong together only if nothing changed between.
             if replica.is_stable && !replica.version.is_current(session).await {
                 self.invalidate();
@@ -273,12 +277,7 @@ impl CachedTable {
             ];
             let projected = Arc::new(schema.project(&chosen)?);
             let estimate = of_cached(replica.rows, &projected, &columns);
-            let scan = CachedScan {
-                columns,
-                rows: replica.rows,
-                segment_rows: replica.segment_rows,
-                details,
-            };
+            let scan = CachedScan { columns, rows: replica.rows, details };
             let eq_properties = replica
                 .eq_properties
                 .project(&ProjectionMapping::from_indices(&chosen, &schema)?, projected);

@@ -1,9 +1,7 @@
 //! Tells whether the data under a cached table has changed, whoever changed it.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use datafusion::arrow::array::Array;
 use datafusion::catalog::{Session, TableProvider};
@@ -13,16 +11,13 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::object_store::ObjectMeta;
-use datafusion::object_store::local::LocalFileSystem;
 use datafusion::object_store::path::Path;
 use futures::future::BoxFuture;
 
 use super::sources::tables_under;
 use crate::exec::blocking;
+use crate::resident::Stamp;
 use crate::stock::file_scan;
-
-/// The kernel stamps files by a clock that ticks at least this often.
-const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 /// What a copy was made from.
 pub(super) struct Version {
@@ -52,19 +47,11 @@ impl ReadSettings {
 
 #[derive(PartialEq)]
 enum Contents {
+    /// DataFusion caches a folder's listing, and still reads what a listed file has been overwritten with.
+    /// So a local file has its stamp too.
     Files(BTreeMap<Path, (ObjectMeta, Option<Stamp>)>),
     /// The rows and the columns of each batch of a memory table.
     Batches(Vec<(usize, Vec<ArrayIdentity>)>),
-}
-
-/// What the file system says of a local file now. DataFusion caches a folder's listing, and still
-/// reads what a listed file has been overwritten with.
-#[derive(PartialEq)]
-struct Stamp {
-    inode: u64,
-    bytes: u64,
-    /// Unlike the time of modification, no program can set this back.
-    changed: SystemTime,
 }
 
 /// Arrays never change. A weak pointer lets the data go, and keeps the address from being reused.
@@ -142,17 +129,4 @@ async fn batches_of(table: &MemTable) -> Contents {
         }));
     }
     Contents::Batches(batches)
-}
-
-impl Stamp {
-    fn of(path: &Path) -> Option<Self> {
-        let file = LocalFileSystem::new().path_to_filesystem(path).ok()?.metadata().ok()?;
-        let changed =
-            UNIX_EPOCH + Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
-        // A second write within the same tick would leave the same stamp, so the tick is waited out.
-        if let Ok(age) = changed.elapsed() {
-            std::thread::sleep(CLOCK_TICK.saturating_sub(age));
-        }
-        Some(Self { inode: file.ino(), bytes: file.len(), changed })
-    }
 }

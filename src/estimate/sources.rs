@@ -13,7 +13,7 @@ use datafusion::functions_table::generate_series::GenericSeriesState;
 use datafusion::logical_expr::Accumulator;
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
-use datafusion_cuda_kernels::{CachedColumn, Uploader, value_type};
+use datafusion_cuda_kernels::{ResidentColumn, Uploader, value_type};
 use itertools::Itertools;
 
 use super::selectivity::{hashes_of, number};
@@ -90,7 +90,7 @@ fn of_statistics(source: &Plan) -> Option<Estimate> {
 }
 
 /// Returns the estimate for some columns of a cached table.
-pub(crate) fn of_cached(rows: usize, schema: &Schema, columns: &[Arc<CachedColumn>]) -> Estimate {
+pub(crate) fn of_cached(rows: usize, schema: &Schema, columns: &[ResidentColumn]) -> Estimate {
     let mut estimate = Estimate::of_rows(rows as f64, Trust::Exact, schema);
     for ((column, cached), field) in estimate.columns.iter_mut().zip(columns).zip(schema.fields()) {
         let end = |end: ArrayRef| number(&ScalarValue::try_from_array(&end, 0).ok()?);

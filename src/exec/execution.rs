@@ -11,7 +11,9 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
-use datafusion_cuda_kernels::{self as kernels, DeviceMemoryPool, Pipeline, Stream, Tier};
+use datafusion_cuda_kernels::{
+    self as kernels, CacheBounds, DeviceMemoryPool, Pipeline, Stream, Tier,
+};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
@@ -135,6 +137,10 @@ impl Execution {
         self.node.required.demand != Demand::All
     }
 
+    pub fn cache_bounds(&self) -> CacheBounds {
+        self.settings.cache_bounds(self.task.memory_pool().as_ref())
+    }
+
     /// Returns an empty reservation in DataFusion's memory pool.
     pub fn host_reservation(&self) -> MemoryReservation {
         self.host.new_empty()
@@ -154,7 +160,7 @@ impl Execution {
     }
 
     /// The most rows that this node passes on at once from a source that has more than a batch.
-    fn fitting_rows(&self) -> usize {
+    pub fn fitting_rows(&self) -> usize {
         self.batch_bytes().div_ceil(row_bytes(&self.node.schema()).max(8))
     }
 

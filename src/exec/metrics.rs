@@ -22,6 +22,15 @@ pub(super) struct Metrics {
     overflow: Arc<OnceLock<Count>>,
     /// This is shown only where a launch waited for the compiler.
     late_kernels: Arc<OnceLock<Count>>,
+    /// These are shown only for scans.
+    byte_sources: Arc<OnceLock<ByteSources>>,
+}
+
+/// The bytes that a scan has taken from resident columns in either home, and from files.
+pub(super) struct ByteSources {
+    pub device: Count,
+    pub host: Count,
+    pub files: Count,
 }
 
 /// The bytes of a row in Arrow's form, with a string as its 16-byte view.
@@ -48,6 +57,7 @@ impl Metrics {
             spills: Arc::default(),
             overflow: Arc::default(),
             late_kernels: Arc::default(),
+            byte_sources: Arc::default(),
         }
     }
 
@@ -84,6 +94,15 @@ impl Metrics {
                 counter.get_or_init(|| self.counter(name)).add(count);
             }
         }
+    }
+
+    pub fn byte_sources(&self) -> &ByteSources {
+        self.byte_sources.get_or_init(|| {
+            let [device, host, files] =
+                ["bytes_from_device", "bytes_from_host", "bytes_from_files"]
+                    .map(|name| self.counter(name));
+            ByteSources { device, host, files }
+        })
     }
 
     /// The bytes that left the device, and what went on to disk.

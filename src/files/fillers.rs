@@ -13,6 +13,7 @@ use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::error::Result;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::CastExpr;
@@ -33,6 +34,11 @@ pub(super) fn removing_fillers(inner: Option<Adapters>) -> Adapters {
     static DEFAULT: LazyLock<Adapters> =
         LazyLock::new(|| Arc::new(Factory(Arc::new(DefaultPhysicalExprAdapterFactory))));
     inner.map_or_else(|| DEFAULT.clone(), |inner| Arc::new(Factory(inner)))
+}
+
+/// Returns whether a scan's provider adapts its columns to each file in a way of its own.
+pub(super) fn has_own_adapters(scan: &FileScanConfig) -> bool {
+    scan.expr_adapter_factory.as_ref().is_some_and(|own| !Arc::ptr_eq(own, &removing_fillers(None)))
 }
 
 /// Returns `expr` as it was before it was adapted here, for a reader that removes fillers itself.

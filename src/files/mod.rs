@@ -3,12 +3,14 @@
 //! | File | Sees to it that |
 //! |---|---|
 //! | `versions`, `split_scan` | All reads of a file in one scan are of one version |
+//! | `identity` | A resident column stands only for the very read that made it |
 //! | `staging` | A write that fails leaves nothing |
 //! | `null_counts` | A missing count of nulls is not taken for zero |
 //! | `fillers` | A required field of a null struct is null |
 //! | `parquet` | A Parquet scan has all that concerns it |
 
 mod fillers;
+mod identity;
 mod null_counts;
 mod parquet;
 mod split_scan;
@@ -20,6 +22,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::object_store::path::Path;
 
 pub(crate) use fillers::{past_fillers, without_fillers};
+pub(crate) use identity::{is_plain, keys_of, versions_of};
 pub(crate) use parquet::{checked_parquet_scan, has_own_reader};
 pub(crate) use split_scan::checked_split_scan;
 pub(crate) use staging::all_or_nothing;

@@ -23,6 +23,9 @@ const DECODING: f64 = 3.5;
 const DECOMPRESSION: f64 = 0.6;
 const UNPACKING: f64 = 0.6;
 
+/// Text takes about this many steps to parse for each byte that its value has in Arrow.
+const PARSING: f64 = 3.0;
+
 /// With more rows to build, stock first deals both sides of a join out to its partitions.
 const MAX_BROADCAST_ROWS: f64 = 131_072.0;
 
@@ -209,7 +212,14 @@ impl Machine {
     /// `passing` gives the share of a node's rows that the runtime filters above it let through.
     fn work(&self, node: &GpuExec, passing: &dyn Fn(&GpuExec) -> f64) -> Work {
         let work = self.unfiltered_work(node, passing);
+        let is_resident =
+            node.operator.residency().is_some_and(|own| own.is_expected(node.required.demand));
         match node.device_inputs().collect_vec()[..] {
+            // An upload's own work leaves out the parsing below it, which only stock would still have to do.
+            [] if is_resident && node.is_transfer() => {
+                steps(PARSING * node.estimate.row_bytes(), 0.0) * node.estimate.rows
+            }
+            [] if is_resident => steps(work.stock, 0.0),
             [input] => Work { kernels: work.kernels * passing(input), ..work },
             _ => work,
         }

@@ -20,4 +20,4 @@ pub(crate) use forecast::InputForecast;
 pub(crate) use node::{Details, GpuExec, show, single_partition};
 pub(crate) use operators::*;
 pub(crate) use requirements::{BestFirst, ColumnUse, Demand, FilterSlot, Requirements};
-pub(crate) use sources::{CachedScan, Files, ParquetScan, Upload};
+pub(crate) use sources::{CachedScan, Files, ParquetScan, Residency, Upload};

@@ -9,7 +9,7 @@ use datafusion_cuda_kernels::{
     AggregationPlan, Expr, JoinKind, JoinPlan, LibraryPart, SortKey, WindowPlan,
 };
 
-use super::{CachedScan, Details, ParquetScan, Upload};
+use super::{CachedScan, Details, ParquetScan, Residency, Upload};
 use crate::stock::{DynamicFilter, Extremes};
 
 macro_rules! operators {
@@ -193,6 +193,15 @@ impl Operator {
             Self::Limit(_) => "GpuLimitExec",
             Self::Reuse(_) => "GpuReuseExec",
             Self::LateFetch(_) => "GpuLateFetchExec",
+        }
+    }
+
+    /// Returns where the columns of the files that it reads may be kept.
+    pub fn residency(&self) -> Option<&Residency> {
+        match self {
+            Self::Upload(upload) => upload.residency.as_ref(),
+            Self::ParquetScan(scan) => scan.residency.as_ref(),
+            _ => None,
         }
     }
 

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion_cuda_kernels::{CachedColumn, DeviceId, ParquetColumn};
+use datafusion_cuda_kernels::{DeviceId, ParquetColumn, ResidentColumn};
 
 use super::forecast::InputForecast;
-use super::{ColumnUse, Details, Sort};
-use crate::stock::{Plan, is_read, parquet_scan};
+use super::{ColumnUse, Demand, Details, Sort};
+use crate::files::keys_of;
+use crate::options::GpuOptions;
+use crate::resident::{Outlook, ResidentFiles};
+use crate::stock::{Plan, file_scan, is_read, parquet_scan};
 
 /// Takes rows from the CPU. It keeps the order of an input that has one partition, or whose partitions it merges.
 pub(crate) struct Upload {
@@ -16,13 +19,42 @@ pub(crate) struct Upload {
     /// If the input is a Parquet scan, why the device does not decode it.
     pub cpu_decodes: Option<&'static str>,
     pub merge: Option<Sort>,
+    pub residency: Option<Residency>,
+}
+
+/// Where a scan of files may keep their columns, and what it is expected to find there.
+#[derive(Clone)]
+pub(crate) struct Residency {
+    pub files: Arc<ResidentFiles>,
+    pub outlook: Outlook,
+}
+
+impl Residency {
+    /// Returns `None` unless `scan` is one whose columns may be kept. `is_decoded` says that the device decodes them.
+    pub fn of(
+        scan: &Plan,
+        device: DeviceId,
+        is_decoded: bool,
+        options: &GpuOptions,
+    ) -> Option<Self> {
+        let config = file_scan(scan).filter(|_| options.auto_cache)?;
+        let (reading, columns) = keys_of(scan, device, is_decoded)?;
+        let files = config.file_groups.iter().flat_map(|group| group.iter());
+        let outlook = options.resident.outlook(&config.object_store_url, files, &reading, &columns);
+        Some(Self { files: options.resident.clone(), outlook })
+    }
+
+    /// Returns whether the scan's rows come at no cost, now or on the runs that a load is for.
+    pub fn is_expected(&self, demand: Demand) -> bool {
+        self.outlook == Outlook::Resident
+            || (self.outlook == Outlook::Loads && demand != Demand::Limited)
+    }
 }
 
 /// Reads columns of a cached table.
 pub(crate) struct CachedScan {
-    pub columns: Vec<Arc<CachedColumn>>,
+    pub columns: Vec<ResidentColumn>,
     pub rows: usize,
-    pub segment_rows: usize,
     pub details: Details,
 }
 
@@ -35,10 +67,11 @@ pub(crate) struct ParquetScan {
     pub merge: Option<Sort>,
     /// Whether it numbers its rows in a last column, for a [`LateFetch`](super::LateFetch).
     pub numbers_rows: bool,
+    pub residency: Option<Residency>,
 }
 
 impl ParquetScan {
-    pub fn new(files: Files, merge: Option<Sort>) -> Self {
+    pub fn new(files: Files, merge: Option<Sort>, residency: Option<Residency>) -> Self {
         let (forecast, schema) = (InputForecast::of(&files.0), files.0.schema());
         let columns = schema.fields().iter().enumerate().map(|(index, field)| ParquetColumn {
             data_type: field.data_type().clone(),
@@ -46,7 +79,14 @@ impl ParquetScan {
             repeats: forecast.repeats[index],
             is_read_late: false,
         });
-        Self { columns: columns.collect(), files, rows: forecast.rows, merge, numbers_rows: false }
+        Self {
+            columns: columns.collect(),
+            files,
+            rows: forecast.rows,
+            merge,
+            numbers_rows: false,
+            residency,
+        }
     }
 
     /// Returns its columns as they are to be decoded for this use.

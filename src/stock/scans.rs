@@ -2,6 +2,7 @@
 
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::internal_datafusion_err;
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
     FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
 };
@@ -84,11 +85,18 @@ pub(crate) fn scan_of_columns(scan: &Plan, columns: &[usize]) -> Result<Plan> {
 
 /// Returns a scan of one of the partitions of a file scan.
 pub(crate) fn scan_of_partition(scan: &Plan, index: usize) -> Plan {
-    let config = file_scan(scan).expect("it was checked");
-    let files = vec![config.file_groups[index].clone()];
+    scan_of_files(
+        scan,
+        vec![file_scan(scan).expect("it was checked").file_groups[index].files().to_vec()],
+    )
+}
+
+/// Returns a file scan with these files in each partition.
+pub(crate) fn scan_of_files(scan: &Plan, partitions: Vec<Vec<PartitionedFile>>) -> Plan {
+    let config = FileScanConfigBuilder::from(file_scan(scan).expect("it was checked").clone());
     built(
-        FileScanConfigBuilder::from(config.clone())
-            .with_file_groups(files)
+        config
+            .with_file_groups(partitions.into_iter().map(Into::into).collect())
             .with_output_partitioning(None),
     )
 }

@@ -45,6 +45,10 @@ pub struct Arguments {
     #[arg(long)]
     cached: bool,
 
+    /// Let the files' columns stay resident. Otherwise gpu.auto_cache is off, and every run reads them
+    #[arg(long, conflicts_with_all = ["in_memory", "cached"])]
+    resident: bool,
+
     /// DataFusion's target_partitions [default: the number of cores]
     #[arg(long, value_name = "N")]
     partitions: Option<NonZeroUsize>,
@@ -62,7 +66,7 @@ pub struct Arguments {
     profile: Option<PathBuf>,
 
     /// Only write the tables and the queries, to tables/ and queries/ in this new folder
-    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["in_memory", "cached", "profile"])]
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["in_memory", "cached", "resident", "profile"])]
     write: Option<PathBuf>,
 }
 
@@ -87,6 +91,7 @@ pub async fn run(arguments: Arguments, mut config: ConfigOptions) -> Result<()> 
     let config = SessionConfig::from(config).with_extension(Arc::<CpuReruns>::default());
     let stock = SessionContext::new_with_config(config);
     let device = SessionContext::from(SessionStateBuilder::from(stock.state()).with_gpu()?.build());
+    device.sql(&format!("SET gpu.auto_cache = {}", arguments.resident)).await?;
     // The two share their tables.
     let fused = SessionContext::from(device.state());
     fused.sql("SET gpu.cold_start = 'wait'").await?;

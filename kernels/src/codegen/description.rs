@@ -36,7 +36,7 @@ impl Description {
                 roots.extend(states.iter().flat_map(|state| &state.arguments));
                 match grouping {
                     Grouping::None => {}
-                    Grouping::Code(code) => roots.push(*code),
+                    Grouping::Code { code, .. } => roots.push(*code),
                     Grouping::Keys(keys) => roots.extend(keys),
                 }
             }
@@ -215,8 +215,12 @@ pub(crate) enum Sink {
 pub(crate) enum Grouping {
     /// All rows are one group.
     None,
-    /// This `UInt64` identifies a row's group.
-    Code(Id),
+    Code {
+        /// This `UInt64` identifies a row's group.
+        code: Id,
+        /// Whether it is the number of one of a few records.
+        are_few: bool,
+    },
     Keys(Vec<Id>),
 }
 

@@ -164,7 +164,7 @@ impl<'d> Generator<'d> {
         let takes_parts = matches!(sink, Sink::WriteParts(_));
         let takes_tickets = matches!(
             sink,
-            Sink::Collect(_) | Sink::Aggregate(Grouping::Code(_) | Grouping::Keys(_), _)
+            Sink::Collect(_) | Sink::Aggregate(Grouping::Code { .. } | Grouping::Keys(_), _)
         );
         Program {
             source: Source::new(Outline {

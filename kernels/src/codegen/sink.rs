@@ -31,6 +31,8 @@ fields! {
         factor: u64 = "u64",
         counts: Option<Atomic<'a>> = "GroupCounts*",
         max_groups: u64 = "u64",
+        spare: Option<&'a Buffer> = "u64*",
+        spare_bytes: usize = "u32",
         leader: Option<&'a Buffer> = "const Status*",
     }
 }
@@ -47,6 +49,8 @@ impl<'a> AggregateFields<'a> {
             factor: 0,
             counts: None,
             max_groups: 0,
+            spare: None,
+            spare_bytes: 0,
             leader: None,
         }
     }
@@ -107,7 +111,9 @@ impl Generator<'_> {
             states.iter().map(|state| state.arguments.len().max(1)).sum::<usize>() > MANY_STATES;
         let template = match grouping {
             Grouping::None => ("aggregate.cuh", "aggregate_all"),
-            Grouping::Code(code) => {
+            Grouping::Code { code, are_few } => {
+                self.is_wide |= are_few;
+                self.constant("HAS_FEW_GROUPS", usize::from(*are_few));
                 rows = rows.min(Emitter::method(self, "u64 code(At at)", |emitter| {
                     emitter.value(*code).code
                 }));

@@ -21,11 +21,7 @@ const SMALL_SLACK_BYTES: usize = 16 << 10;
 
 impl Batch {
     /// Returns one batch with the rows of all `batches`, in order.
-    pub(crate) fn concat(
-        stream: &Stream,
-        types: &[DataType],
-        mut batches: Vec<Batch>,
-    ) -> Result<Batch> {
+    pub fn concat(stream: &Stream, types: &[DataType], mut batches: Vec<Batch>) -> Result<Batch> {
         batches.retain(|batch| !batch.is_empty());
         if batches.len() == 1 {
             return Ok(batches.remove(0));

@@ -1,7 +1,9 @@
 //! Garbage collection of string heaps: copies the bytes that long strings still point to, which may
 //! be a small part of many heaps, into one new heap. Rows that share a string still do afterwards.
 
-use super::{Column, Vector, exclusive_scan};
+use itertools::Itertools;
+
+use super::{Batch, Column, Vector, exclusive_scan};
 use crate::device::{
     Atomic, Buffer, LibraryKernel, Readback, Stream, WithHeaps, abi, library_kernel,
 };
@@ -73,6 +75,38 @@ impl Column {
             }
         }
         Ok(())
+    }
+}
+
+impl Batch {
+    /// Gives each column with long strings one heap that has only those. The host waits once for all of them.
+    pub(crate) fn with_own_heaps(stream: &Stream, mut batches: Vec<Self>) -> Result<Vec<Self>> {
+        let columns = batches.iter_mut().filter(|batch| !batch.is_empty()).flat_map(|batch| {
+            let rows = batch.rows;
+            batch
+                .columns
+                .iter_mut()
+                .filter(|column| column.has_long_strings())
+                .map(move |column| (column, rows))
+        });
+        let mut columns = columns.collect_vec();
+        let measure = |(column, rows): &(&mut Column, usize)| {
+            (column.values.clone(), column.heaps.clone(), *rows)
+        };
+        let old = columns.iter().map(measure).collect_vec();
+        let measuring: Vec<_> = old
+            .iter()
+            .map(|(strings, heaps, rows)| Measuring::start(stream, strings, heaps, *rows))
+            .try_collect()?;
+        let measured: Vec<_> = measuring.into_iter().map(|each| each.wait(stream)).try_collect()?;
+        for ((column, rows), repacking) in columns.iter_mut().zip(measured) {
+            // Strings that overlap, as the suffixes of one text do, take less room as they are.
+            if repacking.packed_bytes <= column.heaps.iter().map(Buffer::len).sum() {
+                column.values = Vector::allocate(stream, column.values.repr, *rows)?;
+                column.heaps = vec![repacking.finish(stream, &column.values.buffer)?];
+            }
+        }
+        Ok(batches)
     }
 }
 

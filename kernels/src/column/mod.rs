@@ -11,6 +11,7 @@ mod encoding;
 mod gather;
 mod heap;
 mod nested;
+mod parked;
 mod repr;
 mod scalar;
 mod scan;
@@ -37,6 +38,8 @@ pub(crate) use heap::{
 };
 pub(crate) use nested::{Leaf, PART_TYPE, Part, flat_types, head_type, is_nested, leaves, parts};
 pub use nested::{item_of, leaf_count, narrowed};
+pub(crate) use parked::{HeapRows, RebaseStrings};
+pub use parked::{Parked, ParkedLayout};
 pub(crate) use repr::{INLINE_BYTES, Repr};
 pub use repr::{check_key, check_type};
 pub(crate) use scalar::{scalar_bits, scalar_from_bits, scalar_from_bytes};
@@ -98,6 +101,8 @@ pub(crate) struct Column {
     pub is_entries: bool,
     /// Whether no two of its rows are equal, so that row numbers can stand for its values.
     pub is_dictionary: bool,
+    /// Whether it has exactly the rows of a join's build side.
+    pub is_build_side: bool,
     /// The buffers that its long strings point into.
     pub heaps: Vec<Buffer>,
 }
@@ -115,6 +120,7 @@ impl Column {
             range: None,
             is_entries: false,
             is_dictionary: false,
+            is_build_side: false,
             heaps: Vec::new(),
         }
     }
@@ -132,6 +138,7 @@ impl Column {
             validity: has_nulls.then(|| Vector::allocate(stream, Repr::Bool, rows)).transpose()?,
             is_entries: false,
             is_dictionary: false,
+            is_build_side: false,
             ..self.clone()
         })
     }
@@ -169,6 +176,11 @@ impl Column {
 
     pub fn vectors(&self) -> impl Iterator<Item = &Vector> {
         [&self.values].into_iter().chain(&self.validity)
+    }
+
+    pub fn buffers_mut(&mut self) -> impl Iterator<Item = &mut Buffer> {
+        let vectors = [&mut self.values].into_iter().chain(&mut self.validity);
+        vectors.map(|vector| &mut vector.buffer).chain(&mut self.heaps)
     }
 
     /// Returns an upper bound on its number of distinct values, not counting null.

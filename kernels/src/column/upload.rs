@@ -40,6 +40,7 @@ pub(crate) fn upload_column(
         range: None,
         is_entries: false,
         is_dictionary: false,
+        is_build_side: false,
         heaps,
     };
 

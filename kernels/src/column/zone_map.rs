@@ -1,6 +1,9 @@
 //! Zone maps: the range of a column's values in each *zone*, which is a run of rows. The device
 //! side is `zone_map.cuh`.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use arrow::array::ArrayRef;
 
 use super::{Column, Repr, encoded, scalar_bits, strings};
@@ -72,11 +75,31 @@ impl ZoneMap {
         stream.read(zones).map(PendingZoneMap)
     }
 
+    /// Returns the map of some of the `all` rows that this one is of. Each zone stands for those that it overlaps.
+    pub fn of_rows(self: &Arc<Self>, all: usize, rows: Range<usize>) -> Arc<Self> {
+        if rows.len() == all {
+            return self.clone();
+        }
+        let (old, new) = (zone_rows(all), zone_rows(rows.len()));
+        let zone = |first: usize| {
+            let overlapped = &self.0[first / old..rows.end.min(first + new).div_ceil(old)];
+            Zone {
+                keys: range_of(overlapped),
+                has_nulls: overlapped.iter().any(|zone| zone.has_nulls),
+            }
+        };
+        Arc::new(Self(rows.clone().step_by(new).map(zone).collect()))
+    }
+
     /// Returns the least and the greatest key in all zones, unless every row is null.
     pub fn range(&self) -> Option<[i128; 2]> {
-        let ranges = self.0.iter().filter_map(|zone| zone.keys);
-        ranges.reduce(|all, next| [all[0].min(next[0]), all[1].max(next[1])])
+        range_of(&self.0)
     }
+}
+
+fn range_of(zones: &[Zone]) -> Option<[i128; 2]> {
+    let ranges = zones.iter().filter_map(|zone| zone.keys);
+    ranges.reduce(|all, next| [all[0].min(next[0]), all[1].max(next[1])])
 }
 
 impl PendingZoneMap {

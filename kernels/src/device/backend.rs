@@ -37,6 +37,8 @@ pub(crate) struct Description {
     pub addressable: bool,
     /// The blocks that it takes to keep every multiprocessor or core busy.
     pub busy_blocks: usize,
+    /// The size of the cache that all blocks share.
+    pub cache_bytes: usize,
     /// Whether a kernel that runs for some seconds is ended, which loses the device.
     pub has_watchdog: bool,
 }

@@ -65,6 +65,11 @@ impl Buffer {
         self.allocation.space()
     }
 
+    /// Returns whether it is in host memory, because the device had no room.
+    pub fn has_overflowed(&self) -> bool {
+        self.space() == Space::Mapped
+    }
+
     /// Returns the size of the whole allocation that this is a part of, or zero if it is borrowed.
     pub fn footprint(&self) -> usize {
         if self.is_borrowed { 0 } else { self.allocation_size() }

@@ -17,7 +17,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::allocator::{Quota, Shortfall};
 use super::owner::Ledger;
-use super::{Buffer, Device, MemoryLimit, Operation, Owner, Tiering, Tiers, Victims, reaper, slab};
+use super::{
+    Buffer, CacheBounds, Device, Home, MemoryLimit, Operation, Owner, Tiering, Tiers, Victims,
+    reaper, slab,
+};
 use crate::error::{Error, Result, bytes};
 
 /// The cap on working memory, which is enough for the largest batches of one island.
@@ -101,9 +104,22 @@ impl DeviceMemoryPool {
             .max(MIN_BATCH_BYTES)
     }
 
+    /// Returns the most bytes that its island should have on their way to the device, which is what can be pinned.
+    pub fn max_upload_bytes(&self) -> usize {
+        let is_copied = !self.device.backend.description().addressable;
+        if is_copied { self.device.host_memory.bound } else { usize::MAX }
+    }
+
+    /// Returns the bytes of spare columns that could be added in both homes, by evicting `victims`.
+    pub fn room_for_spare(&self, bounds: &CacheBounds, victims: Victims) -> usize {
+        bounds.room(Home::Device, victims).min(self.budget.room(victims))
+            + bounds.room(Home::Host, victims)
+    }
+
     /// Returns an empty reservation.
     pub fn new_reservation(&self) -> DeviceReservation {
-        DeviceReservation { budget: self.budget.clone(), bytes: 0 }
+        let floor = (self.limit() / FLOOR_SHARE).max(MIN_FLOOR);
+        DeviceReservation { budget: self.budget.clone(), bytes: 0, floor }
     }
 
     /// Makes the next launch on each of this pool's streams fail with [`Error::Cancelled`].
@@ -224,17 +240,7 @@ fn reservable_bytes(limit: usize) -> usize {
 impl Device {
     /// Returns the bytes that more cached columns could reserve under `limit`, by evicting `victims`.
     pub fn room_for_cache(&'static self, limit: MemoryLimit, victims: Victims) -> Result<usize> {
-        let budget = Budget::enforce(self, limit)?;
-        let room = |bound, owner, reserved| {
-            (reservable_bytes(bound) + self.evictable_bytes(victims, owner))
-                .saturating_sub(reserved)
-        };
-        let (reserved, all_reserved) = (budget.reserved(), *self.reserved.lock());
-        Ok(room(budget.limit, Some(limit.owner), reserved).min(room(
-            budget.capacity,
-            None,
-            all_reserved,
-        )))
+        Ok(Budget::enforce(self, limit)?.room(victims))
     }
 
     /// Returns the part of `limit` that is kept for bounce buffers. The host device needs none,
@@ -286,6 +292,20 @@ impl Budget {
         self.ledger.reserved.load(Relaxed)
     }
 
+    /// Returns the bytes that more could be reserved, by evicting `victims`.
+    fn room(&self, victims: Victims) -> usize {
+        let room = |bound, owner, reserved| {
+            (reservable_bytes(bound) + self.device.evictable_bytes(victims, owner))
+                .saturating_sub(reserved)
+        };
+        let all_reserved = *self.device.reserved.lock();
+        room(self.limit, Some(self.ledger.owner), self.reserved()).min(room(
+            self.capacity,
+            None,
+            all_reserved,
+        ))
+    }
+
     /// Returns the bounds on allocations outside the bounce reserve.
     fn quota(&self) -> Quota<'_> {
         let [limit, capacity] = [self.limit, self.capacity]
@@ -296,7 +316,8 @@ impl Budget {
     /// Evicts a cached column, and returns false if there is none that would help. Only the owner's
     /// columns make room under its limit.
     fn evict_for(&self, shortfall: Shortfall, victims: Victims) -> bool {
-        self.device.evict_one(victims, (shortfall == Shortfall::Limit).then_some(self.ledger.owner))
+        let owner = (shortfall == Shortfall::Limit).then_some(self.ledger.owner);
+        self.device.evict_from(Home::Device, victims, owner)
     }
 }
 
@@ -305,17 +326,23 @@ impl Budget {
 pub struct DeviceReservation {
     budget: Budget,
     bytes: usize,
+    /// What it is granted even if there is no room.
+    floor: usize,
 }
 
 impl DeviceReservation {
     /// Resizes the reservation, and returns false if there is no room. It evicts cached tables if
     /// that makes room, and requires a third more to be free for the operators downstream.
     pub fn try_resize(&mut self, bytes: usize) -> bool {
-        if bytes <= self.bytes.max(self.budget.limit / FLOOR_SHARE).max(MIN_FLOOR) {
+        if bytes <= self.bytes.max(self.floor) {
             self.resize(bytes);
             return true;
         }
         self.take(bytes, bytes + bytes / 3, Victims::Any)
+    }
+
+    pub(crate) fn give_up_floor(&mut self) {
+        self.floor = 0;
     }
 
     /// Like [`Self::try_resize`], but adds `bytes` to the present size.

@@ -30,6 +30,7 @@ mod memory_pool;
 mod opening;
 mod owner;
 mod pageable;
+mod parking;
 mod pending;
 mod pinned;
 mod profile;
@@ -59,8 +60,8 @@ pub use bandwidth::Bandwidth;
 pub(crate) use buffer::Buffer;
 pub use cuda::set_python_path;
 pub use doctor::{Finding, examine};
-pub use eviction::Victims;
-pub(crate) use eviction::{Evictable, Idle};
+pub use eviction::{CacheBounds, Home, Victims};
+pub(crate) use eviction::{Evictable, Held};
 pub use exit::exit_at_once;
 use faults::Faults;
 pub use faults::Operation;
@@ -193,7 +194,7 @@ impl Device {
 
     /// Returns to the driver all memory that no running query is using, cached tables included.
     pub fn release_memory(&'static self) {
-        while self.evict_one(Victims::Any, None) {}
+        self.clear_idle_entries();
         self.release_idle_memory();
     }
 

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Stream;
-use super::backend::Timestamp;
+use super::backend::{Queue, Timestamp};
 use crate::error::{Error, Result};
 
 /// Makes the error of a kernel that failed. It may read the device to do so.
@@ -27,6 +27,12 @@ pub(super) struct Run {
     pub launches: usize,
 }
 
+impl Run {
+    fn is_empty(&self) -> bool {
+        self.held.is_empty() && self.checks.is_empty()
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Pending {
     /// The runs that end with an event, oldest first.
@@ -35,15 +41,40 @@ pub(super) struct Pending {
     pub latest: Run,
     /// The first failure that a check has found, until it is returned.
     pub failure: Option<Failure>,
+    /// Whether a timer has been started since the last event, which then cannot serve as its end.
+    has_new_timer: bool,
 }
 
 impl Pending {
     pub fn is_idle(&self) -> bool {
-        self.marked.is_empty() && self.latest.held.is_empty() && self.latest.checks.is_empty()
+        self.marked.is_empty() && self.latest.is_empty()
     }
 
-    /// Ends the latest run with `event`, and retires the runs that have finished.
-    pub fn mark(&mut self, event: Arc<dyn Timestamp>) -> Result<()> {
+    /// Returns the start of a time that a later [mark](Self::mark_with) ends.
+    pub fn start_timer(&mut self, queue: &dyn Queue) -> Result<Box<dyn Timestamp>> {
+        self.has_new_timer = true;
+        queue.timestamp()
+    }
+
+    /// Ends the latest run with an event, and retires the runs that have finished.
+    pub fn mark(&mut self, queue: &dyn Queue) -> Result<()> {
+        self.mark_with(queue, |_| None)
+    }
+
+    /// Like [`Self::mark`], with one more check for that run, which is made from its event.
+    pub fn mark_with(
+        &mut self,
+        queue: &dyn Queue,
+        check: impl FnOnce(Arc<dyn Timestamp>) -> Option<Check>,
+    ) -> Result<()> {
+        // If nothing was queued after the last event, that one marks the same moment.
+        let is_same = !std::mem::take(&mut self.has_new_timer) && self.latest.is_empty();
+        if let Some((event, run)) = self.marked.back_mut().filter(|_| is_same) {
+            run.checks.extend(check(event.clone()));
+            return Ok(());
+        }
+        let event: Arc<dyn Timestamp> = queue.timestamp()?.into();
+        self.latest.checks.extend(check(event.clone()));
         self.marked.push_back((event, std::mem::take(&mut self.latest)));
         while let Some((event, _)) = self.marked.front()
             && event.is_reached()?

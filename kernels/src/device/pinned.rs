@@ -21,27 +21,33 @@ const MAX_BOUND: usize = 2 << 30;
 const SYSTEM_SHARE: usize = 8;
 const DEVICE_SHARE: usize = 2;
 
+/// Whatever its owners allow, parked data pins at most this fraction of the system's memory.
+const PARKED_SHARE: usize = 2;
+
 /// Trying to pin is slow, so after a refusal, copies do not ask for more for this long.
 const PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) struct HostMemory {
-    bound: usize,
+    pub bound: usize,
     pinned: SlabAllocator,
     mapped: SlabAllocator,
     pageable: SlabAllocator,
+    /// Spilled rows and cached columns. Their owners bound them, so they take no room from copies.
+    parked: SlabAllocator,
     refused_at: Mutex<Option<Instant>>,
 }
 
 impl HostMemory {
     pub fn new(backend: &'static dyn Backend) -> Self {
         let bound = MAX_BOUND
-            .min(SystemMemory::find().total() / SYSTEM_SHARE)
+            .min(SystemMemory::total_once() / SYSTEM_SHARE)
             .min(backend.description().memory / DEVICE_SHARE);
         Self {
             bound,
             pinned: SlabAllocator::new(backend, Space::Pinned, bound),
             mapped: SlabAllocator::new(backend, Space::Mapped, bound / 2),
             pageable: SlabAllocator::new(backend, Space::Pageable, bound / 2),
+            parked: SlabAllocator::new(backend, Space::Pinned, bound / 2),
             refused_at: Mutex::default(),
         }
     }
@@ -51,13 +57,18 @@ impl HostMemory {
     /// The driver may finish a pageable copy during the call, and a pinned one as late as the next
     /// wait. A stream holds either kind until that wait, so callers need not tell them apart.
     pub fn staging(&'static self, bytes: usize) -> Result<Buffer> {
-        if let Some(pinned) = self.pinned_within_bound(bytes)? {
+        if let Some(pinned) = self.unless_refused(&self.pinned, bytes, self.room_for_staging())? {
             return Ok(pinned);
         }
         self.pageable(bytes)
     }
 
-    fn pageable(&'static self, bytes: usize) -> Result<Buffer> {
+    /// Returns pinned memory to keep data in, or `None` if no more can be had.
+    pub fn parking(&'static self, bytes: usize) -> Result<Option<Buffer>> {
+        self.unless_refused(&self.parked, bytes, SystemMemory::total_once() / PARKED_SHARE)
+    }
+
+    pub fn pageable(&'static self, bytes: usize) -> Result<Buffer> {
         self.pageable.allocate(bytes, usize::MAX)?.ok_or_else(|| {
             Error::TooLarge(format!(
                 "the host has no {} left for a copy: free some memory, or lower gpu.batch_rows",
@@ -66,13 +77,18 @@ impl HostMemory {
         })
     }
 
-    fn pinned_within_bound(&'static self, bytes: usize) -> Result<Option<Buffer>> {
+    fn unless_refused(
+        &self,
+        pool: &'static SlabAllocator,
+        bytes: usize,
+        bound: usize,
+    ) -> Result<Option<Buffer>> {
         if self.refused_at.lock().is_some_and(|time| time.elapsed() < PAUSE) {
-            return Ok(self.pinned.reuse(bytes));
+            return Ok(pool.reuse(bytes));
         }
-        let refusals = self.pinned.refusals();
-        let pinned = self.pinned.allocate(bytes, self.room_for_staging())?;
-        if self.pinned.refusals() > refusals {
+        let refusals = pool.refusals();
+        let pinned = pool.allocate(bytes, bound)?;
+        if pool.refusals() > refusals {
             *self.refused_at.lock() = Some(Instant::now());
         }
         Ok(pinned)
@@ -111,6 +127,8 @@ impl HostMemory {
 
     /// Frees all idle host memory.
     pub fn trim(&'static self) {
-        [&self.pinned, &self.mapped, &self.pageable].into_iter().for_each(|pool| pool.trim(0));
+        [&self.pinned, &self.mapped, &self.pageable, &self.parked]
+            .into_iter()
+            .for_each(|pool| pool.trim(0));
     }
 }

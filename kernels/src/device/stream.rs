@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rayon::prelude::*;
 
 use super::abi::MAX_BLOCK_TILES;
 use super::backend::{Direction, Queue, Space, Timestamp};
@@ -38,6 +39,8 @@ pub struct Stream {
     pending: Mutex<Pending>,
     compile_time: Mutex<Duration>,
     late_kernels: AtomicUsize,
+    /// The most blocks that a launch should have at once.
+    max_blocks: usize,
 }
 
 impl Stream {
@@ -51,6 +54,7 @@ impl Stream {
             pending: Mutex::default(),
             compile_time: Mutex::default(),
             late_kernels: AtomicUsize::new(0),
+            max_blocks: usize::MAX,
         })
     }
 
@@ -109,6 +113,9 @@ impl Stream {
     /// that is known to have failed. A caller that streams batches calls this after each.
     pub fn pace(&self) -> Result<()> {
         let mut pending = self.pending.lock();
+        if pending.latest.launches > 0 {
+            pending.mark(self.queue())?;
+        }
         let bytes = MAX_PENDING_BYTES.min(self.memory_pool.batch_bytes());
         pending.limit_to(MAX_PENDING_LAUNCHES, bytes)?;
         let has_failed = pending.failure.is_some();
@@ -132,8 +139,8 @@ impl Stream {
         work: impl FnOnce() -> Result<T>,
         report: impl FnOnce(Duration) + Send + 'static,
     ) -> Result<T> {
-        let (started, compiled, start) =
-            (Instant::now(), self.compile_time(), self.queue().timestamp()?);
+        let (started, compiled) = (Instant::now(), self.compile_time());
+        let start = self.pending.lock().start_timer(self.queue())?;
         let outcome = work()?;
         let compiling = self.compile_time() - compiled;
         let check = move |elapsed: Duration| {
@@ -154,12 +161,9 @@ impl Stream {
         start: Box<dyn Timestamp>,
         check: impl FnOnce(Duration) -> Option<Failure> + Send + 'static,
     ) -> Result<()> {
-        let mut pending = self.pending.lock();
-        let end: Arc<dyn Timestamp> = self.queue().timestamp()?.into();
-        let event = end.clone();
-        let timed = move || check(end.since(start.as_ref()).unwrap_or_default());
-        pending.latest.checks.push(Box::new(timed));
-        pending.mark(event)
+        self.pending.lock().mark_with(self.queue(), |end| {
+            Some(Box::new(move || check(end.since(start.as_ref()).unwrap_or_default())))
+        })
     }
 
     fn enqueue(
@@ -249,7 +253,41 @@ impl Stream {
 
     /// Returns how many blocks keep the device busy.
     pub(crate) fn busy_blocks(&self) -> usize {
-        self.device().backend.description().busy_blocks
+        self.device().backend.description().busy_blocks.min(self.max_blocks)
+    }
+
+    /// Returns the size of the cache that all blocks share.
+    pub(crate) fn cache_bytes(&self) -> usize {
+        self.device().backend.description().cache_bytes
+    }
+
+    /// Returns how many parts [`Self::in_parts`] works on side by side.
+    pub(crate) fn parts_at_once(&self) -> usize {
+        if self.is_on_host() { self.busy_blocks() } else { 1 }
+    }
+
+    /// Calls `work` for parts that share no memory that is written. A GPU's whole grid takes one after another.
+    /// The host device's cores take one each, on streams whose launches have one block.
+    pub(crate) fn in_parts<Part: Send, T: Send>(
+        &self,
+        parts: &mut [Part],
+        work: impl Fn(&mut Part, &Self) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        if !self.is_on_host() {
+            return parts.iter_mut().map(|part| work(part, self)).collect();
+        }
+        let compiled = self.compile_time();
+        let on_one_core = |part: &mut Part| {
+            let mut stream = Self::new(&self.memory_pool)?;
+            stream.max_blocks = 1;
+            let outcome = work(part, &stream)?;
+            // Parts wait for the same compilation, so their waits do not add up.
+            let mut longest = self.compile_time.lock();
+            *longest = (compiled + stream.compile_time()).max(*longest);
+            self.late_kernels.fetch_add(stream.take_late_kernels(), Relaxed);
+            stream.synchronize().map(|()| outcome)
+        };
+        parts.par_iter_mut().map(on_one_core).collect()
     }
 
     /// Returns whether the device ends a kernel that takes too long.
@@ -265,7 +303,9 @@ impl Stream {
         self.enqueue_kernel(&self.load(source)?, tiles, argument)?;
         let mut pending = self.pending.lock();
         pending.latest.launches += 1;
-        pending.mark(self.queue().timestamp()?.into())
+        // An event costs a GPU's driver more than a small launch, so there is one only if it may free much memory.
+        let holds_much = pending.latest.bytes > self.memory_pool.batch_bytes() / 8;
+        if holds_much || self.is_on_host() { pending.mark(self.queue()) } else { Ok(()) }
     }
 
     /// Calls `launch`, which queues some kernels. Once they are done, `check` is given what they wrote to
@@ -276,15 +316,15 @@ impl Stream {
         launch: impl FnOnce() -> Result<()>,
         check: impl FnOnce(Option<Received>, Duration) -> Option<Failure> + Send + 'static,
     ) -> Result<()> {
-        let start = self.queue().timestamp()?;
+        let start = self.pending.lock().start_timer(self.queue())?;
         launch()?;
         self.pending.lock().latest.launches += 1;
         let status = status.map(|status| self.read(status)).transpose()?;
         self.when_done(start, move |elapsed| check(status.map(Readback::arrived), elapsed))
     }
 
-    /// Returns whether kernels are functions that one of them can call, as `port.cuh` has it.
-    pub(crate) fn sink_calls_primitives(&self) -> bool {
+    /// Returns whether it is the host device's, where a block is one thread and a sink calls its primitives.
+    pub(crate) fn is_on_host(&self) -> bool {
         self.device().id == DeviceId::Host
     }
 
@@ -296,7 +336,8 @@ impl Stream {
             source.kernel_on(device).load(|| self.memory_pool.check_cancelled())?;
         *self.compile_time.lock() += started.elapsed();
         self.late_kernels.fetch_add(is_late.into(), Relaxed);
-        Ok(Launchable { source, kernel })
+        let resident_blocks = kernel.function.resident_blocks.min(self.max_blocks);
+        Ok(Launchable { source, kernel, resident_blocks })
     }
 
     /// Queues a kernel within [`Self::checked`]. Otherwise it is as [`Self::launch`].
@@ -307,7 +348,7 @@ impl Stream {
         argument: Argument,
     ) -> Result<()> {
         let Argument { mut words, pointers, mut buffers, atomics, beside } = argument;
-        let (Launchable { source, kernel }, device) = (launchable, self.device());
+        let (Launchable { source, kernel, .. }, device) = (launchable, self.device());
         assert_eq!(words.len(), source.words, "{} was bound to other fields", source.name);
         self.with_atomics_on(&atomics, |bounced| {
             pointers.iter().for_each(|&word| words[word] = bounced.translate(words[word]));
@@ -332,6 +373,7 @@ impl Stream {
 pub(crate) struct Launchable<'s> {
     source: &'s Source,
     kernel: Arc<LoadedKernel>,
+    resident_blocks: usize,
 }
 
 impl Launchable<'_> {
@@ -342,7 +384,7 @@ impl Launchable<'_> {
 
     /// Returns the blocks for `tiles`: as many as run at once, or more if each would have too many tiles.
     pub fn blocks_for(&self, tiles: usize) -> usize {
-        tiles.clamp(1, self.kernel.function.resident_blocks).max(tiles.div_ceil(MAX_BLOCK_TILES))
+        tiles.clamp(1, self.resident_blocks).max(tiles.div_ceil(MAX_BLOCK_TILES))
     }
 }
 

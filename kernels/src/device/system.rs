@@ -61,6 +61,12 @@ fn number_after(key: &str, table: &str) -> Option<usize> {
 }
 
 impl SystemMemory {
+    /// Returns the [total](Self::total), which is looked up once for the process.
+    pub fn total_once() -> usize {
+        static TOTAL: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+        *TOTAL.get_or_init(|| Self::find().total())
+    }
+
     pub fn find() -> Self {
         // SAFETY: `sysconf` only reads a setting.
         let physical =

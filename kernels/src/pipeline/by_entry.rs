@@ -1,7 +1,7 @@
 //! Evaluates costly expressions once for each entry of a dictionary, and not for each row.
 //!
 //! An expression that depends on nothing but one dictionary-encoded column is computed over the
-//! entries, and each row then looks its result up by its code. If the entries are long and a filter comes first,
+//! entries, and each row then looks its result up by its code. So is a join's probe with such a key. If the entries are long and a filter comes first,
 //! a pass over the rows marks the entries that are still in use, and the others are left out.
 
 use arrow::datatypes::DataType;
@@ -95,12 +95,12 @@ impl Rewriter<'_> {
         }
         let own = match &expr.0.op {
             Op::Load(column) if column.is_entries => Entry { load: expr.clone(), is_costly: false },
-            Op::Position { .. } | Op::Load(_) | Op::Lookup(_) | Op::Variable | Op::Nested => Row,
+            Op::Position { .. } | Op::Load(_) | Op::Variable | Op::Nested => Row,
             op => {
                 let args = expr.0.args.iter().map(|arg| self.dependence(arg));
                 let mut all = args.fold(Nothing, Dependence::and);
                 if let Entry { is_costly, .. } = &mut all {
-                    *is_costly |= matches!(op, Op::In(_) | Op::Find(_))
+                    *is_costly |= matches!(op, Op::In(_) | Op::Find(_) | Op::Lookup(_))
                         || matches!(op, Op::Call(call) if call.header != Function::COMMON);
                 }
                 all

@@ -1,126 +1,144 @@
-//! Cached columns, which stay on a device between queries until their memory is needed.
+//! Cached columns, which stay on a device or beside it between queries.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
-use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
-use parking_lot::Mutex;
+use itertools::Itertools;
 
-use super::Pipeline;
-use crate::column::{Column, ZoneMap, scalar_from_bits};
-use crate::device::{Device, DeviceReservation, Evictable, Idle};
-use crate::expr::Expr;
+use crate::column::{Batch, Column, Dictionary, HeapRows, Parked, ZoneMap};
+use crate::device::{Buffer, Device, DeviceReservation, Home, Stream};
+use crate::error::Result;
 
-/// One column of a cached table, in *segments* of one length. They all have the same form, so a
-/// query runs one kernel on them.
+/// Some rows of a column, in *segments* of one length. They all have the same form, so a query runs one
+/// kernel on them.
 pub struct CachedColumn {
     pub(super) data_type: DataType,
+    pub(super) rows: usize,
+    pub(super) segment_rows: usize,
     pub(super) leaves: Vec<CachedLeaf>,
+    pub(super) bytes: usize,
+    /// Absent if it is in host memory.
+    pub(super) reservation: Option<DeviceReservation>,
 }
 
+#[derive(Clone)]
 pub(super) struct CachedLeaf {
     /// The values of each segment, or their codes, and its zone map.
-    pub segments: Vec<(Column, Arc<ZoneMap>)>,
-    /// The strings that the codes of all segments stand for, and how many they are.
-    pub dictionary: Option<Column>,
-    pub entries: Option<usize>,
-    pub bytes: usize,
-    pub reservation: DeviceReservation,
+    pub segments: Vec<(Stored, Arc<ZoneMap>)>,
+    pub dictionary: Option<CachedDictionary>,
+    /// The least and the greatest of some integers.
+    pub range: Option<[i128; 2]>,
+}
+
+/// The strings that a leaf's codes stand for.
+#[derive(Clone)]
+pub(super) struct CachedDictionary {
+    /// The strings that `interner` had then. Later loads may share it and add more.
+    pub strings: Stored,
+    pub interner: Arc<Dictionary>,
+}
+
+/// The values of a segment or of a dictionary.
+#[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "most are on the device")]
+pub(super) enum Stored {
+    Device { column: Column, rows: usize, heap_rows: HeapRows },
+    Host(Parked),
+}
+
+impl Stored {
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Device { rows, .. } => *rows,
+            Self::Host(parked) => parked.layout().rows(),
+        }
+    }
+
+    /// Returns some rows on the device.
+    pub fn read(&self, stream: &Stream, rows: Range<usize>) -> Result<Column> {
+        match self {
+            Self::Device { column, .. } => Ok(column.slice(rows)),
+            Self::Host(parked) => Ok(parked.upload_rows(stream, rows)?.columns.remove(0)),
+        }
+    }
 }
 
 impl CachedColumn {
-    /// Returns the device memory that it takes.
+    /// Returns a column that is on the device, and for which `reservation` has yet to be resized.
+    pub(super) fn on_device(
+        data_type: DataType,
+        segment_rows: usize,
+        mut leaves: Vec<CachedLeaf>,
+        reservation: DeviceReservation,
+    ) -> Self {
+        let buffers = stored_in(&mut leaves).flat_map(|stored| match stored {
+            Stored::Device { column, .. } => column.buffers_mut(),
+            Stored::Host(_) => unreachable!("it was just loaded"),
+        });
+        let sizes = buffers.map(|buffer: &mut Buffer| (buffer.allocation_address(), buffer.lend()));
+        let bytes = sizes.unique().map(|(_, size)| size).sum();
+        let rows = leaves[0].segments.iter().map(|(stored, _)| stored.rows()).sum();
+        Self { data_type, rows, segment_rows, leaves, bytes, reservation: Some(reservation) }
+    }
+
+    /// Returns the memory that it takes.
     pub fn bytes(&self) -> usize {
-        self.leaves.iter().map(|leaf| leaf.bytes).sum()
+        self.bytes
     }
 
-    /// Returns the minimum and maximum of an integer column that has any value.
-    pub fn range(&self) -> Option<[ArrayRef; 2]> {
-        let [least, greatest] =
-            self.ends()?.map(|bits| scalar_from_bits(&self.data_type, bits).ok());
-        Some([least?, greatest?])
+    pub(super) fn home(&self) -> Home {
+        if self.reservation.is_some() { Home::Device } else { Home::Host }
     }
 
-    /// Returns how many distinct strings it has, if it is stored as their codes.
-    pub fn dictionary_len(&self) -> Option<usize> {
-        self.leaves[0].entries.filter(|_| !self.data_type.is_nested())
+    pub(super) fn has_overflowed(&mut self) -> bool {
+        stored_in(&mut self.leaves).any(|stored| match stored {
+            Stored::Device { column, .. } => {
+                column.buffers_mut().any(|buffer| buffer.has_overflowed())
+            }
+            Stored::Host(_) => false,
+        })
     }
 
-    fn ends(&self) -> Option<[i128; 2]> {
-        let is_plain = self.leaves[0].dictionary.is_none() && !self.data_type.is_nested();
-        self.leaves[0].segments.first().filter(|_| is_plain)?.0.range
+    /// Returns a copy in pinned host memory, or `None` if no more can be pinned.
+    pub(super) fn parked(&self, device: &'static Device) -> Result<Option<Self>> {
+        let (mut leaves, mut bytes) = (self.leaves.clone(), 0);
+        for stored in stored_in(&mut leaves) {
+            let Stored::Device { column, rows, heap_rows } = stored else { continue };
+            let batch = Batch { rows: *rows, columns: vec![column.clone()] };
+            let Some(parked) = Parked::now(device, &batch, heap_rows)? else { return Ok(None) };
+            bytes += parked.size();
+            *stored = Stored::Host(parked);
+        }
+        Ok(Some(Self {
+            data_type: self.data_type.clone(),
+            leaves,
+            bytes,
+            reservation: None,
+            ..*self
+        }))
     }
 
-    /// Returns a pipeline over each segment of `columns`, which hold the same `rows` rows in
-    /// segments of `segment_rows`.
-    pub fn scan(columns: &[Arc<Self>], rows: usize, segment_rows: usize) -> Vec<Pipeline> {
-        let segment = |(index, first): (usize, usize)| {
-            let (position, mut maps) = (Expr::position(), Vec::new());
-            let mut leaf = |leaf: &CachedLeaf| {
-                let (values, zones) = &leaf.segments[index];
-                let stored = [values].into_iter().chain(&leaf.dictionary).cloned();
-                let value =
-                    stored.fold(position.clone(), |index, column| Expr::load(column, &index));
-                maps.push((value.clone(), zones.clone()));
-                value
+    /// Returns a copy on the device, and waits for it.
+    pub(super) fn uploaded(&self, stream: &Stream, reservation: DeviceReservation) -> Result<Self> {
+        let mut leaves = self.leaves.clone();
+        for stored in stored_in(&mut leaves) {
+            let Stored::Host(parked) = stored else { continue };
+            let Batch { rows, mut columns } = parked.upload(stream)?;
+            *stored = Stored::Device {
+                heap_rows: parked.heap_rows(&columns[0]),
+                column: columns.remove(0),
+                rows,
             };
-            let columns = columns.iter().map(|column| {
-                Expr::nested(column.leaves.iter().map(&mut leaf).collect(), &column.data_type)
-            });
-            let count = segment_rows.min(rows - first);
-            Pipeline::new(0..count, columns.collect())
-                .with_zones(maps)
-                .followed_by(rows - first - count)
-        };
-        (0..rows).step_by(segment_rows).enumerate().map(segment).collect()
+        }
+        stream.synchronize()?;
+        Ok(Self::on_device(self.data_type.clone(), self.segment_rows, leaves, reservation))
     }
 }
 
-/// Holds a column until the device evicts it, which happens only while no query is reading it.
-#[derive(Default)]
-pub struct CacheEntry(Mutex<Slot>);
-
-#[derive(Default)]
-struct Slot {
-    column: Option<Arc<CachedColumn>>,
-    wanted_at: Option<Instant>,
-}
-
-impl CacheEntry {
-    /// Returns an empty entry, which `device` may empty again whenever it needs the room.
-    pub fn new(device: &Device) -> Arc<Self> {
-        let entry = Arc::new(Self::default());
-        device.register_evictable(Arc::<Self>::downgrade(&entry));
-        entry
-    }
-
-    /// Replaces its column. The old one's memory is freed once no query is reading it.
-    pub fn set(&self, column: Option<Arc<CachedColumn>>) {
-        let old = std::mem::replace(&mut self.0.lock().column, column);
-        drop(old);
-    }
-
-    /// Returns the column, unless it was evicted.
-    pub fn get(&self) -> Option<Arc<CachedColumn>> {
-        self.0.lock().column.clone()
-    }
-
-    /// Records that a query wants the column, and returns when one last did.
-    pub fn touch(&self) -> Option<Instant> {
-        self.0.lock().wanted_at.replace(Instant::now())
-    }
-}
-
-impl Evictable for CacheEntry {
-    fn evict(&self) {
-        self.set(None);
-    }
-
-    fn idle(&self) -> Option<Idle> {
-        let slot = self.0.lock();
-        let column = slot.column.as_ref().filter(|column| Arc::strong_count(column) == 1)?;
-        let owner = column.leaves.first()?.reservation.owner();
-        Some(Idle { read_at: slot.wanted_at, bytes: column.bytes(), owner })
-    }
+fn stored_in(leaves: &mut [CachedLeaf]) -> impl Iterator<Item = &mut Stored> {
+    leaves.iter_mut().flat_map(|leaf| {
+        let strings = leaf.dictionary.as_mut().map(|dictionary| &mut dictionary.strings);
+        leaf.segments.iter_mut().map(|(stored, _)| stored).chain(strings)
+    })
 }

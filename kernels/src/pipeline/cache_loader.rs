@@ -8,12 +8,12 @@ use arrow::datatypes::DataType;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::cache::{CachedColumn, CachedLeaf};
+use super::cache::{CachedColumn, CachedDictionary, CachedLeaf, Stored};
 use crate::column::{
-    Column, Dictionary, Move, Repr, ZoneMap, encoded, gathered, leaves, move_rows, shredded_all,
-    upload_column, value_type,
+    Column, Dictionary, HeapRows, Move, Repr, ZoneMap, encoded, gathered, leaves, move_rows,
+    shredded_all, upload_column, value_type,
 };
-use crate::device::{Buffer, DeviceMemoryPool, DeviceReservation, Stream, Victims};
+use crate::device::{DeviceMemoryPool, DeviceReservation, Stream, Victims};
 use crate::error::Result;
 
 /// Strings stay encoded only if each distinct value occurs this many times on average.
@@ -33,15 +33,17 @@ struct Part {
 pub struct ColumnLoader {
     pub(crate) data_type: DataType,
     pub(crate) leaves: Vec<LeafLoader>,
+    /// Absent once the column has been finished or given up.
+    reservation: Mutex<Option<DeviceReservation>>,
 }
 
 impl ColumnLoader {
-    /// Returns a loader whose column may take the memory of `victims`.
-    pub fn new(data_type: &DataType, pool: &DeviceMemoryPool, victims: Victims) -> Self {
-        let leaves = leaves(data_type).into_iter();
+    /// Returns a loader with no rows.
+    pub fn new(data_type: &DataType, pool: &DeviceMemoryPool) -> Self {
         let leaves =
-            leaves.map(|leaf| LeafLoader::new(leaf.data_type, pool.new_reservation(), victims));
-        Self { data_type: value_type(data_type).clone(), leaves: leaves.collect() }
+            leaves(data_type).into_iter().map(|leaf| LeafLoader::new(leaf.data_type)).collect();
+        let reservation = Mutex::new(Some(pool.new_reservation()));
+        Self { data_type: value_type(data_type).clone(), leaves, reservation }
     }
 
     /// Uploads some rows, unless the column has been given up. It reserves no memory for them.
@@ -61,59 +63,59 @@ impl ColumnLoader {
             .sum()
     }
 
-    /// Reserves that memory, and returns false if there is no room.
-    pub fn try_reserve(&self) -> bool {
-        self.leaves.iter().all(|leaf| {
-            let reserve = |uploaded: &mut Uploaded| {
-                uploaded.reservation.try_resize_for_cache(uploaded.bytes, leaf.victims)
-            };
-            leaf.uploaded.lock().as_mut().is_none_or(reserve)
-        })
+    /// Reserves that memory, which it may take from `victims`. Returns false if there is no room.
+    pub fn try_reserve(&self, victims: Victims) -> bool {
+        let mut reservation = self.reservation.lock();
+        let wanted = reservation.as_mut().zip(self.bytes());
+        wanted.is_none_or(|(reservation, bytes)| reservation.try_resize_for_cache(bytes, victims))
     }
 
     /// Frees what it has uploaded, and ignores all later rows.
     pub fn give_up(&self) {
-        for leaf in &self.leaves {
-            let uploaded = leaf.uploaded.lock().take();
-            drop(uploaded);
-        }
+        let uploaded = self.leaves.iter().map(|leaf| leaf.uploaded.lock().take()).collect_vec();
+        drop((uploaded, self.reservation.lock().take()));
     }
 
     /// Puts the rows in the order of their places, in segments of `segment_rows`, and waits for that.
-    /// `stream` must have waited for every upload. Returns `None` if the column does not fit.
+    /// `stream` must have waited for every upload. Returns `None` if the column has been given up.
     pub fn finish(&self, stream: &Stream, segment_rows: usize) -> Result<Option<CachedColumn>> {
         let leaves = self.leaves.iter().map(|leaf| leaf.finish(stream, segment_rows));
         let leaves: Option<Vec<CachedLeaf>> = leaves.try_collect()?;
-        self.give_up();
-        Ok(leaves.map(|leaves| CachedColumn { data_type: self.data_type.clone(), leaves }))
+        Ok(leaves.zip(self.reservation.lock().take()).map(|(leaves, reservation)| {
+            CachedColumn::on_device(self.data_type.clone(), segment_rows, leaves, reservation)
+        }))
     }
 }
 
 pub(crate) struct LeafLoader {
     pub(crate) data_type: DataType,
-    victims: Victims,
     /// Present for a column of strings.
     pub(crate) dictionary: Option<Arc<Dictionary>>,
+    /// Whether other rows of the column have shown that its codes are worth keeping.
+    is_inherited: bool,
     /// Absent once the column has been given up.
     uploaded: Mutex<Option<Uploaded>>,
 }
 
+#[derive(Default)]
 struct Uploaded {
     parts: BTreeMap<Place, Part>,
     bytes: usize,
-    reservation: DeviceReservation,
-}
-
-fn buffers(column: &mut Column) -> impl Iterator<Item = &mut Buffer> {
-    let vectors = [&mut column.values].into_iter().chain(&mut column.validity);
-    vectors.map(|vector| &mut vector.buffer).chain(&mut column.heaps)
 }
 
 impl LeafLoader {
-    fn new(data_type: DataType, reservation: DeviceReservation, victims: Victims) -> Self {
-        let uploaded = Mutex::new(Some(Uploaded { parts: BTreeMap::new(), bytes: 0, reservation }));
+    fn new(data_type: DataType) -> Self {
         let dictionary = (Repr::of(&data_type) == Repr::String).then(Arc::default);
-        Self { data_type, victims, dictionary, uploaded }
+        Self {
+            data_type,
+            dictionary,
+            is_inherited: false,
+            uploaded: Mutex::new(Some(Uploaded::default())),
+        }
+    }
+
+    pub(super) fn inherit(&mut self, dictionary: Arc<Dictionary>) {
+        (self.dictionary, self.is_inherited) = (Some(dictionary), true);
     }
 
     fn add(&self, stream: &Stream, place: Place, arrays: &[ArrayRef]) -> Result<()> {
@@ -132,20 +134,20 @@ impl LeafLoader {
     /// Like [`Self::add`], for values or codes that are on the device already.
     pub(crate) fn keep(&self, place: Place, mut column: Column, is_coded: bool, rows: usize) {
         if let Some(uploaded) = &mut *self.uploaded.lock() {
-            uploaded.bytes += buffers(&mut column).map(|buffer| buffer.footprint()).sum::<usize>();
+            uploaded.bytes += column.buffers_mut().map(|buffer| buffer.footprint()).sum::<usize>();
             uploaded.parts.insert(place, Part { column, is_coded, rows });
         }
     }
 
     fn finish(&self, stream: &Stream, segment_rows: usize) -> Result<Option<CachedLeaf>> {
-        let Some(Uploaded { parts, mut reservation, .. }) = self.uploaded.lock().take() else {
+        let Some(Uploaded { parts, .. }) = self.uploaded.lock().take() else {
             return Ok(None);
         };
         let mut parts: VecDeque<Part> = parts.into_values().collect();
-        let mut dictionary = self.settle_dictionary(stream, &mut parts)?;
-        let mut segments = cut_into_segments(stream, parts, segment_rows)?;
+        let dictionary = self.settle_dictionary(stream, &mut parts)?;
+        let segments = cut_into_segments(stream, parts, segment_rows)?;
 
-        let maps = segments.iter().map(|(values, rows)| match &dictionary {
+        let maps = segments.iter().map(|(values, rows, _)| match &dictionary {
             Some(strings) => ZoneMap::start(stream, strings, Some(values), *rows),
             None => ZoneMap::start(stream, values, None, *rows),
         });
@@ -155,24 +157,19 @@ impl LeafLoader {
         let is_integer = matches!(Repr::of(&self.data_type), Repr::Int(_) | Repr::UInt(_));
         let ends = maps.iter().filter_map(|map| map.range()).flatten().filter(|_| is_integer);
         let range = ends.minmax().into_option().map(<[i128; 2]>::from);
-        segments.iter_mut().for_each(|(values, _)| values.range = range);
-
-        let all =
-            segments.iter_mut().map(|(values, _)| values).chain(&mut dictionary).flat_map(buffers);
-        let sizes = all.map(|buffer| (buffer.address(), buffer.lend())).collect::<BTreeMap<_, _>>();
-        let bytes = sizes.values().sum();
-        let segments = segments.into_iter().map(|(values, _)| values).zip(maps).collect();
-        let has_room = reservation.try_resize_for_cache(bytes, self.victims);
-        Ok(has_room.then_some(CachedLeaf {
-            segments,
-            entries: dictionary
-                .as_ref()
-                .and(self.dictionary.as_ref())
-                .map(|own| own.values().len()),
-            dictionary,
-            bytes,
-            reservation,
-        }))
+        let segments = segments.into_iter().map(|(column, rows, heap_rows)| Stored::Device {
+            column,
+            rows,
+            heap_rows,
+        });
+        let dictionary = dictionary.zip(self.dictionary.clone()).map(|(column, interner)| {
+            let rows = column.max_distinct();
+            CachedDictionary {
+                strings: Stored::Device { column, rows, heap_rows: Vec::new() },
+                interner,
+            }
+        });
+        Ok(Some(CachedLeaf { segments: segments.zip(maps).collect(), dictionary, range }))
     }
 
     /// Returns the dictionary if all the strings are codes and worth keeping so, and else decodes those
@@ -188,8 +185,8 @@ impl LeafLoader {
         };
         let (values, rows) =
             (dictionary.values(), parts.iter().map(|part| part.rows).sum::<usize>());
-        let is_kept = parts.iter().all(|part| part.is_coded)
-            && (1..=rows / MIN_REPEATS).contains(&values.len());
+        let repeats = self.is_inherited || values.len() <= rows / MIN_REPEATS;
+        let is_kept = parts.iter().all(|part| part.is_coded) && !values.is_empty() && repeats;
         let strings = upload_column(stream, &DataType::BinaryView, &[values], 0)?;
         let strings = Column {
             data_type: self.data_type.clone(),
@@ -205,12 +202,12 @@ impl LeafLoader {
     }
 }
 
-/// Copies the parts into segments, and returns each with its rows. A part is freed once it is copied.
+/// Copies the parts into segments, and returns each with its rows and its heaps'. A part is freed once it is copied.
 fn cut_into_segments(
     stream: &Stream,
     mut parts: VecDeque<Part>,
     segment_rows: usize,
-) -> Result<Vec<(Column, usize)>> {
+) -> Result<Vec<(Column, usize, HeapRows)>> {
     let Some(data_type) = parts.front().map(|part| part.column.data_type.clone()) else {
         return Ok(Vec::new());
     };
@@ -222,7 +219,7 @@ fn cut_into_segments(
         let rows = left.min(segment_rows);
         let mut segment =
             form.allocate_like(stream, form.values.repr, form.validity.is_some(), rows)?;
-        let mut written = 0;
+        let (mut written, mut heap_rows) = (0, HeapRows::new());
         while written < rows {
             let (part, to) = (&parts[0], &segment.without_heaps().slice(written..rows));
             let count = (part.rows - copied).min(rows - written);
@@ -231,6 +228,9 @@ fn cut_into_segments(
                 vec![Move { from: &part.column, index: None, first: copied, rows: count, to }],
             )?;
             segment.cover(&part.column);
+            heap_rows.extend(
+                part.column.heaps.iter().map(|heap| (heap.address(), written..written + count)),
+            );
             (written, copied) = (written + count, copied + count);
             if copied == part.rows {
                 parts.pop_front();
@@ -238,7 +238,7 @@ fn cut_into_segments(
             }
             stream.pace()?;
         }
-        segments.push((segment, rows));
+        segments.push((segment, rows, heap_rows));
         left -= rows;
     }
     Ok(segments)

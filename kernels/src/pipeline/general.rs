@@ -87,7 +87,7 @@ impl GeneralLaunch<'_> {
             (self.rows.div_ceil(self.program.tile), room(stream, self.program, self.rows));
         let (mut blocks, mut slots) = (tiles.min(self.blocks), room.clamp(1, tiles.max(1)));
         let mut at_once = slots;
-        if stream.sink_calls_primitives() {
+        if stream.is_on_host() {
             // Each block has a slot, and takes tiles by ticket for as long as it may.
             let fewest = slots.min(stream.busy_blocks());
             blocks =
@@ -122,7 +122,7 @@ impl GeneralLaunch<'_> {
                 operands: List::new(stream, operands)?,
             };
             fields.bind(&mut argument);
-            if call.has_atomics && !stream.sink_calls_primitives() {
+            if call.has_atomics && !stream.is_on_host() {
                 argument.copy_atomics(&fused);
             }
             Ok(argument)
@@ -131,14 +131,14 @@ impl GeneralLaunch<'_> {
             let (count, mut table) = (at_once.min(tiles - first_tile), Argument::default());
             for (call, kernel) in primitives.iter().zip(&kernels) {
                 let argument = bind(call, first_tile, None)?;
-                if stream.sink_calls_primitives() {
+                if stream.is_on_host() {
                     kernel.entry().bind(&mut table);
                     table.append(argument);
                 } else {
                     stream.enqueue_kernel(kernel, count, argument)?;
                 }
             }
-            let is_called = stream.sink_calls_primitives() && !primitives.is_empty();
+            let is_called = stream.is_on_host() && !primitives.is_empty();
             let table = is_called.then(|| table.uploaded(stream)).transpose()?.unwrap_or_default();
             let mut argument = bind(sink, first_tile, table.buffers().last())?;
             sink_fields.iter().for_each(|&word| Bound(word, &binding).bind(&mut argument));

@@ -27,6 +27,7 @@
 mod buffered;
 mod by_entry;
 mod cache;
+mod cache_entry;
 mod cache_loader;
 mod collect;
 mod describe;
@@ -36,6 +37,7 @@ mod late;
 mod launch;
 mod min_max;
 mod pruning;
+mod resident;
 #[cfg(test)]
 mod source_size;
 mod status;
@@ -50,14 +52,16 @@ use arrow::datatypes::{DataType, UInt64Type};
 
 use crate::column::{Batch, Column};
 use crate::device::{Buffer, Stream};
-use crate::expr::{Expr, Op, RowAt};
+use crate::expr::{Arithmetic, Comparison, Expr, Op, RowAt};
 pub use buffered::BufferedBatches;
-pub use cache::{CacheEntry, CachedColumn};
+pub use cache::CachedColumn;
+pub use cache_entry::{CacheEntry, Favour};
 pub(crate) use cache_loader::LeafLoader;
 pub use cache_loader::{ColumnLoader, Place};
 pub use forecast::Forecast;
 pub(crate) use min_max::min_max;
 use pruning::Zones;
+pub use resident::{Codes, Extent, ResidentColumn, ResidentScan};
 pub(crate) use status::Outcome;
 pub use upload::Uploader;
 pub use user_function::UserFunction;
@@ -238,6 +242,15 @@ impl Pipeline {
     pub fn slice(batch: &Batch, skip: usize, fetch: usize) -> Self {
         let skip = skip.min(batch.rows);
         Self::new(skip..batch.rows.min(skip.saturating_add(fetch)), batch.at(&Expr::position()))
+    }
+
+    /// Keeps the source rows that are a multiple of `spacing` after the first `skip`.
+    pub fn every(mut self, spacing: usize, skip: usize) -> Self {
+        self.take_first(skip.min(self.max_len()));
+        let place = Expr::position().minus(Expr::index(self.range.start));
+        let rest = place.combine(Arithmetic::Remainder, Expr::index(spacing));
+        self.push_filter(rest.is(Comparison::Equal, Expr::index(0)));
+        self
     }
 
     /// Splits off the first `count` source rows.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::Int64Array;
 use arrow::datatypes::DataType;
-use datafusion_cuda_kernels::{CacheEntry, ColumnLoader, Error, Victims};
+use datafusion_cuda_kernels::{CacheBounds, CacheEntry, ColumnLoader, Error, Victims};
 
 use super::*;
 
@@ -83,10 +83,10 @@ fn only_an_explicit_release_waits_for_the_whole_context() {
 fn a_small_table_does_not_keep_a_slab_that_is_past_a_lower_limit() {
     in_child(&[], || {
         let stream = stream_on(gpu(), None);
-        let loader = ColumnLoader::new(&DataType::Int64, stream.memory_pool(), Victims::Any);
+        let loader = ColumnLoader::new(&DataType::Int64, stream.memory_pool());
         loader.add(&stream, (0, 0), &[Arc::new(Int64Array::from_iter_values(0..100))]).unwrap();
-        let entry = CacheEntry::new(gpu());
-        entry.set(loader.finish(&stream, 1000).unwrap().map(Arc::new));
+        let entry = CacheEntry::new(CacheBounds::new(gpu(), limit_of(None), None, Some(0)));
+        entry.keep(loader.finish(&stream, 1000).unwrap().unwrap(), Victims::Any);
         drop(stream);
         drop(stream_on(gpu(), Some(16 * MIB)));
         assert!(entry.get().is_some());

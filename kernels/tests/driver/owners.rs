@@ -2,7 +2,7 @@
 
 use arrow::array::Int64Array;
 use arrow::datatypes::DataType;
-use datafusion_cuda_kernels::{CacheEntry, ColumnLoader, Victims};
+use datafusion_cuda_kernels::{CacheBounds, CacheEntry, ColumnLoader, Victims};
 
 use super::*;
 
@@ -16,10 +16,10 @@ fn host() -> &'static Device {
 fn cache(device: &'static Device, limit: MemoryLimit, bytes: usize) -> Arc<CacheEntry> {
     let (stream, rows) = (stream_under(device, limit), bytes / 8);
     let values = Int64Array::from_iter_values((0..rows as i64).map(|row| row << 40));
-    let loader = ColumnLoader::new(&DataType::Int64, stream.memory_pool(), Victims::Any);
+    let loader = ColumnLoader::new(&DataType::Int64, stream.memory_pool());
     loader.add(&stream, (0, 0), &[Arc::new(values)]).unwrap();
-    let entry = CacheEntry::new(device);
-    entry.set(loader.finish(&stream, rows).unwrap().map(Arc::new));
+    let entry = CacheEntry::new(CacheBounds::new(device, limit, Some(usize::MAX), Some(0)));
+    entry.keep(loader.finish(&stream, rows).unwrap().unwrap(), Victims::Any);
     assert!(entry.get().is_some());
     entry
 }

@@ -46,7 +46,7 @@ fn chunk() -> Chunk {
 fn a_cached_list_is_whole_whichever_side_decodes_each_row_group() {
     let (stream, data_type) = (stream(), lists().data_type().clone());
     for on_device in [[true, false], [false, true], [true, true], [false, false]] {
-        let loaders = [ColumnLoader::new(&data_type, stream.memory_pool(), Victims::Any)];
+        let loaders = [ColumnLoader::new(&data_type, stream.memory_pool())];
         let decoder = ParquetDecoder::for_cache(&loaders);
         for (place, on_device) in on_device.into_iter().enumerate() {
             let source = match on_device {
@@ -58,7 +58,10 @@ fn a_cached_list_is_whole_whichever_side_decodes_each_row_group() {
             decoder.load(&stream, batch, &loaders, (0, place)).unwrap();
         }
         let column = loaders[0].finish(&stream, 1000).unwrap().unwrap();
-        let rows = CachedColumn::scan(&[Arc::new(column)], 2 * ROWS, 1000);
+        let entry = CacheEntry::new(CacheBounds::new(device(), MemoryLimit::new(None), None, None));
+        let (column, mut all) = (entry.keep(column, Victims::Any), ResidentColumn::default());
+        all.push(Extent { entry, rows: 0..2 * ROWS }, column);
+        let rows = [ResidentScan::new(vec![all], 2 * ROWS).next(&stream, usize::MAX).unwrap()];
         let expected = arrow::compute::concat(&[&lists(), &lists()]).unwrap();
         let fetched = fetch(&stream, rows, std::slice::from_ref(&data_type));
         assert_eq!(fetched.column(0), &expected, "{on_device:?}");

@@ -13,6 +13,7 @@ mod guards;
 mod levenshtein;
 mod math;
 mod numerals;
+mod partitions;
 mod regex;
 mod row_by_row;
 mod shared_strings;
@@ -36,11 +37,14 @@ fn stream() -> Arc<Stream> {
     stream_of(tiers.parse().unwrap(), None)
 }
 
-fn stream_of(tiers: Tiers, limit: Option<usize>) -> Arc<Stream> {
+fn device() -> &'static Device {
     let name = std::env::var("DATAFUSION_CUDA_TEST_DEVICE").unwrap_or("host".into());
-    let device = Device::open(name.parse().unwrap()).unwrap();
+    Device::open(name.parse().unwrap()).unwrap()
+}
+
+fn stream_of(tiers: Tiers, limit: Option<usize>) -> Arc<Stream> {
     let pool = DeviceMemoryPool::new(
-        device,
+        device(),
         MemoryLimit::new(limit),
         tiers,
         Box::new(|_| Ok(Box::new(()))),

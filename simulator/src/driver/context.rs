@@ -121,12 +121,12 @@ pub extern "C" fn cuDeviceGetAttribute(
             10 => 32,                                   // WARP_SIZE
             12 | 82 => REGISTERS_PER_BLOCK,             // and per multiprocessor
             13 => 1_980_000,                            // CLOCK_RATE, kHz
-            16 => 132,                                  // MULTIPROCESSOR_COUNT
+            16 => settings.multiprocessors,             // MULTIPROCESSOR_COUNT
             17 => settings.watchdog.is_some().into(),   // KERNEL_EXEC_TIMEOUT
             20 => 0,                                    // COMPUTE_MODE
             36 => 2_619_000,                            // MEMORY_CLOCK_RATE, kHz
             37 => 5120,                                 // GLOBAL_MEMORY_BUS_WIDTH
-            38 => 50 << 20,                             // L2_CACHE_SIZE
+            38 => settings.l2_bytes,                    // L2_CACHE_SIZE
             18 => settings.page_cache.is_some().into(), // INTEGRATED
             39 => THREADS_PER_MULTIPROCESSOR,
             40 => 3,            // ASYNC_ENGINE_COUNT

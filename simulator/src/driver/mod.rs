@@ -109,6 +109,7 @@ fn with_device(name: &str, body: impl FnOnce(&mut Device) -> Result<()>) -> Code
     with_driver(name, |driver| {
         let device = driver.live_device(CURRENT.get())?;
         device.health().or_else(|fault| quietly(fault.code))?;
+        device.counters.device_calls += 1;
         catch_unwind(AssertUnwindSafe(|| body(device))).unwrap_or_else(|_| {
             // Work may be half done, so nothing later can be trusted.
             device.fault =

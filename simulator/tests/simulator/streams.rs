@@ -3,7 +3,7 @@
 use cuda_simulator::{Code, DEFAULT_STREAM, ProcessCounters, Settings};
 
 use crate::faults::assert_fails;
-use crate::gpu::{Gpu, kernel};
+use crate::gpu::{Gpu, grid, kernel};
 
 /// A device, and a word of its memory that holds 1.
 fn start() -> (Gpu, u64) {
@@ -66,6 +66,8 @@ fn pinned_copies_are_late_and_pageable_ones_are_not() {
         synchronisations: 4,
         spinning_waits: 3,
         private_calls: 0,
+        device_calls: 0,
+        overlapped_upload_bytes: 0,
         device_allocations: 1,
         pinned_allocations: 1,
         peak_device_bytes: 512,
@@ -78,6 +80,34 @@ fn pinned_copies_are_late_and_pageable_ones_are_not() {
         download_pageable_bytes: 8,
     };
     assert_eq!(gpu.device.counters, wanted);
+}
+
+#[test]
+fn an_upload_overlaps_a_kernel_unless_one_waits_for_the_other() {
+    for (kernel_waits, upload_waits, overlapped) in
+        [(false, false, 4), (true, false, 0), (false, true, 0)]
+    {
+        let (mut gpu, word) = start();
+        let (other, event) = (gpu.device.create_stream(), gpu.device.create_event());
+        // SAFETY: the allocation has four bytes, and lives as long as the device.
+        let pinned =
+            unsafe { std::slice::from_raw_parts(gpu.device.allocate_pinned(4).unwrap(), 4) };
+        if upload_waits {
+            gpu.launch("k", grid(1, 1), &[word]).unwrap();
+            gpu.device.record_event(event, DEFAULT_STREAM).unwrap();
+            gpu.device.wait_for_event(other, event).unwrap();
+        }
+        gpu.device.upload(word, pinned, other).unwrap();
+        if kernel_waits {
+            gpu.device.record_event(event, other).unwrap();
+            gpu.device.wait_for_event(DEFAULT_STREAM, event).unwrap();
+        }
+        if !upload_waits {
+            (0..2).for_each(|_| gpu.launch("k", grid(1, 1), &[word]).unwrap());
+        }
+        gpu.device.synchronize_stream(DEFAULT_STREAM).unwrap();
+        assert_eq!(gpu.device.counters.overlapped_upload_bytes, overlapped);
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod encoding;
 mod files;
 mod functions;
+mod history;
 mod nested;
 mod query;
 mod table;
@@ -22,6 +23,7 @@ use futures::FutureExt;
 
 use crate::{Outcome, STOCK, session, set};
 pub use files::{random_options, sized};
+pub use history::check_history;
 pub use nested::with_nested_columns;
 use nested::{REQUIRED_FIELDS, with_required_fields};
 use query::{Query, Writer};

@@ -234,6 +234,13 @@ impl Variation {
             }
             _ => {}
         }
+        if self.parquet.is_some_and(|seed| seed % 4 == 0) {
+            // These read the files, load their columns, and find them resident.
+            set(ctx, "gpu.auto_cache", true)?;
+            for _ in 0..3 {
+                outcomes.push(Outcome::of(ctx.sql(sql).await?).await?);
+            }
+        }
         Ok(outcomes)
     }
 }

@@ -127,6 +127,8 @@ async fn a_table_with_no_column_that_fits_is_refused_and_still_reads() {
     )
     .await;
     set(&ctx, "gpu.memory_limit", "128K").unwrap();
+    // A GPU would otherwise park the columns on the host.
+    set(&ctx, "gpu.pinned_cache_limit", 0).unwrap();
     let error = ctx.cache_table("t").await.unwrap_err().to_string();
     assert!(
         error.contains("Resources exhausted") && error.contains("raise gpu.memory_limit"),

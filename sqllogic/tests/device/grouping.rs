@@ -83,3 +83,38 @@ async fn lists_that_share_a_sort_keep_their_own_rows_and_orders() {
         array_agg(i ORDER BY s) FILTER (WHERE i % 3 = 0), array_agg(nullif(i, 5) ORDER BY s)";
     same_as_stock(&ctx, &format!("SELECT k, {calls} FROM t GROUP BY k")).await;
 }
+
+#[tokio::test]
+async fn keys_from_a_build_side_are_grouped_by_its_rows() {
+    let ctx = in_small_batches();
+    let create = "CREATE TABLE d AS SELECT value AS id, 'the name of number ' || value AS name, \
+        nullif('a rather long brand ' || (value % 9), 'a rather long brand 0') AS brand FROM range(300)";
+    on_stock(&ctx, create).await;
+    on_stock(&ctx, "CREATE TABLE f AS SELECT value % 311 AS id, value AS v FROM range(60000)")
+        .await;
+    for join in [
+        "JOIN d",
+        "LEFT JOIN d",
+        "FULL JOIN d",
+        "JOIN (SELECT * FROM d UNION ALL SELECT * FROM d) d",
+    ] {
+        for keys in ["d.id, name, brand", "brand", "v % 2, brand, name"] {
+            // A call that can fail is not aggregated below the join.
+            let sql = format!(
+                "SELECT {keys}, sum(60000 / (v + 1)) FROM f {join} ON f.id = d.id GROUP BY {keys}"
+            );
+            same_as_stock(&ctx, &sql).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_few_settled_groups_may_outnumber_what_a_lane_keeps() {
+    let ctx = in_small_batches();
+    let create = "CREATE TABLE g AS SELECT value * value % 11 % 8 AS k, value AS v, value * 0.5 AS x FROM range(20000)";
+    on_stock(&ctx, create).await;
+    datafusion_cuda::GpuCacheExt::cache_table(&ctx, "g").await.unwrap();
+    for calls in ["count(*)", "sum(v), min(v), max(v), sum(x), min(x), max(x), sum(v * v)"] {
+        same_as_stock(&ctx, &format!("SELECT k, {calls} FROM g WHERE v % 13 > 0 GROUP BY k")).await;
+    }
+}

@@ -146,3 +146,33 @@ async fn random_join_graphs_give_stocks_rows() {
     }
     assert!(changed >= seeds as usize / 4, "{changed}");
 }
+
+#[tokio::test]
+async fn sides_change_places_if_the_build_side_turns_out_far_larger() {
+    let ctx = session(&test_device()).unwrap();
+    set(&ctx, "datafusion.optimizer.join_reordering", false).unwrap();
+    on_stock(
+        &ctx,
+        "CREATE TABLE large AS SELECT nullif(value % 5000, 7) AS k, value AS v FROM range(70000)",
+    )
+    .await;
+    on_stock(&ctx, "CREATE TABLE small AS SELECT nullif(value % 40 * 200, 0) AS j, 'n' || value AS s FROM range(60)").await;
+    let on = "small ON k = j AND v % 3 <> length(s)";
+    for from in ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"] {
+        let sql = format!("SELECT s, count(*), count(k), sum(v) FROM large {from} {on} GROUP BY s");
+        assert_eq!(metric(&same_as_stock(&ctx, &sql).await, "", "swapped_sides"), 1, "{sql}");
+    }
+    for (from, value) in
+        [("LEFT SEMI", "v"), ("LEFT ANTI", "v"), ("RIGHT SEMI", "j"), ("RIGHT ANTI", "j")]
+    {
+        let sql = format!("SELECT count(*), sum({value}) FROM large {from} JOIN {on}");
+        assert_eq!(metric(&same_as_stock(&ctx, &sql).await, "", "swapped_sides"), 1, "{sql}");
+    }
+    // The estimate of this probe side is far too low, so the trial ends and the join goes on as planned.
+    let many = "(SELECT unnest(range(j, j + 700)) AS j FROM small WHERE j IS NOT NULL)";
+    set(&ctx, "gpu.strict", false).unwrap();
+    let outcome =
+        same_as_stock(&ctx, &format!("SELECT count(*), sum(v) FROM large JOIN {many} ON k = j"))
+            .await;
+    assert_eq!(metric(&outcome, "", "swapped_sides"), 0);
+}

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the bottom up. Each module may use those before it.
-const LAYERS: &str = "sealed error reason settings options stock files plan exec estimate user_function \
+const LAYERS: &str = "sealed error reason settings resident options stock files plan exec estimate user_function \
     lower cache optimizer_rules planner session export frame rolling search";
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {

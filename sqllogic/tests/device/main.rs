@@ -19,6 +19,7 @@ mod providers;
 mod random;
 mod replanning;
 mod reruns;
+mod resident;
 mod reuse;
 mod scans;
 mod search;

@@ -27,6 +27,7 @@ use itertools::Itertools;
 
 use crate::exec::spill::SpillBuffer;
 use crate::stock::Batches;
+use itertools::Either;
 
 /// Batches that are held back go to disk past this.
 const MOST_HELD_BYTES: usize = 256 << 20;
@@ -140,7 +141,7 @@ pub(super) struct DictionaryEncoder {
     needs_one: bool,
     interners: Vec<Interner>,
     /// Batches with bare keys, which wait for their dictionaries.
-    held: Option<SpillBuffer>,
+    held: Option<SpillBuffer<RecordBatch>>,
 }
 
 impl DictionaryEncoder {
@@ -187,7 +188,7 @@ impl DictionaryEncoder {
     pub async fn flush(&mut self, output: &mut Output) -> Result<()> {
         let Some(mut held) = self.held.take() else { return Ok(()) };
         held.finish()?;
-        let mut batches = held.read();
+        let mut batches = held.read().map_ok(Either::into_inner);
         while let Some(batch) = batches.try_next().await? {
             let mut columns = batch.columns().to_vec();
             for interner in &mut self.interners {
@@ -208,7 +209,8 @@ impl DictionaryEncoder {
         if rows > 0 {
             let columns = columns.iter().map(|column| column.slice(0, rows)).collect();
             let keyed = RecordBatch::try_new(self.schema_with(|_| DataType::UInt32), columns)?;
-            self.held.get_or_insert_with(|| spill_buffer(&self.task)).push(keyed)?;
+            let size = datafusion_cuda_kernels::memory_size(&keyed);
+            self.held.get_or_insert_with(|| spill_buffer(&self.task)).push(keyed, size, Ok)?;
         }
         Ok(rows)
     }
@@ -234,7 +236,7 @@ pub(crate) fn has_narrow_keys(data_type: &DataType) -> bool {
     is_interned(data_type) && max_values(data_type) <= NARROW_KEY_VALUES
 }
 
-fn spill_buffer(task: &Arc<TaskContext>) -> SpillBuffer {
+fn spill_buffer(task: &Arc<TaskContext>) -> SpillBuffer<RecordBatch> {
     let reservation = MemoryConsumer::new("GpuDictionaries").register(task.memory_pool());
     let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
     SpillBuffer::new(task.clone(), reservation, metrics, MOST_HELD_BYTES)

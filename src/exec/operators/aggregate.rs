@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use datafusion_cuda_kernels::{
-    self as kernels, Aggregation, AggregationPlan, Digester, FeederSink, Finalize, Pipeline,
-    Selected, Selection, Selector, Stream,
+    self as kernels, AggregationPlan, Digester, FeederSink, Finalize, PartitionedAggregation,
+    Pipeline, Selected, Selection, Selector, Stream,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -54,7 +54,7 @@ fn aggregated(
         while let Some(rows) = input.try_next().await? {
             (state, ()) = execution.advance(state, |state, stream| state.add(stream, rows)).await?;
             if let Some((filter, calls)) = &bounds {
-                let so_far = state.groups.finish();
+                let so_far = state.groups.finish().remove(0);
                 let so_far = execution.on_device(move |stream| so_far.to_arrays(stream)).await?;
                 filter.publish_extremes(&so_far, calls)?;
             }
@@ -68,7 +68,7 @@ fn aggregated(
 /// the hash of their keys. Each partition is then merged on its own, in the next `round`.
 struct Aggregating {
     plan: Arc<AggregationPlan>,
-    groups: Aggregation,
+    groups: PartitionedAggregation,
     feeders: Vec<Feeding>,
     /// Present once the groups have spilled.
     parts: Option<SpillPartitions>,
@@ -86,7 +86,8 @@ impl Aggregating {
         let feeders = plan.feeders().iter();
         let feeders = feeders
             .map(|feeder| Feeding::new(stream, execution.clone(), feeder.sink.clone(), round));
-        let (feeders, groups) = (feeders.try_collect()?, Aggregation::new(stream, plan.clone())?);
+        let (feeders, groups) =
+            (feeders.try_collect()?, PartitionedAggregation::new(stream, plan.clone())?);
         Ok(Self { plan, groups, feeders, parts: None, execution, round })
     }
 
@@ -123,8 +124,10 @@ impl Aggregating {
         let parts = parts.get_or_insert_with(|| {
             SpillPartitions::by_hash(execution, plan.merging().keys(), *round, MAX_SPILL_PARTITIONS)
         });
-        let states = groups.drain(stream)?.split(execution.batch_rows());
-        states.into_iter().try_for_each(|rows| parts.write(stream, rows))
+        let tables = groups.drain(stream)?.into_iter();
+        tables
+            .flat_map(|states| states.split(execution.batch_rows()))
+            .try_for_each(|rows| parts.write(stream, rows))
     }
 
     /// Ends the input, and returns the results.
@@ -149,7 +152,7 @@ impl Aggregating {
 
             let Self { groups, parts, round, .. } = self;
             let Some(parts) = parts else {
-                output.one(groups.finish()).await;
+                output.all(groups.finish()).await;
                 return Ok(());
             };
             drop(groups);

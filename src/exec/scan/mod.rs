@@ -5,5 +5,6 @@ mod gather;
 pub(super) mod late_fetch;
 pub(super) mod load;
 pub(super) mod parquet;
+mod resident;
 mod staging;
 pub(super) mod upload;

@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use super::gather::{Gathered, Source};
 use crate::error::from_device;
 use crate::exec::Execution;
-use crate::stock::Batches;
+use crate::stock::{Batches, Plan, file_scan, parquet_scan};
 
 /// Wide rows end a batch before `gpu.batch_rows` does. This is the width that just fits the default.
 pub(super) const MAX_BATCH_BYTES: usize = 256 << 20;
@@ -38,13 +38,21 @@ pub(super) enum Partitions {
 
 /// Returns what each of `in_flight` batches may take on its way up.
 pub(super) fn upload_bytes(execution: &Execution, in_flight: usize) -> usize {
-    execution.batch_bytes() / in_flight * BATCHES_FOR_UPLOADS
+    let all = execution.batch_bytes() * BATCHES_FOR_UPLOADS;
+    all.min(execution.device_pool.max_upload_bytes()) / in_flight
 }
 
-/// Returns the partitions of the node's input, which is on the CPU.
-pub(super) fn input_partitions(execution: &Execution) -> Vec<Batches> {
-    let (input, task) = (&execution.node.inputs[0], &execution.task);
-    let scan_time = execution.metrics.scan_time();
+/// Returns the partitions of a plan on the CPU.
+pub(super) fn partitions_of(input: &Plan, execution: &Execution) -> Vec<Batches> {
+    let (task, scan_time) = (&execution.task, execution.metrics.scan_time());
+    if let Some(scan) = file_scan(input).filter(|_| parquet_scan(input).is_none()) {
+        let files = scan.file_groups.iter().flat_map(|group| group.iter());
+        execution
+            .metrics
+            .byte_sources()
+            .files
+            .add(files.map(|file| file.effective_size() as usize).sum());
+    }
     let partitions = (0..input.output_partitioning().partition_count()).map(|partition| {
         let (input, task, scan_time) = (input.clone(), task.clone(), scan_time.clone());
         let mut batches =

@@ -1,4 +1,4 @@
-//! Arrow batches that wait: in host memory while DataFusion's pool has room, and then on disk.
+//! Batches that wait: in host memory while DataFusion's pool has room, and then on disk.
 
 use std::sync::Arc;
 
@@ -9,23 +9,24 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SpillFile, TaskContext};
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::SpillMetrics;
-use datafusion_cuda_kernels::memory_size;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Either;
 use parking_lot::Mutex;
 
 use crate::settings::pool_size;
-use crate::stock::Batches;
 
 /// Appends a batch to a file, or given none finishes it. DataFusion's type for this has no public name.
 type FileWriter = Box<dyn FnMut(Option<&RecordBatch>) -> Result<Option<Arc<dyn SpillFile>>> + Send>;
 
-/// Batches in order. Once it is finished, it can be read any number of times.
-pub(in crate::exec) struct SpillBuffer {
+/// Batches in order, which go to disk in Arrow's form. Once it is finished, it can be read any number of times.
+pub(in crate::exec) struct SpillBuffer<Batch> {
     task: Arc<TaskContext>,
     metrics: SpillMetrics,
-    pub schema: SchemaRef,
+    /// That of the file.
+    schema: SchemaRef,
     /// Empty once there is a file.
-    batches: Vec<RecordBatch>,
+    batches: Vec<Batch>,
     /// Shared with the readers, which keep the batches alive.
     reservation: Arc<MemoryReservation>,
     /// Batches go to disk past this, however much room the pool has.
@@ -35,7 +36,7 @@ pub(in crate::exec) struct SpillBuffer {
     file: Option<Arc<dyn SpillFile>>,
 }
 
-impl SpillBuffer {
+impl<Batch: Clone + Send + 'static> SpillBuffer<Batch> {
     pub fn new(
         task: Arc<TaskContext>,
         reservation: MemoryReservation,
@@ -54,9 +55,13 @@ impl SpillBuffer {
         }
     }
 
-    pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        let size = memory_size(&batch);
-        self.schema = batch.schema();
+    /// Adds a batch that takes `size` bytes of memory.
+    pub fn push(
+        &mut self,
+        batch: Batch,
+        size: usize,
+        to_arrow: impl Fn(Batch) -> Result<RecordBatch>,
+    ) -> Result<()> {
         self.batches.push(batch);
         // These batches can wait on disk, so half the pool is left for what cannot.
         let half_pool =
@@ -65,7 +70,7 @@ impl SpillBuffer {
             && self.reservation.size() + size <= self.most_in_memory;
         let stays = has_room || !self.task.runtime_env().disk_manager.tmp_files_enabled();
         if self.writer.get_mut().is_some() || !stays || self.reservation.try_grow(size).is_err() {
-            self.write_batches()?;
+            self.write_batches(to_arrow)?;
         }
         Ok(())
     }
@@ -77,11 +82,13 @@ impl SpillBuffer {
         Ok(())
     }
 
-    pub fn read(&self) -> Batches {
+    /// Gives the batches as they were pushed, or else as they were written.
+    pub fn read(&self) -> BoxStream<'static, Result<Either<Batch, RecordBatch>>> {
         match self.file.clone() {
             Some(file) => {
                 stream::iter([self.manager().read_spill_as_stream_unbuffered(file, None)])
                     .try_flatten()
+                    .map_ok(Either::Right)
                     .boxed()
             }
             None => {
@@ -89,7 +96,7 @@ impl SpillBuffer {
                 stream::iter(0..held.0.len())
                     .map(move |index| {
                         let (batches, _reservation) = &held;
-                        Ok(batches[index].clone())
+                        Ok(Either::Left(batches[index].clone()))
                     })
                     .boxed()
             }
@@ -101,11 +108,14 @@ impl SpillBuffer {
             .with_compression_type(self.task.session_config().spill_compression())
     }
 
-    fn write_batches(&mut self) -> Result<()> {
-        let mut write = self.writer.get_mut().take().map_or_else(|| self.create_file(), Ok)?;
-        self.batches.drain(..).try_for_each(|batch| write(Some(&batch)).map(drop))?;
+    fn write_batches(&mut self, to_arrow: impl Fn(Batch) -> Result<RecordBatch>) -> Result<()> {
+        for batch in std::mem::take(&mut self.batches) {
+            let batch = to_arrow(batch)?;
+            self.schema = batch.schema();
+            let write = self.writer.get_mut().take().map_or_else(|| self.create_file(), Ok)?;
+            self.writer.get_mut().insert(write)(Some(&batch))?;
+        }
         self.reservation.free();
-        *self.writer.get_mut() = Some(write);
         Ok(())
     }
 

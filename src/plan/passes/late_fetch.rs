@@ -16,6 +16,7 @@ use super::column_use::{carried_by, copy_of};
 use crate::plan::{
     ColumnEstimate, Files, Filter, GpuExec, Join, LateFetch, Operator, ParquetScan, Sort, Trust,
 };
+use crate::resident::Outlook;
 use crate::stock::{scan_of_columns, types_of};
 
 /// With fewer rows than this for each that is fetched, half of the pages would be read anyway.
@@ -145,7 +146,9 @@ impl Goal {
         carried: &[usize],
     ) -> Option<Narrowed> {
         let is_large = self.rows * MIN_ROWS_PER_FETCHED <= scan.rows? as f64;
-        (is_large && scan.merge.is_none() && !scan.numbers_rows).then_some(())?;
+        let is_resident =
+            scan.residency.as_ref().is_some_and(|residency| residency.outlook == Outlook::Resident);
+        (is_large && scan.merge.is_none() && !scan.numbers_rows && !is_resident).then_some(())?;
         // Taking rows of several arrays would merge their dictionaries, whose keys may overflow.
         let is_late = |column: &usize| {
             let data_type = &scan.columns[*column].data_type;
@@ -162,6 +165,7 @@ impl Goal {
             rows: scan.rows,
             merge: None,
             numbers_rows: true,
+            residency: scan.residency.clone(),
         };
         let node = narrowed(node, numbering.into(), Vec::new(), &late);
         Some(Narrowed { node, scan: scan.clone(), late })

@@ -129,7 +129,7 @@ impl Emitter<'_, '_> {
         }
         let (entry, keys) = match grouping {
             Grouping::None => (0, Vec::new()),
-            Grouping::Code(code) => {
+            Grouping::Code { code, .. } => {
                 let code = self.value(*code).code;
                 let code = self.temporary(Repr::UInt(8), code);
                 (1, vec![self.cutter().operand(&code)])

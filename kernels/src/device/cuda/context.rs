@@ -3,6 +3,8 @@
 use std::ffi::{c_int, c_uint};
 use std::sync::OnceLock;
 
+use parking_lot::Mutex;
+
 use super::driver::{Code, Driver, Handle, LAUNCH_TIMEOUT, SUCCESS, call};
 use crate::error::{Error, Result, WATCHDOG_ADVICE};
 
@@ -34,6 +36,8 @@ pub struct Context {
     driver: &'static Driver,
     handle: Handle,
     loss: OnceLock<String>,
+    /// Events are used again, as making and destroying them would be half of all calls.
+    pub idle_events: Mutex<Vec<Handle>>,
 }
 
 /// Restores a thread's previous context when it is dropped.
@@ -78,7 +82,7 @@ impl Context {
         let mut handle = 0;
         // SAFETY: the pointer is to a local.
         unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut handle, device))? };
-        Ok(Self { driver, handle, loss: OnceLock::new() })
+        Ok(Self { driver, handle, loss: OnceLock::new(), idle_events: Mutex::default() })
     }
 
     /// Returns why the context is permanently unusable, if it is.

@@ -12,6 +12,7 @@ const OLDEST_CAPABILITY: i32 = 70;
 
 /// Values of `CUdevice_attribute`.
 const MULTIPROCESSOR_COUNT: c_uint = 16;
+const L2_CACHE_SIZE: c_uint = 38;
 const KERNEL_EXEC_TIMEOUT: c_uint = 17;
 const INTEGRATED: c_uint = 18;
 const COMPUTE_CAPABILITY_MAJOR: c_uint = 75;
@@ -25,6 +26,7 @@ pub struct Gpu {
     /// The compute capability, as 10 × major + minor.
     pub capability: i32,
     pub multiprocessors: usize,
+    pub cache_bytes: usize,
     /// Whether its memory is the system's, as on a Jetson or a DGX Spark.
     pub is_integrated: bool,
     /// Whether the driver limits a kernel's time, as it does on a GPU that drives a display.
@@ -66,7 +68,17 @@ impl Gpu {
         let multiprocessors = attribute(MULTIPROCESSOR_COUNT)? as usize;
         let (capability, is_integrated) = (major * 10 + minor, attribute(INTEGRATED)? != 0);
         let has_watchdog = attribute(KERNEL_EXEC_TIMEOUT)? != 0;
-        Ok(Self { handle, name, memory, capability, multiprocessors, is_integrated, has_watchdog })
+        let cache_bytes = attribute(L2_CACHE_SIZE)? as usize;
+        Ok(Self {
+            handle,
+            name,
+            memory,
+            capability,
+            multiprocessors,
+            cache_bytes,
+            is_integrated,
+            has_watchdog,
+        })
     }
 
     fn describe(&self) -> String {

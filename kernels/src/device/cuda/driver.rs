@@ -106,7 +106,6 @@ functions! {
     cuEventQuery(Handle);
     cuEventSynchronize(Handle);
     cuEventElapsedTime(*mut f32, Handle, Handle);
-    cuEventDestroy_v2(Handle);
 }
 
 /// Calls a function of the driver, and names it if it fails. It must be inside `unsafe`.

@@ -60,6 +60,7 @@ impl Cuda {
                 max_compile_threads: nvrtc.max_threads(),
                 addressable: false,
                 has_watchdog: gpu.has_watchdog,
+                cache_bytes: gpu.cache_bytes,
                 busy_blocks: gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR,
             },
             nvrtc,

@@ -13,7 +13,6 @@ use crate::error::Result;
 
 const STREAM_NON_BLOCKING: c_uint = 1;
 const EVENT_BLOCKING_SYNC: c_uint = 1;
-const EVENT_DISABLE_TIMING: c_uint = 2;
 
 pub struct CudaStream {
     context: &'static Context,
@@ -24,7 +23,7 @@ pub struct CudaStream {
 
 impl CudaStream {
     pub fn new(context: &'static Context) -> Result<Self> {
-        let (event, mut handle) = (Event::new(context, EVENT_DISABLE_TIMING)?, 0);
+        let (event, mut handle) = (Event::new(context)?, 0);
         // SAFETY: the pointer is to a local.
         unsafe { call!(context, cuStreamCreate(&mut handle, STREAM_NON_BLOCKING))? };
         Ok(Self { context, handle, event })
@@ -83,7 +82,7 @@ impl Queue for CudaStream {
     }
 
     fn timestamp(&self) -> Result<Box<dyn Timestamp>> {
-        let event = Event::new(self.context, 0)?;
+        let event = Event::new(self.context)?;
         self.record(&event)?;
         Ok(Box::new(event))
     }
@@ -109,10 +108,13 @@ struct Event {
 }
 
 impl Event {
-    fn new(context: &'static Context, flags: c_uint) -> Result<Self> {
+    fn new(context: &'static Context) -> Result<Self> {
+        if let Some(handle) = context.idle_events.lock().pop() {
+            return Ok(Self { context, handle });
+        }
         let mut handle = 0;
         // SAFETY: the pointer is to a local.
-        unsafe { call!(context, cuEventCreate(&mut handle, flags | EVENT_BLOCKING_SYNC))? };
+        unsafe { call!(context, cuEventCreate(&mut handle, EVENT_BLOCKING_SYNC))? };
         Ok(Self { context, handle })
     }
 }
@@ -162,7 +164,7 @@ impl Timestamp for Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // SAFETY: the event is ours and is not used again.
-        warn_of(unsafe { call!(self.context, cuEventDestroy_v2(self.handle)) });
+        // Recording it again does not move a wait that has been queued for it.
+        self.context.idle_events.lock().push(self.handle);
     }
 }

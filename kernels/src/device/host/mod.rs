@@ -32,6 +32,9 @@ const LIBRARIES: [&str; 3] = ["-lm", "-lc", "-lgcc"];
 /// More blocks than threads, so that a thread that starts late leaves its share to the others.
 const BLOCKS_PER_THREAD: usize = 4;
 
+/// About as much of a CPU's last cache as a query can count on, beside its input and other programs.
+const CACHE_BYTES: usize = 16 << 20;
+
 type Entry = unsafe extern "C" fn(argument: *const u64, block: u32, blocks: u32);
 
 pub(super) struct Host {
@@ -65,6 +68,7 @@ impl Host {
             compile_time: Duration::from_millis(100),
             max_compile_threads: None,
             addressable: true,
+            cache_bytes: CACHE_BYTES,
             has_watchdog: false,
             busy_blocks: threads.current_num_threads(),
         };

@@ -6,6 +6,7 @@
 use arrow::datatypes::{DataType, UInt64Type};
 use itertools::Itertools;
 
+use super::build_keys::BuildKeys;
 use crate::codegen::Form;
 use crate::column::{Column, Repr};
 use crate::expr::{Comparison, Expr, Function, Op};
@@ -99,61 +100,89 @@ impl Domain {
     }
 }
 
-/// The domain of each key. The first key's digit is in the lowest bits.
+/// How all the keys are packed.
 #[derive(Clone)]
-pub(super) struct KeyCoding(Vec<Domain>);
+pub(super) struct KeyCoding {
+    /// The first has its digit in the lowest bits. Those of `sides` come after those of the other keys.
+    domains: Vec<Domain>,
+    /// The keys that share one digit, which is the number of a row that has them.
+    sides: Vec<BuildKeys>,
+}
+
+/// The form of a side's digit.
+const ROW_NUMBER: Form = Form { repr: Repr::UInt(4), bound: u32::MAX as u128, is_nullable: false };
 
 impl KeyCoding {
     /// Returns `None` if the digits do not fit in a word.
     pub fn new(domains: impl IntoIterator<Item = Option<Domain>>) -> Option<Self> {
-        let coding = Self(domains.into_iter().collect::<Option<_>>()?);
+        let coding =
+            Self { domains: domains.into_iter().collect::<Option<_>>()?, sides: Vec::new() };
         (coding.bits() <= u64::BITS).then_some(coding)
     }
 
+    /// Returns the narrowest coding of these keys, if they fit in a word.
+    pub fn of(keys: &[Expr], forms: &[Form], sides: Vec<BuildKeys>) -> Option<Self> {
+        let empty = Self { domains: Vec::new(), sides };
+        let domains =
+            empty.packed(keys, forms)?.into_iter().map(|(key, form)| Domain::of(&key, form));
+        Some(Self { sides: empty.sides, ..Self::new(domains)? })
+    }
+
+    fn has_digit(&self, key: usize) -> bool {
+        !self.sides.iter().any(|side| side.has(key))
+    }
+
+    /// Returns the value of each digit.
+    fn packed(&self, keys: &[Expr], forms: &[Form]) -> Option<Vec<(Expr, Form)>> {
+        let own = (0..keys.len()).filter(|&key| self.has_digit(key));
+        let leaders = self.sides.iter().map(|side| Some((side.leader(keys)?, ROW_NUMBER)));
+        own.map(|key| Some((keys[key].clone(), forms[key]))).chain(leaders).collect()
+    }
+
     fn bits(&self) -> u32 {
-        self.0.iter().map(Domain::bits).sum()
+        self.domains.iter().map(Domain::bits).sum()
     }
 
     /// Returns a number above every code.
     pub fn span(&self) -> u128 {
-        self.0.last().map_or(1, |last| last.size() << (self.bits() - last.bits()))
+        self.domains.last().map_or(1, |last| last.size() << (self.bits() - last.bits()))
     }
 
     /// Returns whether later batches from the same source are sure to fit.
     pub fn is_settled(&self) -> bool {
-        self.0.iter().all(|domain| domain.is_settled)
+        self.domains.iter().all(|domain| domain.is_settled)
     }
 
     /// Shares the word's spare bits among the keys that may yet need them.
     pub fn widened(self) -> Self {
-        let unsettled = self.0.iter().filter(|domain| !domain.is_settled).count();
+        let unsettled = self.domains.iter().filter(|domain| !domain.is_settled).count();
         let spare = (u64::BITS - self.bits()) / unsettled.max(1) as u32;
         let widened = |domain: Domain| match (domain.is_settled, domain.bits()) {
             (true, _) => domain,
             (false, bits) => domain.widened(bits + spare),
         };
-        Self(self.0.into_iter().map(widened).collect())
+        Self { domains: self.domains.into_iter().map(widened).collect(), ..self }
     }
 
     /// Returns the code of `keys` as a `UInt64`, or `None` if they may not fit.
     pub fn encode(&self, keys: &[Expr], forms: &[Form]) -> Option<Expr> {
-        let digits =
-            self.digits().zip(keys.iter().zip(forms)).map(|((domain, shift), (key, &form))| {
-                let own = Domain::of(key, form).filter(|own| domain.covers(own));
-                let value = match own
-                    .or(Domain::of_form(key.data_type(), form).filter(|own| domain.covers(own)))?
-                    .dictionary
-                {
-                    Some(_) => key.untyped().0.args[0].clone(),
-                    None => key.clone(),
-                };
-                let digit = Expr::call(
-                    "to_digit",
-                    vec![value, domain.origin(), Expr::index(shift as usize)],
-                    DataType::UInt64,
-                );
-                Some(if form.is_nullable { digit.or_if_null(word(0)) } else { digit })
-            });
+        let packed = self.packed(keys, forms)?;
+        let digits = self.digits().zip(&packed).map(|((domain, shift), &(ref key, form))| {
+            let own = Domain::of(key, form).filter(|own| domain.covers(own));
+            let value = match own
+                .or(Domain::of_form(key.data_type(), form).filter(|own| domain.covers(own)))?
+                .dictionary
+            {
+                Some(_) => key.untyped().0.args[0].clone(),
+                None => key.clone(),
+            };
+            let digit = Expr::call(
+                "to_digit",
+                vec![value, domain.origin(), Expr::index(shift as usize)],
+                DataType::UInt64,
+            );
+            Some(if form.is_nullable { digit.or_if_null(word(0)) } else { digit })
+        });
         digits.collect::<Option<Vec<_>>>()?.into_iter().reduce(Expr::plus)
     }
 
@@ -184,12 +213,22 @@ impl KeyCoding {
             let function = Function::common(format!("from_key_part<{}>", Repr::of(data_type)));
             function.bounded(form.bound).of(vec![present(value)], data_type.clone())
         };
-        self.digits().zip(keys).map(key).collect_vec()
+        let (keys, row_number) = (keys.collect_vec(), DataType::UInt32);
+        let own = (0..keys.len()).filter(|&key| self.has_digit(key)).collect_vec();
+        let leaders = self.sides.iter().map(|_| (&row_number, ROW_NUMBER));
+        let packed = own.iter().map(|&place| keys[place]).chain(leaders);
+        let mut values = self.digits().zip(packed).map(key).collect_vec();
+        let leaders = values.split_off(own.len());
+        let restored =
+            self.sides.iter().zip(&leaders).flat_map(|(side, leader)| side.restored(leader));
+        let restored = restored.map(|(place, value)| (place, value.retyped(keys[place].0)));
+        let all = own.into_iter().zip(values).chain(restored);
+        all.sorted_by_key(|(place, _)| *place).map(|(_, value)| value).collect()
     }
 
     /// Returns each domain with the position of its digit. A digit of no bits is always zero.
     fn digits(&self) -> impl Iterator<Item = (&Domain, u32)> {
-        self.0.iter().scan(0, |next, domain| {
+        self.domains.iter().scan(0, |next, domain| {
             *next += domain.bits();
             Some((domain, (*next - domain.bits()) % u64::BITS))
         })

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::AggregationPlan;
+use super::coding::KeyCoding;
 use super::records::Records;
 use super::table::{GroupTable, Layout};
 use crate::codegen::{AccumulatorKind, AggregateFields, Form, Grouping, Sink, State};
-use crate::column::merge_heaps;
-use crate::device::{Buffer, Stream};
+use crate::column::{Repr, merge_heaps};
+use crate::device::{Buffer, Stream, abi};
 use crate::error::Result;
 use crate::expr::Expr;
 use crate::pipeline::{Outcome, Pipeline};
@@ -27,6 +28,8 @@ pub(super) struct Job {
     /// Where the rows come from, if that is not the input.
     feeder: Option<usize>,
     forms: Arc<[Form]>,
+    /// Whether it has one code in place of the keys.
+    is_coded: bool,
 }
 
 /// When a launch stops short.
@@ -65,9 +68,49 @@ impl Job {
                 rows,
                 plan: plan.clone(),
                 feeder,
+                is_coded: false,
             });
         }
         Ok(jobs)
+    }
+
+    /// Returns a job for rows that have a code, and then the arguments of all the plan's accumulators.
+    pub fn of_codes(plan: Arc<AggregationPlan>, rows: Pipeline) -> Result<Self> {
+        let forms = Pipeline::forms_of(&rows.columns)?.into();
+        Ok(Self { rows, plan, feeder: None, forms, is_coded: true })
+    }
+
+    /// Returns it with its keys replaced by their code, or `None` if they may not fit that.
+    pub fn coded(mut self, coding: &KeyCoding) -> Option<Self> {
+        let (code, count) = (self.code(coding)?, self.key_count());
+        let form = Form { repr: Repr::UInt(8), bound: u64::MAX.into(), is_nullable: false };
+        self.rows.columns.splice(..count, [code]);
+        let forms = [form].into_iter().chain(self.forms[count..].iter().copied()).collect();
+        Some(Self { forms, is_coded: true, ..self })
+    }
+
+    fn code(&self, coding: &KeyCoding) -> Option<Expr> {
+        let (keys, forms) = self.keys();
+        if self.is_coded { Some(keys[0].clone()) } else { coding.encode(keys, forms) }
+    }
+
+    /// Returns a job for other rows that have the same columns.
+    pub fn with_rows(&self, rows: Pipeline) -> Result<Self> {
+        Ok(Self { forms: Pipeline::forms_of(&rows.columns)?.into(), rows, ..self.clone() })
+    }
+
+    /// Returns whether the columns of both mean the same.
+    pub fn is_like(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.plan, &other.plan) && self.feeder == other.feeder
+    }
+
+    /// Returns at least the bytes that a row takes once it is coded and stored with its part.
+    pub fn row_bytes(&self) -> usize {
+        9 + self.forms[self.key_count()..].iter().map(|form| form.repr.width() + 1).sum::<usize>()
+    }
+
+    fn key_count(&self) -> usize {
+        if self.is_coded { 1 } else { self.plan.keys.len() }
     }
 
     /// Splits off the first `count` source rows.
@@ -77,18 +120,19 @@ impl Job {
             plan: self.plan.clone(),
             feeder: self.feeder,
             forms: self.forms.clone(),
+            is_coded: self.is_coded,
         }
     }
 
     pub fn keys(&self) -> (&[Expr], &[Form]) {
-        (&self.rows.columns[..self.plan.keys.len()], &self.forms[..self.plan.keys.len()])
+        (&self.rows.columns[..self.key_count()], &self.forms[..self.key_count()])
     }
 
     /// Returns the number of each of its accumulators, and the range of its columns that this takes.
     fn arguments(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
         let all = self.plan.accumulators.iter().enumerate();
         let own = all.filter(|(_, accumulator)| accumulator.feeder == self.feeder);
-        own.scan(self.plan.keys.len(), |next, (index, accumulator)| {
+        own.scan(self.key_count(), |next, (index, accumulator)| {
             *next += accumulator.arguments.len();
             Some((index, *next - accumulator.arguments.len()..*next))
         })
@@ -107,7 +151,7 @@ impl Job {
 
     /// Returns whether its keys can go into a table of this layout.
     pub fn fits(&self, layout: &Layout) -> bool {
-        layout.coding().is_none_or(|coding| coding.encode(self.keys().0, self.keys().1).is_some())
+        layout.coding().is_none_or(|coding| self.code(coding).is_some())
     }
 
     /// Queues its kernels, and returns the outcome of the first, which the others follow.
@@ -156,14 +200,15 @@ impl Job {
         gate: Option<Gate>,
         leader: Option<&Buffer>,
     ) -> Result<(Outcome, Option<Buffer>)> {
-        let (columns, (keys, forms)) = (&self.rows.columns, self.keys());
+        let (columns, (keys, _)) = (&self.rows.columns, self.keys());
         let first_word =
             accumulators.first().map_or(0, |(index, _)| records.states[*index][0].word);
         let described = self.rows.describe(|describer| {
             let grouping = match table.layout.coding() {
-                Some(coding) => Grouping::Code(
-                    describer.node(&coding.encode(keys, forms).expect("it was checked to fit"))?,
-                ),
+                Some(coding) => Grouping::Code {
+                    code: describer.node(&self.code(coding).expect("it was checked to fit"))?,
+                    are_few: !table.layout.is_hashed() && table.records() <= abi::FEW_GROUPS,
+                },
                 None if keys.is_empty() => Grouping::None,
                 None => Grouping::Keys(describer.nodes(keys)?),
             };
@@ -193,10 +238,19 @@ impl Job {
         );
         launch.holds(&records.heaps);
         let max_groups = gate.map_or(u64::MAX, |gate| gate.max_groups as u64);
-        launch.add(&AggregateFields { max_groups, leader, ..table.fields(first_word) });
+        let mut blocks = gate.map_or(usize::MAX, |gate| gate.blocks);
+        let fewest =
+            blocks.min(stream.busy_blocks().max(launch.tiles().div_ceil(abi::MAX_BLOCK_TILES)));
+        let spare_bytes = table.spare_bytes(stream, self.rows.max_len() / fewest, fewest);
+        let spare = (spare_bytes > 0).then(|| stream.allocate(fewest * spare_bytes)).transpose()?;
+        if spare.is_some() {
+            blocks = fewest;
+        }
+        let (spare, fields) = (spare.as_ref(), table.fields(first_word));
+        launch.add(&AggregateFields { max_groups, leader, spare, spare_bytes, ..fields });
 
         table.note_old_groups(stream)?;
         let status = launch.status.clone();
-        Ok((launch.enqueue_on(stream, gate.map_or(usize::MAX, |gate| gate.blocks))?, status))
+        Ok((launch.enqueue_on(stream, blocks)?, status))
     }
 }

@@ -16,17 +16,20 @@
 //!
 //! The host does not wait for a launch. A kernel stops taking rows before its table is full, and
 //! the host runs the rest once it has heard of that and grown the table. If the table cannot grow,
-//! the caller drains the partial states, spills them and merges them later. Grouping sets,
+//! the caller drains the partial states, spills them and merges them later. One that would outgrow the
+//! device's cache is [split](PartitionedAggregation). Grouping sets,
 //! `DISTINCT`, percentiles, sketches, digests and concatenations take their rows from a [`Feeder`]
 //! each. The device side is `aggregate.cuh`, `codes.cuh`, `groups.cuh` and `accumulator.cuh`.
 
 mod accumulator;
+mod build_keys;
 mod coding;
 mod concatenation;
 mod digest;
 mod feeder;
 mod function;
 mod job;
+mod partitioned;
 mod plan;
 mod planner;
 mod records;
@@ -42,12 +45,14 @@ use crate::device::{Stream, abi};
 use crate::error::Result;
 use crate::expr::Expr;
 use crate::pipeline::{Outcome, Pipeline};
+use build_keys::BuildKeys;
 use coding::{Domain, KeyCoding};
 pub use concatenation::Selection;
 pub use digest::{DigestPlan, Digester};
 pub use feeder::{Expansion, Feeder, FeederSink, Finalize, GroupingSet};
 pub use function::{Aggregate, AggregateFunction, Phase};
 use job::{Gate, Job};
+pub use partitioned::PartitionedAggregation;
 pub use plan::AggregationPlan;
 use records::Records;
 pub use selector::{Selected, Selector, SelectorPlan};
@@ -68,6 +73,9 @@ const MAX_GROWTH: usize = 8;
 /// launches this many rows ahead, to create the common groups.
 const FIRST_ROWS: usize = 8192;
 
+/// More parts would fit the cache better, but each costs a few launches.
+const MAX_PARTS: usize = 128;
+
 /// An aggregation in progress.
 pub struct Aggregation {
     plan: Arc<AggregationPlan>,
@@ -80,6 +88,9 @@ pub struct Aggregation {
     launched: VecDeque<(Job, Outcome)>,
     /// The source rows that have gone into the table.
     consumed: usize,
+    /// Whether it belongs to a [`PartitionedAggregation`], and so may stop and ask for parts in place of growing.
+    may_split: bool,
+    wanted_parts: Option<usize>,
 }
 
 impl Aggregation {
@@ -90,8 +101,9 @@ impl Aggregation {
             .keys
             .is_empty()
             .then(|| GroupTable::new(stream, Layout::Single, records.state_words));
-        let (waiting, launched) = Default::default();
-        Ok(Self { plan, records, table: table.transpose()?, waiting, launched, consumed: 0 })
+        let (waiting, launched, consumed, may_split, wanted_parts) = Default::default();
+        let table = table.transpose()?;
+        Ok(Self { plan, records, table, waiting, launched, consumed, may_split, wanted_parts })
     }
 
     /// Adds a pipeline's rows to those that [`Self::advance`] takes next.
@@ -176,7 +188,7 @@ impl Aggregation {
                 return self.settle(stream).map(|()| true);
             }
             None if !fits => {
-                table = self.recode(stream, &table)?;
+                table = self.recode(stream, vec![self.records.groups(&self.plan, &table)])?;
                 self.waiting.push_back(job);
                 true
             }
@@ -192,8 +204,12 @@ impl Aggregation {
 
     fn first_table(&self, stream: &Stream, job: &Job) -> Result<GroupTable> {
         let ((keys, forms), words) = (job.keys(), self.records.state_words);
-        let coding =
-            KeyCoding::new(keys.iter().zip(forms).map(|(key, &form)| Domain::of(key, form)));
+        let coding = match KeyCoding::of(keys, forms, Vec::new()) {
+            None => {
+                KeyCoding::of(keys, forms, BuildKeys::among(stream, keys, job.rows.rows_ahead())?)
+            }
+            coding => coding,
+        };
         if let Some(coding) = &coding {
             let rows =
                 job.rows.rows_ahead() / if job.rows.drops_rows() { FILTERED_SHARE } else { 1 };
@@ -214,11 +230,11 @@ impl Aggregation {
         GroupTable::new(stream, layout, self.records.state_words)
     }
 
-    /// Returns a table for all the keys so far, and queues the groups of `old` to be merged into it.
-    fn recode(&mut self, stream: &Stream, old: &GroupTable) -> Result<GroupTable> {
-        let groups = self.records.groups(&self.plan, old);
-        if groups.max_len() > 0 {
-            self.waiting.extend(Job::of(stream, self.plan.merging(), None, groups)?);
+    /// Returns a table for all the keys so far, and queues the `old` groups to be merged into it.
+    fn recode(&mut self, stream: &Stream, old: Vec<Pipeline>) -> Result<GroupTable> {
+        let merging = self.plan.merging();
+        for groups in old.into_iter().filter(|groups| groups.max_len() > 0) {
+            self.waiting.extend(Job::of(stream, merging.clone(), None, groups)?);
         }
         let domains = self.records.keys.iter().map(|key| Domain::of_form(&key.data_type, key.form));
         self.hash_table(stream, KeyCoding::new(domains))
@@ -271,8 +287,20 @@ impl Aggregation {
         let slack = Self::slack(stream, &job);
         // An input in one batch needs no room for later ones to be launched ahead.
         let least = if job.rows.rows_ahead() <= slack { slack } else { 2 * slack };
-        let more = on_course.min(table.groups * (MAX_GROWTH - 1)).max(least);
-        let may_stay = table.grow(stream, more, heap_bytes(&self.records.heaps))?;
+        let mut more = on_course.min(table.groups * (MAX_GROWTH - 1));
+        if self.can_split(stream, table) && on_course >= table.groups {
+            let cached = table.groups_within(stream.cache_bytes());
+            if table.groups > cached / 2 {
+                // The parts that are being filled at once take a half of the cache together.
+                let parts =
+                    (table.groups + on_course).div_ceil(cached.max(1)) * 2 * stream.parts_at_once();
+                self.wanted_parts = Some(parts.min(MAX_PARTS));
+                self.waiting.push_front(job);
+                return Ok(false);
+            }
+            more = more.min(cached - table.groups);
+        }
+        let may_stay = table.grow(stream, more.max(least), heap_bytes(&self.records.heaps))?;
 
         let room = table.capacity() - table.groups;
         // Report a nearly full table as full, because ever smaller launches would fill the rest slowly.
@@ -288,10 +316,21 @@ impl Aggregation {
         Ok(has_room)
     }
 
+    /// A wave must be far larger than the cache to pay, and the parts would each keep all its strings alive.
+    fn can_split(&self, stream: &Stream, table: &GroupTable) -> bool {
+        self.may_split
+            && matches!(table.layout, Layout::Packed(_))
+            && stream.memory_pool().batch_bytes() >= 2 * stream.cache_bytes()
+            && !self.records.has_string_states()
+    }
+
     /// Returns the results, in no particular order, once [`Self::advance`] has been told of the last
     /// rows. Their memory stays reserved for as long as `self` lives.
     pub fn finish(&self) -> Pipeline {
-        let mut groups = self.groups();
+        self.results(self.groups())
+    }
+
+    fn results(&self, mut groups: Pipeline) -> Pipeline {
         if groups.max_len() > 0 {
             let states = groups.columns.split_off(self.plan.keys.len());
             groups.columns.extend(Expr::bind_all(&self.plan.results, &states));

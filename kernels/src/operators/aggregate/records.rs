@@ -55,6 +55,19 @@ fn widen(fields: &mut [Field], forms: &[Form]) {
     }
 }
 
+fn code_of_record(table: &GroupTable) -> Expr {
+    let values = table.field(0, Repr::UInt(8));
+    let first_word =
+        Column { values: values.clone(), ..Column::from_buffer(DataType::UInt64, &values.buffer) };
+    let (is_direct, last) =
+        (Expr::boolean(!table.layout.is_hashed()), Expr::index(table.records() - 1));
+    Expr::call(
+        "code_of_record",
+        vec![Expr::position(), Expr::stored(first_word), is_direct, last],
+        DataType::UInt64,
+    )
+}
+
 impl Records {
     pub fn new(plan: &AggregationPlan) -> Self {
         let (mut key_words, mut state_words) = (validity_words(plan.keys.len()), 0);
@@ -109,6 +122,10 @@ impl Records {
         Ok(())
     }
 
+    pub fn has_string_states(&self) -> bool {
+        self.states.iter().flatten().any(|state| state.form.repr == Repr::String)
+    }
+
     pub fn keep_only(&mut self, heaps: Vec<Buffer>) {
         (self.packed_bytes, self.heaps) = (heap_bytes(&heaps), heaps);
     }
@@ -117,9 +134,25 @@ impl Records {
     /// launch that may change the number of records may be pending.
     pub fn groups(&self, plan: &AggregationPlan, table: &GroupTable) -> Pipeline {
         if table.records() == 0 {
-            return Pipeline::nothing();
+            Pipeline::nothing()
+        } else {
+            self.after(self.keys(table), plan, table)
         }
-        let (mut columns, states) = (self.keys(table), self.states(plan, table));
+    }
+
+    /// Like [`Self::groups`], with the code in place of the keys. The table must have codes and records.
+    pub fn coded_groups(&self, plan: &AggregationPlan, table: &GroupTable) -> Pipeline {
+        self.after(vec![code_of_record(table)], plan, table)
+    }
+
+    /// Returns a pipeline over the groups, with their states after `columns`.
+    fn after(
+        &self,
+        mut columns: Vec<Expr>,
+        plan: &AggregationPlan,
+        table: &GroupTable,
+    ) -> Pipeline {
+        let states = self.states(plan, table);
         let has_rows = |&state: &usize| {
             let count = states[state].clone().converted(DataType::Int64);
             count.is(Comparison::Greater, Expr::number::<Int64Type>(0))
@@ -153,19 +186,8 @@ impl Records {
             });
             return keys.collect();
         };
-        let values = table.field(0, Repr::UInt(8));
-        let first_word = Column {
-            values: values.clone(),
-            ..Column::from_buffer(DataType::UInt64, &values.buffer)
-        };
-        let (is_direct, last) =
-            (Expr::boolean(!table.layout.is_hashed()), Expr::index(table.records() - 1));
-        let code = Expr::call(
-            "code_of_record",
-            vec![Expr::position(), Expr::stored(first_word), is_direct, last],
-            DataType::UInt64,
-        );
-        coding.decode(&code, self.keys.iter().map(|key| (&key.data_type, key.form)))
+        coding
+            .decode(&code_of_record(table), self.keys.iter().map(|key| (&key.data_type, key.form)))
     }
 
     fn states(&self, plan: &AggregationPlan, table: &GroupTable) -> Vec<Expr> {

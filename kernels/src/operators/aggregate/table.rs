@@ -66,9 +66,10 @@ pub(super) struct GroupTable {
     reservation: DeviceReservation,
 }
 
-/// Returns the most groups for a table size. Linear probing slows down past three quarters full.
+/// Returns the most groups for a table size. A warp waits for the longest of its lanes' probes, and those
+/// grow quickly past half full.
 fn capacity(slot_bits: u32) -> usize {
-    (1 << slot_bits) / 4 * 3
+    (1 << slot_bits) / 2
 }
 
 impl GroupTable {
@@ -104,6 +105,42 @@ impl GroupTable {
         (table.records, table.slot_bits) = (buffers.remove(0), records.ilog2());
         stream.fill(&table.records, 0)?;
         Ok(Some(table))
+    }
+
+    /// Returns it as the table of a part. Those are so many that each cannot be promised some memory.
+    pub fn for_part(mut self) -> Self {
+        self.reservation.give_up_floor();
+        self
+    }
+
+    /// Returns how many groups a hash table of this layout has room for within `bytes`.
+    pub fn groups_within(&self, bytes: usize) -> usize {
+        capacity((bytes / (self.stride * 8)).max(1).ilog2())
+    }
+
+    /// Returns the memory for each of some blocks to accumulate its `rows` in, or zero if its shared memory
+    /// will do. `BlockMemory` in `aggregate.cuh` says why a CPU gains by more.
+    pub fn spare_bytes(&self, stream: &Stream, rows: usize, blocks: usize) -> usize {
+        /// A block's shared memory has places for these few.
+        const MIN_GROUPS: usize = 2048;
+        /// Each block clears and publishes all its groups, which takes this many rows for each to repay.
+        const ROWS_PER_GROUP: usize = 4;
+        // A launch may meet several times as many groups as are known, and a block probes only a few places.
+        let (groups, places) = match self.layout {
+            Layout::Single => return 0,
+            Layout::Direct(_) => (self.records(), self.records()),
+            Layout::Packed(_) => (self.groups, self.records().min(8 * self.groups)),
+            Layout::Slotted(_) => (self.groups, self.capacity().min(2 * self.groups)),
+        };
+        let place_bytes = 8 * (1 + (self.stride - self.layout.key_words()).max(2));
+        let room = (stream.cache_bytes() / 2).min(stream.memory_pool().batch_bytes() / blocks);
+        let pays =
+            (MIN_GROUPS..=rows / ROWS_PER_GROUP).contains(&groups) && groups * place_bytes <= room;
+        if stream.is_on_host() && blocks > 1 && pays {
+            places.min(room / place_bytes) * place_bytes
+        } else {
+            0
+        }
     }
 
     /// Returns the number of records that may hold a group.

@@ -73,6 +73,18 @@ struct Expansion {
     matched: Buffer,
 }
 
+/// Tells an aggregate above the join that it may group by these rows, and which column is `unique` but for nulls.
+fn mark_build_side(rows: &mut Batch, unique: Option<usize>) {
+    let unique = unique.map(|column| rows.leaves().take(column).map(<[_]>::len).sum::<usize>());
+    *rows = rows.slice(0..rows.rows);
+    for (index, column) in rows.columns.iter_mut().enumerate() {
+        column.is_build_side = true;
+        // A group gives a float's zero no sign.
+        column.is_dictionary =
+            unique == Some(index) && column.validity.is_none() && !column.data_type.is_floating();
+    }
+}
+
 impl Join {
     /// Estimates the peak memory of [`Self::build`].
     pub fn bytes_to_build(plan: &JoinPlan, left: &BufferedBatches) -> usize {
@@ -93,7 +105,7 @@ impl Join {
     ) -> Result<Self> {
         let (input_bytes, needed) = (left.bytes(), Self::bytes_to_build(&plan, &left));
         let source_rows = left.source_rows();
-        let build = left.concat(stream, &plan.left_types)?;
+        let mut build = left.concat(stream, &plan.left_types)?;
         let (build_keys, probe_keys): (Vec<_>, Vec<_>) = match plan.keys.as_slice() {
             [] => (vec![Expr::index(0)], vec![Expr::index(0)]),
             keys => keys.iter().cloned().unzip(),
@@ -111,11 +123,18 @@ impl Join {
         let table = built.table.slots.buffer.footprint() + built.leaders.footprint();
         reservation
             .resize(input_bytes + table + if expands { input_bytes + 12 * build.rows } else { 0 });
+        let mut members =
+            expands.then(|| Members::list(stream, &plan, &build, &built.leaders)).transpose()?;
+        match &mut members {
+            Some(members) => mark_build_side(&mut members.listed, None),
+            None => {
+                let only_key = plan.keys.iter().exactly_one().ok().filter(|_| !built.has_repeats);
+                mark_build_side(&mut build, only_key.and_then(|(key, _)| key.as_input()));
+            }
+        }
         Ok(Self {
             reservation,
-            members: expands
-                .then(|| Members::list(stream, &plan, &build, &built.leaders))
-                .transpose()?,
+            members,
             matched: stream.zeroed(if plan.kind.marks_build_rows() { build.rows } else { 0 })?,
             seen: stream.zeroed(if plan.nulls == Nulls::MatchAnything { 2 } else { 0 })?,
             plan,

@@ -108,6 +108,33 @@ impl JoinPlan {
         Self { keys: keys.collect(), condition, band, ..self.clone() }
     }
 
+    /// Returns the same join with its sides exchanged, if it has such a form, and for pairs the projection
+    /// that gives their columns the old order again.
+    pub fn swapped(&self) -> Option<(Self, Option<Vec<Expr>>)> {
+        use JoinKind::*;
+        if self.band.is_some() || self.only_counts || self.nulls == Nulls::MatchAnything {
+            return None;
+        }
+        let mirrors =
+            [(Left, Right), (LeftSemi, RightSemi), (LeftAnti, RightAnti), (LeftMark, RightMark)];
+        let mirror = mirrors
+            .into_iter()
+            .flat_map(|(a, b)| [(a, b), (b, a)])
+            .find(|(kind, _)| *kind == self.kind);
+        let left = (self.right_types.len()..).zip(&self.left_types);
+        let old = left.chain(self.right_types.iter().enumerate());
+        let old: Vec<Expr> = old.map(|(index, data_type)| Expr::column(index, data_type)).collect();
+        let swapped = Self {
+            kind: mirror.map_or(self.kind, |(_, mirror)| mirror),
+            keys: self.keys.iter().map(|(left, right)| (right.clone(), left.clone())).collect(),
+            condition: self.condition.as_ref().map(|condition| condition.bind(&old)),
+            left_types: self.right_types.clone(),
+            right_types: self.left_types.clone(),
+            ..self.clone()
+        };
+        Some((swapped, self.kind.gives_pairs().then_some(old)))
+    }
+
     /// Returns the input that an output column comes from: the side, 0 for the left, and its
     /// column. Returns `None` if the column may be padded with nulls, or is a mark.
     pub fn source_of(&self, column: usize) -> Option<(usize, usize)> {

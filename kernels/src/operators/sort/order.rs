@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 
 use super::radix::{WORD_TYPES, sort_by_word, word_variant};
 use super::rank::{WINDOW, rank_strings};
-use super::small::{MAX_SMALL_ROWS, small_sort};
+use super::small::{is_small, small_sort};
 use crate::column::{Column, Repr, Vector};
 use crate::device::{Buffer, LibraryKernel, List, Stream, abi, fields, library_kernel};
 use crate::error::Result;
@@ -97,7 +97,7 @@ pub(crate) fn sorted_order(
     mut keys: Vec<(Column, SortOptions)>,
     rows: usize,
 ) -> Result<Column> {
-    if rows <= MAX_SMALL_ROWS {
+    if is_small(stream, rows) {
         return small_sort(stream, &keys, rows);
     }
     for (key, _) in &mut keys {

@@ -1,18 +1,17 @@
-//! An enumeration sort for small inputs, which compares every pair of rows. That is one launch,
+//! A merge sort for small inputs, which compares their keys as they are. That is one launch,
 //! where a radix sort takes dozens and a wait. The device side is `small_sort.cuh`.
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 
 use crate::column::Column;
-use crate::device::{Buffer, LibraryKernel, List, Stream, fields, library_kernel};
+use crate::device::{Buffer, LibraryKernel, List, Stream, abi, fields, library_kernel};
 use crate::error::Result;
 
-/// With more rows, the comparisons cost more than a radix sort's launches.
-pub(super) const MAX_SMALL_ROWS: usize = 256;
-
-/// Each row takes one of a block's warps.
-const ROWS_PER_BLOCK: usize = 8;
+/// Returns whether the comparisons cost less than a radix sort's launches. The host device's block is one thread.
+pub(super) fn is_small(stream: &Stream, rows: usize) -> bool {
+    rows <= if stream.is_on_host() { abi::SMALL_SORT_ROWS / 4 } else { abi::SMALL_SORT_ROWS }
+}
 
 fields! {
     pub(crate) struct OrderBy {
@@ -41,7 +40,6 @@ pub(super) fn small_sort(
         nulls_first,
     });
     let order = &stream.allocate(rows * 4)?;
-    SmallSort { rows, keys: List::new(stream, keys)?, order }
-        .launch(stream, rows.div_ceil(ROWS_PER_BLOCK))?;
+    SmallSort { rows, keys: List::new(stream, keys)?, order }.launch(stream, 1)?;
     Ok(Column::from_buffer(DataType::UInt32, order))
 }

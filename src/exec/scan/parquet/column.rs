@@ -32,6 +32,15 @@ pub(super) enum FileColumn {
     },
 }
 
+impl FileColumn {
+    pub fn leaves(&self) -> &[usize] {
+        match self {
+            Self::Stored { leaves, .. } => leaves,
+            Self::Constant(_) => &[],
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct LeafFormat {
     pub values: ValueFormat,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::arrow::datatypes::{Field, TimeUnit};
 use datafusion::common::runtime::SpawnedTask;
@@ -41,7 +42,7 @@ use crate::exec::metrics::Metrics;
 use crate::exec::permits::Permits;
 use crate::exec::{Execution, joined};
 use crate::files::past_fillers;
-use crate::plan::Files;
+use crate::plan::{BestFirst, Files};
 
 type Reader = Box<dyn AsyncFileReader>;
 
@@ -52,7 +53,9 @@ pub(super) struct Scan {
     pub fields: Vec<Field>,
     pub metrics: Metrics,
     pub permits: Permits,
+    pub best_first: Option<BestFirst>,
     factory: Arc<dyn ParquetFileReaderFactory>,
+    bundles: AtomicUsize,
     /// The rows that the CPU decoded, under a name that says of which column and why.
     cpu_rows: Mutex<HashMap<String, Count>>,
 }
@@ -76,6 +79,12 @@ impl Scan {
         let factory =
             factory.unwrap_or_else(|| Arc::new(DefaultParquetFileReaderFactory::new(store)));
         Ok(Self {
+            best_first: execution
+                .node
+                .required
+                .best_first
+                .filter(|_| files.config().limit.is_none()),
+            bundles: AtomicUsize::new(0),
             files,
             fields,
             metrics: execution.metrics.clone(),
@@ -83,6 +92,11 @@ impl Scan {
             factory,
             cpu_rows: Mutex::default(),
         })
+    }
+
+    /// Returns the number of a [bundle](super::reading) that comes after all so far.
+    pub fn new_bundle(&self) -> usize {
+        self.bundles.fetch_add(1, Relaxed)
     }
 
     /// Runs `work` in a task of its own, and names the file in any error. The `parquet` crate panics on some damaged footers.
@@ -146,10 +160,13 @@ pub(super) struct OpenFile {
 }
 
 /// The rows to read from one row group.
-pub(super) struct RowGroup {
-    pub file: Arc<OpenFile>,
+#[derive(Clone)]
+pub(in crate::exec::scan) struct RowGroup {
+    pub(super) file: Arc<OpenFile>,
     pub index: usize,
     pub wanted: Vec<Range<usize>>,
+    /// The scan's columns to read, unless that is all of them.
+    pub only: Option<Arc<[usize]>>,
 }
 
 /// Returns the row groups of `file` that may have rows for the scan, in order.
@@ -165,7 +182,7 @@ pub(super) async fn open(
     let file = Arc::new(file);
     Ok(kept
         .into_iter()
-        .map(|(index, wanted)| RowGroup { file: file.clone(), index, wanted })
+        .map(|(index, wanted)| RowGroup { file: file.clone(), index, wanted, only: None })
         .collect())
 }
 

@@ -10,6 +10,7 @@
 //! | `column`, `nested` | Decides whether the device or the `parquet` crate decodes a column of a file |
 //! | `row_group` | Fetches the wanted pages |
 //! | `reading` | Does all that for several files at once, and cuts the rows into batches |
+//! | `reader` | Gives those batches to the island, or loads them as resident columns |
 //! | `row_log` | Numbers the rows, and reads more columns of a few of them |
 //!
 //! The decoder itself is in the `parquet` module of `kernels/`.
@@ -19,23 +20,25 @@ mod file;
 mod nested;
 mod order;
 mod pruning;
+mod reader;
 mod reading;
 mod row_group;
 mod row_log;
 
 use std::sync::Arc;
 
-use datafusion_cuda_kernels::{Expr, ParquetColumn, ParquetDecoder, leaf_count, narrowed};
-use futures::TryStreamExt;
+use datafusion::error::Result;
+use datafusion_cuda_kernels::{Expr, ParquetColumn, leaf_count, narrowed};
 use itertools::Itertools;
 
 use crate::exec::operators::merge::merged;
 use crate::exec::operators::runtime_filter::RuntimeFilter;
-use crate::exec::output::{failed, generate};
+use crate::exec::output::failed;
+use crate::exec::scan::resident::Keeper;
 use crate::exec::{Execution, PipelineStream};
-use crate::plan::{Files, ParquetScan};
+use crate::plan::{Files, ParquetScan, Residency};
 use crate::stock::{scan_of_columns, scan_of_partition};
-pub(super) use reading::decoded;
+pub(super) use reader::ParquetReader;
 pub(in crate::exec) use row_log::RowLog;
 
 /// A cluster's executor, or a planner of the user's own, has not added our checks to the plan.
@@ -68,26 +71,14 @@ fn read(
     let mut columns = scan.columns_for(usage);
     after_runtime_filters(&mut columns, &execution.filter_slots.read(&execution.node, |_| true));
     let restored = narrow(&mut columns, &usage.unread_leaves);
-    let (decoder, expected) = (Arc::new(ParquetDecoder::new(&columns)), scan.rows.unwrap_or(0));
-    generate(move |mut output| async move {
-        let uploaded = execution.metrics.counter("uploaded_bytes");
-        let with_bundle = |_: &_, (bundle, _), batch| Ok((bundle, batch));
-        let mut batches =
-            decoded(&execution, files, decoder.clone(), expected, log.clone(), with_bundle)?;
-        let mut total = 0;
-        while let Some((bundle, batch)) = batches.try_next().await? {
-            total += batch.rows;
-            uploaded.add(batch.sent_bytes);
-            let decoder = decoder.clone();
-            let rows = execution.on_device(move |stream| decoder.pipeline(stream, batch)).await?;
-            let mut rows = restored.iter().fold(rows, |rows, all| rows.project(all));
-            if let Some(first) = log.as_ref().map(|log| log.number(bundle, rows.max_len())) {
-                rows = rows.with_row_numbers(first);
-            }
-            output.one(rows.followed_by(expected.saturating_sub(total))).await;
-        }
-        Ok(())
-    })
+    let reading = || -> Result<PipelineStream> {
+        let reader = ParquetReader::new(scan, files.clone(), (columns, restored), log, &execution)?;
+        let keeper =
+            |own: &Residency| Keeper::new(own.files.clone(), &files.0, reader.clone(), &execution);
+        let keeper = scan.residency.as_ref().map(keeper).transpose()?.flatten();
+        Ok(keeper.and_then(Keeper::serve).unwrap_or_else(|| reader.read_all()))
+    };
+    reading().unwrap_or_else(failed)
 }
 
 /// Decodes late what is read only after `filters` have dropped most rows. They come before the query's own.

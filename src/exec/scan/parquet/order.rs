@@ -21,10 +21,11 @@ fn compare<T: Ord>(best: BestFirst, a: T, b: T) -> Ordering {
 }
 
 /// The byte ranges of one file are taken to follow the column's order, as those of a log do.
-pub(super) fn order_files(
+pub(super) fn order_files<T>(
     best: BestFirst,
     scan: &Files,
-    files: &mut Vec<(usize, PartitionedFile)>,
+    files: &mut Vec<T>,
+    file_of: fn(&T) -> &PartitionedFile,
 ) {
     let projection = scan.source().projection().expect("a Parquet source has one");
     let Some(column) = projection.as_ref()[best.column].expr.downcast_ref::<Column>() else {
@@ -37,10 +38,14 @@ pub(super) fn order_files(
     };
     let start = |file: &PartitionedFile| file.range.as_ref().map_or(0, |range| range.start);
     let (known, unknown): (Vec<_>, Vec<_>) =
-        files.drain(..).map(|file| (end(&file.1), file)).partition(|(end, _)| end.is_some());
-    let known = known.into_iter().sorted_by(|(a, (_, first)), (b, (_, second))| {
+        files.drain(..).map(|file| (end(file_of(&file)), file)).partition(|(end, _)| end.is_some());
+    let known = known.into_iter().sorted_by(|(a, first), (b, second)| {
         let by_value = if best.is_descending { b.partial_cmp(a) } else { a.partial_cmp(b) };
-        by_value.unwrap_or(Ordering::Equal).then(compare(best, start(first), start(second)))
+        by_value.unwrap_or(Ordering::Equal).then(compare(
+            best,
+            start(file_of(first)),
+            start(file_of(second)),
+        ))
     });
     files.extend(known.chain(unknown).map(|(_, file)| file));
 }

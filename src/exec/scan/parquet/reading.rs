@@ -12,26 +12,33 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion_cuda_kernels::{self as kernels, DecodedBatch, ParquetDecoder, Place, Stream};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
-use itertools::Itertools;
 use tokio::sync::mpsc;
 
 use super::RowLog;
 use super::file::{RowGroup, Scan, open};
-use super::order::{order_files, order_row_groups};
-use super::row_group::readers;
+use super::order::order_row_groups;
+use super::row_group::{Fetched, readers};
 use crate::error::from_device;
 use crate::exec::scan::staging::{MAX_BATCH_BYTES, REMNANT_SHARE, upload_bytes};
 use crate::exec::{Execution, joined};
-use crate::plan::Files;
 
 /// Under a limit, the first batch has this many rows, and each later one twice as many.
 const FIRST_ROWS: usize = 1 << 13;
+
+/// Where some of a scan's rows come from.
+#[derive(Clone)]
+pub(in crate::exec::scan) enum Source {
+    /// A file of one of its partitions, which is yet to be opened and pruned.
+    File(usize, Box<PartitionedFile>),
+    RowGroup(RowGroup),
+}
 
 type Finish<T> = dyn Fn(&Stream, Place, DecodedBatch) -> kernels::Result<T> + Send + Sync;
 
@@ -40,18 +47,19 @@ type Decoding<T> = (T, Stream, MemoryReservation);
 
 /// Calls `finish` with each batch of about `expected` rows in all, and with its place among them. Returns
 /// what that gives, once the island's stream may use it. It keeps the order of a lone partition.
-pub(in crate::exec::scan) fn decoded<T: Send + 'static>(
+pub(super) fn decoded<T: Send + 'static>(
     execution: &Execution,
-    files: Files,
+    scan: Arc<Scan>,
+    sources: Vec<Source>,
     decoder: Arc<ParquetDecoder>,
     expected: usize,
     log: Option<Arc<RowLog>>,
     finish: impl Fn(&Stream, Place, DecodedBatch) -> kernels::Result<T> + Send + Sync + 'static,
-) -> Result<BoxStream<'static, Result<T>>> {
+) -> BoxStream<'static, Result<T>> {
     let at_once = execution.parallelism;
-    let (is_ordered, batch_rows) = (files.is_ordered(), execution.settings.batch_rows);
+    let (is_ordered, batch_rows) = (scan.files.is_ordered(), execution.settings.batch_rows);
     let reading = Arc::new(Reading {
-        scan: Arc::new(Scan::new(files, Some(&decoder), execution)?),
+        scan,
         execution: execution.clone(),
         decoder,
         log,
@@ -66,9 +74,10 @@ pub(in crate::exec::scan) fn decoded<T: Send + 'static>(
     });
     // A small table is one batch, but a larger one gives each thread a part.
     let share = if expected > 0 { expected.div_ceil(at_once) } else { batch_rows };
-    let bundles = reading.clone().bundles(share.clamp(batch_rows / REMNANT_SHARE, batch_rows));
-    let each = bundles.enumerate().map(move |(number, bundle)| match bundle {
-        Ok(bundle) => reading.clone().batches(number, bundle),
+    let bundles =
+        reading.clone().bundles(sources, share.clamp(batch_rows / REMNANT_SHARE, batch_rows));
+    let each = bundles.map(move |bundle| match bundle {
+        Ok(bundle) => reading.clone().batches(reading.scan.new_bundle(), bundle),
         Err(error) => stream::once(future::err(error)).boxed(),
     });
     let batches = match is_ordered {
@@ -84,7 +93,7 @@ pub(in crate::exec::scan) fn decoded<T: Send + 'static>(
     let arrived = move |(batch, decoding, _): Decoding<T>| {
         island.wait_for(&decoding).map(|()| batch).map_err(from_device)
     };
-    Ok(read_ahead(batches).and_then(move |batch| future::ready(arrived(batch))).boxed())
+    read_ahead(batches).and_then(move |batch| future::ready(arrived(batch))).boxed()
 }
 
 /// Polls `items` in a task of its own, which stops when the result is dropped.
@@ -120,41 +129,43 @@ impl<T: Send + 'static> Reading<T> {
         upload_bytes(&self.execution, self.at_once + 2)
     }
 
-    /// Returns the row groups of each partition in turn, within the limit that each has.
-    fn row_groups(self: &Arc<Self>) -> BoxStream<'static, Result<RowGroup>> {
-        let (scan, config) = (&self.scan, self.scan.files.config());
-        let groups = config.file_groups.iter().enumerate();
-        let mut files = groups
-            .flat_map(|(partition, files)| files.iter().map(move |file| (partition, file.clone())))
-            .collect_vec();
-        let best_first = self.execution.node.required.best_first.filter(|_| config.limit.is_none());
-        best_first.inspect(|&best| order_files(best, &scan.files, &mut files));
+    /// Returns the row groups of each source in turn, within the limit that each partition has.
+    fn row_groups(&self, sources: Vec<Source>) -> BoxStream<'static, Result<RowGroup>> {
+        let (scan, config) = (self.scan.clone(), self.scan.files.config());
         let left: Arc<[AtomicUsize]> =
             config.file_groups.iter().map(|_| config.limit.unwrap_or(usize::MAX).into()).collect();
-        let is_needed = left.clone();
-        let files =
-            files.into_iter().filter(move |(partition, _)| is_needed[*partition].load(Relaxed) > 0);
-        let this = self.clone();
-        let opened = stream::iter(files).map(move |(partition, file)| {
-            let opening = this
-                .scan
-                .for_file(file.path().to_string(), open(this.scan.clone(), partition, file));
-            opening.map(move |groups| groups.map(|groups| (partition, groups)))
+        let (is_needed, best_first) = (left.clone(), scan.best_first);
+        let opened = stream::iter(sources).map(move |source| match source {
+            Source::RowGroup(group) => future::ok((None, vec![group])).boxed(),
+            Source::File(partition, _) if is_needed[partition].load(Relaxed) == 0 => {
+                future::ok((None, Vec::new())).boxed()
+            }
+            Source::File(partition, file) => {
+                let opening =
+                    scan.for_file(file.path().to_string(), open(scan.clone(), partition, *file));
+                opening.map(move |groups| groups.map(|groups| (Some(partition), groups))).boxed()
+            }
         });
-        let limited = move |(partition, mut groups): (usize, Vec<RowGroup>)| {
-            best_first.and_then(|best| order_row_groups(best, &mut groups));
-            groups.retain_mut(|group| {
-                group.truncate(left[partition].load(Relaxed));
-                left[partition].fetch_sub(group.rows(), Relaxed) > 0
-            });
+        let limited = move |(partition, mut groups): (Option<usize>, Vec<RowGroup>)| {
+            if let Some(left) = partition.map(|partition| &left[partition]) {
+                best_first.and_then(|best| order_row_groups(best, &mut groups));
+                groups.retain_mut(|group| {
+                    group.truncate(left.load(Relaxed));
+                    left.fetch_sub(group.rows(), Relaxed) > 0
+                });
+            }
             stream::iter(groups).map(Ok)
         };
         opened.buffered(self.at_once).map_ok(limited).try_flatten().boxed()
     }
 
-    fn bundles(self: Arc<Self>, most_rows: usize) -> BoxStream<'static, Result<Vec<RowGroup>>> {
+    fn bundles(
+        self: Arc<Self>,
+        sources: Vec<Source>,
+        most_rows: usize,
+    ) -> BoxStream<'static, Result<Vec<RowGroup>>> {
         let bundles = async_try_stream(move |mut output| async move {
-            let (mut groups, mut bundle) = (self.row_groups(), Vec::new());
+            let (mut groups, mut bundle) = (self.row_groups(sources), Vec::new());
             let (mut rows, mut bytes) = (0, 0usize);
             while let Some(group) = groups.try_next().await? {
                 let (most_rows, own_bytes) =
@@ -187,6 +198,11 @@ impl<T: Send + 'static> Reading<T> {
             };
             let fetched: Vec<_> =
                 stream::iter(bundle).map(fetch).buffered(self.at_once).try_collect().await?;
+            self.scan
+                .metrics
+                .byte_sources()
+                .files
+                .add(fetched.iter().flatten().map(Fetched::bytes).sum());
             if let Some(log) = &self.log {
                 fetched.iter().flatten().for_each(|fetched| log.add(number, &fetched.group));
             }

@@ -65,15 +65,33 @@ impl RowGroup {
         self.file.metadata.metadata().row_group(self.index)
     }
 
+    pub fn is_whole(&self) -> bool {
+        self.rows() == self.metadata().num_rows() as usize
+    }
+
+    /// Returns whether a dynamic filter has ruled it out since its file was opened.
+    pub fn is_ruled_out(&self) -> bool {
+        self.file.pruner.rules_out(&self.file.metadata, self.index)
+    }
+
+    /// Returns the columns to read.
+    pub(super) fn columns(&self) -> impl Iterator<Item = (&FileColumn, &Field)> {
+        let all = self.file.columns.iter().zip(&self.file.scan.fields).enumerate();
+        all.filter(|(index, _)| self.only.as_ref().is_none_or(|only| only.contains(index)))
+            .map(|(_, column)| column)
+    }
+
     fn leaves(&self) -> impl Iterator<Item = usize> {
-        self.file
-            .columns
-            .iter()
-            .flat_map(|column| match column {
-                FileColumn::Stored { leaves, .. } => leaves.as_slice(),
-                FileColumn::Constant(_) => &[],
-            })
-            .copied()
+        self.columns().flat_map(|(column, _)| column.leaves()).copied()
+    }
+
+    /// Returns the bytes that one of the scan's columns has for a row once it is decompressed, by the footer.
+    pub fn row_bytes(&self, column: usize) -> usize {
+        let chunks =
+            self.file.columns[column].leaves().iter().map(|&leaf| self.metadata().column(leaf));
+        let bytes =
+            chunks.map(|chunk| chunk.uncompressed_size() as usize).fold(0, usize::saturating_add);
+        bytes / (self.metadata().num_rows() as usize).max(1)
     }
 
     /// Returns the size of the chunks that it reads, by the footer.
@@ -86,7 +104,7 @@ impl RowGroup {
     /// Returns the wanted rows, unless they are all of them.
     fn selection(&self) -> Option<RowSelection> {
         let rows = self.metadata().num_rows() as usize;
-        (self.rows() < rows)
+        (!self.is_whole())
             .then(|| RowSelection::from_consecutive_ranges(self.wanted.iter().cloned(), rows))
     }
 
@@ -126,9 +144,10 @@ impl RowGroup {
     }
 
     /// Returns `None` if a dynamic filter has ruled it out by now.
-    pub async fn fetch(self) -> Result<Option<Fetched>> {
+    pub(super) async fn fetch(self) -> Result<Option<Fetched>> {
         let (file, selection) = (&self.file, self.selection());
-        if file.pruner.rules_out(&file.metadata, self.index) {
+        // A load must give the rows that it was told of.
+        if self.only.is_none() && self.is_ruled_out() {
             return Ok(None);
         }
         let mut leaves = BTreeMap::new();
@@ -158,8 +177,7 @@ pub(super) fn readers(
 ) -> kernels::Result<Vec<RowGroupReader>> {
     let mut readers: Vec<(Vec<ColumnSource>, usize)> = Vec::new();
     for fetched in groups.into_iter().map(Arc::new) {
-        let (file, rows) = (&fetched.group.file, fetched.group.rows());
-        let columns = file.columns.iter().zip(&file.scan.fields);
+        let (columns, rows) = (fetched.group.columns(), fetched.group.rows());
         let sources: Vec<_> = columns
             .map(|(column, field)| fetched.source(column, field, page_bytes))
             .try_collect()?;
@@ -188,16 +206,12 @@ impl Fetched {
     /// Decodes the wanted rows of each column on the CPU.
     pub fn arrays(self) -> kernels::Result<Vec<Vec<ArrayRef>>> {
         let this = Arc::new(self);
-        let file = &this.group.file;
-        let columns =
-            file.columns.iter().zip(&file.scan.fields).map(|(column, field)| match column {
-                FileColumn::Constant(value) => {
-                    Ok(vec![take(value, &UInt32Array::from(vec![0; this.group.rows()]), None)?])
-                }
-                FileColumn::Stored { expr, leaves, .. } => {
-                    this.on_cpu(expr, leaves, field)?.collect()
-                }
-            });
+        let columns = this.group.columns().map(|(column, field)| match column {
+            FileColumn::Constant(value) => {
+                Ok(vec![take(value, &UInt32Array::from(vec![0; this.group.rows()]), None)?])
+            }
+            FileColumn::Stored { expr, leaves, .. } => this.on_cpu(expr, leaves, field)?.collect(),
+        });
         columns.collect()
     }
 

@@ -116,7 +116,8 @@ impl RowLog {
             let (Origin { file, index, .. }, fetched_bytes) =
                 (&*rows[0].0, self.fetched_bytes.clone());
             let wanted = rows.iter().map(|&(_, row)| row..row + 1).collect();
-            let group = RowGroup { file: open[&identity(file)].clone(), index: *index, wanted };
+            let group =
+                RowGroup { file: open[&identity(file)].clone(), index: *index, wanted, only: None };
             (file.path().to_string(), async move {
                 let sizes = group.file.metadata.metadata().row_groups().get(group.index);
                 if sizes.is_none_or(|sizes| {
