@@ -9,6 +9,7 @@
 mod engine;
 mod layout;
 mod stage;
+mod stores;
 mod unions;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_cuda::GpuSessionExt;
 
 pub use engine::GpuExecutionEngine;
+pub use stores::runtime_with_shared_stores;
 use unions::StaticUnions;
 pub use unions::with_safe_unions;
 

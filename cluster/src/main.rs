@@ -6,9 +6,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ballista_core::object_store::{
-    runtime_env_with_s3_support, session_config_with_s3_support, session_state_with_s3_support,
-};
+use ballista_core::object_store::{session_config_with_s3_support, session_state_with_s3_support};
 use ballista_executor::execution_engine::DefaultExecutionEngine;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_executor::health::spawn_health_server;
@@ -19,7 +17,7 @@ use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 use connections::Connections;
 use datafusion::prelude::SessionConfig;
 use datafusion_cuda::GpuOptions;
-use datafusion_cuda_ballista::{GpuExecutionEngine, with_safe_unions};
+use datafusion_cuda_ballista::{GpuExecutionEngine, runtime_with_shared_stores, with_safe_unions};
 
 type Outcome = Result<(), Box<dyn Error>>;
 
@@ -114,7 +112,7 @@ async fn execute(Executor { device, gpu_memory_limit, ballista }: Executor) -> O
     start_log(&ballista.log_level_setting, &ballista.log_dir)?;
     let health = address(&ballista.bind_host, ballista.bind_health_port)?;
     let mut config = ExecutorProcessConfig::try_from(ballista)?;
-    config.override_runtime_producer = Some(Arc::new(runtime_env_with_s3_support));
+    config.override_runtime_producer = Some(runtime_with_shared_stores());
     config.override_config_producer = Some(Arc::new(session_config_with_s3_support));
     if device != "none" {
         let connections = Arc::new(Connections::new(Duration::from_secs(config.client_ttl)));

@@ -18,17 +18,21 @@ pub(crate) struct GpuStage {
     pub metric_sets: usize,
 }
 
+/// The metrics of device nodes that are summed into the writer's.
+const TOTALS: [&str; 4] =
+    ["cpu_reruns", "bytes_from_device", "bytes_from_host", "bytes_from_files"];
+
 impl GpuStage {
-    fn cpu_reruns(&self) -> usize {
+    fn total(&self, metric: &str) -> usize {
         let sets = self.inner.collect_plan_metrics();
-        sets.iter().filter_map(|set| set.sum_by_name("cpu_reruns")).map(|own| own.as_usize()).sum()
+        sets.iter().filter_map(|set| set.sum_by_name(metric)).map(|own| own.as_usize()).sum()
     }
 
     /// A device operator takes this metric when it starts. None counts if the CPU had to take over.
     fn operators_run(&self) -> usize {
         let has_run = |set: &&MetricsSet| set.sum_by_name("fused_time").is_some();
         let started = self.inner.collect_plan_metrics().iter().filter(has_run).count();
-        if self.cpu_reruns() > 0 { 0 } else { started }
+        if self.total("cpu_reruns") > 0 { 0 } else { started }
     }
 }
 
@@ -45,14 +49,13 @@ impl QueryStageExecutor for GpuStage {
         Ok(written)
     }
 
-    /// The writer's, with `gpu_operators` and `cpu_reruns` added. The stock nodes below it have not run.
+    /// The writer's, with `gpu_operators` and the [`TOTALS`] added. The stock nodes below it have not run.
     fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
         let mut sets = self.inner.collect_plan_metrics();
         sets.truncate(1);
         sets.resize_with(self.metric_sets, MetricsSet::new);
-        for (name, value) in
-            [("gpu_operators", self.operators_run()), ("cpu_reruns", self.cpu_reruns())]
-        {
+        let totals = TOTALS.map(|name| (name, self.total(name)));
+        for (name, value) in [("gpu_operators", self.operators_run())].into_iter().chain(totals) {
             let count = Count::new();
             count.add(value);
             let value = MetricValue::Count { name: name.into(), count };

@@ -3,13 +3,17 @@
 mod servers;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ballista_core::extension::SessionStateExt;
+use ballista_core::object_store::session_config_with_s3_support;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
+use datafusion_cuda_ballista::runtime_with_shared_stores;
 use servers::{Server, wait_until};
 
 fn workload() -> PathBuf {
@@ -145,6 +149,41 @@ async fn options_reach_the_executor_and_reasons_reach_the_client() {
     set(&ctx, "gpu.enabled = false").await;
     assert_same_as_stock(&ctx, &query(6)).await;
     assert_eq!(executor.device_tasks(), before);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/cluster-test"]
+async fn an_executor_keeps_the_columns_of_files_that_it_reads_again() {
+    let scheduler = Server::scheduler().await;
+    let _executor = scheduler.executor("host").await;
+    let ctx = client(&scheduler).await;
+    // Returns whether any stage took bytes from the device, and from files.
+    let sources = async || {
+        let plan = &rows(&ctx, &format!("EXPLAIN ANALYZE {}", query(6))).await.unwrap()[0][1];
+        ["bytes_from_device=", "bytes_from_files="]
+            .map(|metric| plan.split(metric).skip(1).any(|value| !value.starts_with('0')))
+    };
+    assert_eq!(sources().await, [false, true]);
+    assert_same_as_stock(&ctx, &query(6)).await;
+    assert_eq!(sources().await, [true, false]);
+    assert_same_as_stock(&ctx, &query(6)).await;
+}
+
+#[test]
+fn tasks_share_a_store_only_if_they_share_credentials() {
+    let producer = runtime_with_shared_stores();
+    // No request is made, so nothing need listen.
+    let store = |bucket: &str, secret: &str| {
+        let config = session_config_with_s3_support()
+            .set_str("s3.endpoint", "https://127.0.0.1:1")
+            .set_str("s3.access_key_id", "someone")
+            .set_str("s3.secret_access_key", secret);
+        producer(&config).unwrap().object_store(ObjectStoreUrl::parse(bucket).unwrap()).unwrap()
+    };
+    let first = store("s3://sales", "one");
+    assert!(Arc::ptr_eq(&first, &store("s3://sales", "one")));
+    assert!(!Arc::ptr_eq(&first, &store("s3://sales", "two")));
+    assert!(!Arc::ptr_eq(&first, &store("s3://stock", "one")));
 }
 
 #[tokio::test]
