@@ -145,7 +145,8 @@ def run(name: str, options: argparse.Namespace, setup: Setup, caches: dict[str, 
         if engine in workload.skips:
             result.measurements[key] = Measurement({}, failure=SKIPPED)
         else:
-            heat = heats.setdefault(key if workload.fills_memory else regime == "parquet", {})
+            takes_memory = len(engines) > 1 and regime in ("memory", "cached")
+            heat = heats.setdefault(key if workload.fills_memory else takes_memory, {})
             heat[key] = command(engine, regime, result.runs)
     for heat in heats.values():
         result.measurements |= measure(heat, setup.threads, options.time_limit, caches.get("empty"))

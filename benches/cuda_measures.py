@@ -52,6 +52,9 @@ STREAMING = {
 FILTER_JOIN_GROUP = "SELECT few.v % 7, sum(s.v) FROM few JOIN s USING (k) WHERE s.v > 9 GROUP BY 1"
 WIDE_COLUMNS = 1000
 
+# At the scale that is used here, a table then has as many batches as at scale 100 by default.
+SCALED_BATCH_ROWS = 210
+
 Q6_COLUMNS = ["l_shipdate", "l_quantity", "l_extendedprice", "l_discount"]
 COLUMNS = {"q01": [*Q6_COLUMNS, "l_tax", "l_returnflag", "l_linestatus"], "q06": Q6_COLUMNS}
 
@@ -131,12 +134,12 @@ class Bench:
     loaded: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def run(
-        self, workload: Path, scripts: dict[str, list[str]], wait_ms: int = 0
+        self, workload: Path, scripts: dict[str, list[str]], **settings: int
     ) -> dict[str, Run]:
         """Each script in a process of its own."""
 
         def one(statements: list[str]) -> Run:
-            return simulate(self.sqllogic, self.scratch, tables(workload) + statements, wait_ms)
+            return simulate(self.sqllogic, self.scratch, tables(workload) + statements, **settings)
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             runs = dict(zip(scripts, pool.map(one, scripts.values())))
@@ -155,6 +158,8 @@ class Bench:
         tpch = self.run(self.tpch, {name: [sql] for name, sql in queries(self.tpch).items()})
         yield from self.cached_workloads()
         yield from self.scans(tpch)
+        yield from self.cached_tpch()
+        yield from self.larger_than_the_device()
         yield from self.new_literals(tpch)
         yield from self.first_runs()
         pinned = sum(run.process["upload_pinned_bytes"] for run in self.runs)
@@ -197,7 +202,7 @@ class Bench:
         def run(table: str, times: int) -> dict[str, Run]:
             setting = f"SET gpu.batch_rows = {BATCH_ROWS}"
             scripts = {q: [setting, *[sql.format(table)] * times] for q, sql in STREAMING.items()}
-            return self.run(own, scripts, SLOW_WAIT_MS)
+            return self.run(own, scripts, wait_ms=SLOW_WAIT_MS)
 
         short, long, repeated = run("short", 2), run("long", 2), run("long", 3)
 
@@ -219,7 +224,7 @@ class Bench:
     def warm(self, workload: Path, setup: list[str], sql: str) -> Counter[str]:
         """Returns the counts that a query adds when it is run for the second time."""
         scripts = {"once": [*setup, sql], "twice": [*setup, sql, sql]}
-        runs = self.run(workload, scripts, SLOW_WAIT_MS)
+        runs = self.run(workload, scripts, wait_ms=SLOW_WAIT_MS)
         return runs["twice"].process - runs["once"].process
 
     def cached_growth(self, own: Path) -> Iterator[Measure]:
@@ -275,6 +280,45 @@ class Bench:
             sectors = cached[query].total("sectors") - cached["idle"].total("sectors")
             read[query] = SECTOR_BYTES * sectors / int(stored)
         yield Measure("Device bytes touched when cached, over those stored", 1.2, read)
+
+    def cached_tpch(self) -> Iterator[Measure]:
+        cache = [f"CACHE TABLE {table.name}" for table in sorted(self.tpch.glob("tables/*"))]
+        setup, sql = [f"SET gpu.batch_rows = {SCALED_BATCH_ROWS}", *cache], queries(self.tpch)
+        runs = self.run(self.tpch, {"idle": setup, "scaled": [*setup, *sql.values()]})
+        counts = runs["scaled"].process - runs["idle"].process
+        for name, limit in [("launches", 1500), ("synchronisations", 400)]:
+            yield Measure(f"Cached TPC-H, as at scale 100: {name}", limit, {"all": counts[name]})
+        calls = {"all": counts["device_calls"] / counts["launches"]}
+        yield Measure("Cached TPC-H, as at scale 100: driver calls a launch", 3, calls)
+
+        # A block then has tens of thousands of rows, as it would at scale 100 on a whole GPU.
+        runs = self.run(self.tpch, {"idle": cache, "q01": [*cache, sql["q01"]]}, multiprocessors=1)
+        issued = runs["q01"].total("warp_instructions") - runs["idle"].total("warp_instructions")
+        rows = pq.read_table(self.tpch / "tables/lineitem", columns=[]).num_rows
+        yield Measure("Warp instructions a row, cached", 5, {"q01": issued / rows})
+
+    def larger_than_the_device(self) -> Iterator[Measure]:
+        """Measures TPC-H's third pass over files of whose columns the device holds a quarter."""
+        sql, setup = list(queries(self.tpch).values()), ["SET gpu.auto_cache = true"]
+        setup.append(f"SET gpu.batch_rows = {BATCH_ROWS // 4}")
+        size = "SELECT sum(device_bytes) FROM gpu_resident_columns()"
+        whole = self.run(self.tpch, {"resident": [*setup, *sql, *sql, size]})["resident"]
+        quarter = int(re.findall(r"\| (\d+) +\|", whole.output)[-1]) // 4
+        setup += [f"SET gpu.auto_cache_limit = '{quarter}'", *sql, *sql]
+        third = [f"EXPLAIN ANALYZE {query}" for query in sql]
+        runs = self.run(self.tpch, {"two passes": setup, "three passes": setup + third}, wait_ms=1)
+        counts = runs["three passes"].process - runs["two passes"].process
+        read = re.findall(r"bytes_from_files=([\d.]+)", runs["three passes"].output)
+        files: dict[str, float] = {f"{len(read)} scans": sum(float(size) > 0 for size in read)}
+        assert read, "no scan says where its bytes came from"
+        yield Measure("A quarter resident: scans that read files", 0, files)
+        uploaded = counts["upload_pinned_bytes"] + counts["upload_pageable_bytes"]
+        for name, counter, limit in [
+            ("are pinned", "upload_pinned_bytes", 99),
+            ("overlap a kernel", "overlapped_upload_bytes", 50),
+        ]:
+            share = {f"{uploaded} bytes": 100 * counts[counter] / uploaded}
+            yield Measure(f"A quarter resident: uploads that {name}, %", limit, share, True)
 
     def new_literals(self, tpch: dict[str, Run]) -> Iterator[Measure]:
         scripts = {name: [with_other_literals(sql)] for name, sql in queries(self.tpch).items()}

@@ -43,6 +43,12 @@ EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
         "tpch-1": (4096, "long literals, tables of constants and zones to skip, for 22 queries"),
         "rolling-10": (2048, "the list of columns that one launch takes"),
     },
+    "Cached TPC-H, as at scale 100: driver calls a launch": {
+        "all": (8.5, "events time each kernel for the metrics, and its status is cleared and read"),
+    },
+    "Warp instructions a row, cached": {
+        "q01": (5.3, "a row is compared with each group in a lane's registers"),
+    },
     "Kernels compiled for new literals": {
         "q11": (2, "at this scale the first literal gives no rows, so nothing was sorted"),
         "q16": (1, "the other literals give few enough groups for the library's small sort"),

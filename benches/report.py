@@ -222,6 +222,11 @@ def target_rows(results: Results) -> Iterator[Row]:
         ours, stocks = (tpch.figure(e, "parquet", name="cpu") for e in ["device", "stock"])
         work = "tpch-1, parquet: CPU time outside kernels against all of Stock's"
         yield target(work, ratio(ours, stocks), most=0.2)
+    yield speed_up("tpch-1", "resident", "stock", 5)
+    yield speed_up("tpch-1", "resident", "duckdb", 3)
+    for name in ["tpch-1", "tpcds"]:
+        cost = ratio(seconds(name, "device", "resident"), seconds(name, "device", "cached"))
+        yield target(f"{name}, resident: time against cached tables", cost, most=1.15)
     yield speed_up("filter-group", "cached", "polars", 1.25)
     yield speed_up("rolling-100", "cached", "polars", 1.5)
     yield speed_up("tpcds", "parquet", "duckdb", 1)

@@ -8,12 +8,18 @@ from pathlib import Path
 from measure import Measurement
 
 ENGINES = {"stock": "Stock", "device": "Device", "duckdb": "DuckDB", "polars": "Polars"}
-REGIMES = {"parquet": "From Parquet", "memory": "From memory", "cached": "Cached on the device"}
+REGIMES = {
+    "parquet": "From Parquet",
+    "resident": "Resident files",
+    "memory": "From memory",
+    "cached": "Cached on the device",
+}
 
 
 def nearest(engine: str, regime: str) -> str:
-    """Only the device has a cache. The others are at their warmest in memory."""
-    return "memory" if regime == "cached" and engine != "device" else regime
+    """Only the device has a cache. The others read the same files, or are warmest in memory."""
+    others = {"resident": "parquet", "cached": "memory"}
+    return regime if engine == "device" else others.get(regime, regime)
 
 
 def by_default(regime: str) -> str:

@@ -17,6 +17,7 @@ SETTINGS = [
     "SET datafusion.execution.target_partitions = 1",
     # The counts are those of fused kernels, unless a script says otherwise.
     "SET gpu.cold_start = 'wait'",
+    "SET gpu.auto_cache = false",
 ]
 
 
@@ -54,15 +55,18 @@ def build_library(sqllogic: Path, scratch: Path) -> None:
     subprocess.run(command, env=environment, capture_output=True, check=True)
 
 
-def simulate(sqllogic: Path, scratch: Path, statements: list[str], wait_ms: int = 0) -> Run:
-    """One process, in strict mode. Runs with the same `scratch` share a kernel cache."""
+def simulate(sqllogic: Path, scratch: Path, statements: list[str], **settings: int) -> Run:
+    """One process, in strict mode. Runs with the same `scratch` share a kernel cache.
+
+    Each of `settings` is one of the simulator's, in lower case and without its prefix.
+    """
     folder = Path(tempfile.mkdtemp(dir=scratch))
     report = folder / "counters.tsv"
     environment = os.environ | {
         "CUDA_SIM_REPORT": str(report),
         # With fewer, the first blocks would take every tile that is handed out by ticket.
         "CUDA_SIM_RESIDENT_BLOCKS": str(MULTIPROCESSORS),
-        "CUDA_SIM_WAIT_MS": str(wait_ms),
+        **{f"CUDA_SIM_{name.upper()}": str(value) for name, value in settings.items()},
         "DATAFUSION_CUDA_CACHE": str(scratch / "kernels"),
         "DATAFUSION_CUDA_DUMP": str(folder),
     }

@@ -190,3 +190,223 @@ SELECT count(*) FROM (SELECT o_custkey FROM orders WHERE o_orderstatus = 'P' INT
 SELECT count(*) FROM (SELECT ps_partkey, ps_suppkey FROM partsupp EXCEPT SELECT l_partkey, l_suppkey FROM lineitem WHERE l_quantity > 10);
 -- nothing-matches
 SELECT count(*), sum(l_quantity) FROM lineitem JOIN part ON l_partkey = p_partkey WHERE p_name LIKE '%no such colour%';
+-- count-all-filtered
+SELECT count(*) FROM orders WHERE o_orderstatus <> 'F' AND o_totalprice BETWEEN 50000 AND 150000;
+-- null-if
+SELECT count(nullif(l_linenumber, 1)), avg(nullif(l_tax, 0)) FROM lineitem;
+-- conditional-sums
+SELECT sum(CASE WHEN l_returnflag = 'R' THEN l_extendedprice END), sum(CASE WHEN l_shipinstruct = 'NONE' THEN l_quantity ELSE 0 END) FROM lineitem;
+-- filtered-calls
+SELECT o_orderpriority, count(*) FILTER (WHERE o_orderstatus = 'O'), max(o_totalprice) FILTER (WHERE o_shippriority = 0) FROM orders GROUP BY 1;
+-- bool-calls
+SELECT l_shipmode, bool_or(l_discount > 0.09), bool_and(l_quantity < 50) FROM lineitem GROUP BY 1;
+-- bit-calls
+SELECT l_linestatus, bit_or(l_suppkey), bit_xor(l_partkey) FROM lineitem GROUP BY 1;
+-- correlation
+SELECT l_returnflag, corr(CAST(l_quantity AS DOUBLE), CAST(l_extendedprice AS DOUBLE)) FROM lineitem GROUP BY 1;
+-- slope-by-supplier
+SELECT l_suppkey, regr_slope(CAST(l_extendedprice AS DOUBLE), CAST(l_quantity AS DOUBLE)) FROM lineitem GROUP BY 1;
+-- spread-by-part
+SELECT l_partkey, stddev(CAST(l_quantity AS DOUBLE)) FROM lineitem GROUP BY 1;
+-- string-extremes
+SELECT l_shipmode, min(l_comment), max(l_comment) FROM lineitem GROUP BY 1;
+-- date-span-by-customer
+SELECT o_custkey, min(o_orderdate), max(o_orderdate), count(*) FROM orders GROUP BY 1;
+-- by-quarter
+SELECT extract(year FROM l_shipdate), extract(quarter FROM l_shipdate), sum(l_quantity) FROM lineitem GROUP BY 1, 2;
+-- by-weekday
+SELECT extract(dow FROM o_orderdate), avg(o_totalprice) FROM orders GROUP BY 1;
+-- by-week
+SELECT date_trunc('week', l_receiptdate), count(*) FROM lineitem WHERE l_shipmode IN ('AIR', 'REG AIR') GROUP BY 1;
+-- by-three-dates
+SELECT count(*) FROM (SELECT l_shipdate, l_commitdate, l_receiptdate FROM lineitem GROUP BY 1, 2, 3);
+-- by-price
+SELECT max(n) FROM (SELECT l_extendedprice, count(*) AS n FROM lineitem GROUP BY 1);
+-- by-float
+SELECT count(*) FROM (SELECT CAST(l_extendedprice AS DOUBLE) * CAST(l_discount AS DOUBLE) AS d FROM lineitem GROUP BY 1);
+-- by-day-and-supplier
+SELECT max(q) FROM (SELECT l_shipdate, l_suppkey, sum(l_quantity) AS q FROM lineitem GROUP BY 1, 2);
+-- by-four-flags
+SELECT l_returnflag, l_linestatus, l_shipmode, l_shipinstruct, count(*), avg(l_tax) FROM lineitem GROUP BY 1, 2, 3, 4;
+-- by-modulus
+SELECT l_orderkey % 30011, sum(l_extendedprice) FROM lineitem GROUP BY 1;
+-- by-case
+SELECT CASE WHEN l_quantity < 10 THEN 'small' WHEN l_quantity < 40 THEN 'medium' ELSE 'large' END, sum(l_extendedprice) FROM lineitem GROUP BY 1;
+-- by-concatenation
+SELECT o_orderstatus || '/' || o_orderpriority, count(*) FROM orders GROUP BY 1;
+-- by-area-code
+SELECT split_part(c_phone, '-', 1), avg(c_acctbal) FROM customer GROUP BY 1;
+-- by-last-word
+SELECT split_part(p_type, ' ', 3), p_container, count(*) FROM part GROUP BY 1, 2;
+-- having-count
+SELECT l_partkey FROM lineitem GROUP BY 1 HAVING count(*) > 50;
+-- having-two
+SELECT o_custkey FROM orders GROUP BY 1 HAVING sum(o_totalprice) > 4000000 AND min(o_orderdate) > DATE '1992-03-01';
+-- counts-of-counts
+SELECT n, count(*) FROM (SELECT count(*) AS n FROM lineitem GROUP BY l_orderkey) GROUP BY 1;
+-- top-groups
+SELECT l_partkey, sum(l_extendedprice) AS s FROM lineitem GROUP BY 1 ORDER BY s DESC, 1 LIMIT 25;
+-- top-by-maximum
+SELECT o_custkey, max(o_totalprice) AS m FROM orders GROUP BY 1 ORDER BY m DESC, 1 LIMIT 10;
+-- grouping-sets
+SELECT o_orderstatus, o_clerk, count(*) FROM orders GROUP BY GROUPING SETS ((o_orderstatus), (o_clerk), ());
+-- distinct-sum
+SELECT l_shipmode, sum(DISTINCT l_suppkey) FROM lineitem GROUP BY 1;
+-- distinct-by-supplier
+SELECT l_suppkey, count(DISTINCT l_partkey) FROM lineitem GROUP BY 1;
+-- distinct-and-plain
+SELECT o_orderpriority, count(DISTINCT o_custkey), sum(o_totalprice) FROM orders GROUP BY 1;
+-- distinct-pairs
+SELECT DISTINCT l_shipmode, l_linenumber FROM lineitem;
+-- distinct-on
+SELECT DISTINCT ON (ps_partkey) ps_partkey, ps_suppkey FROM partsupp ORDER BY ps_partkey, ps_supplycost, ps_suppkey;
+-- open-by-supplier
+SELECT l_suppkey, sum(l_quantity) / count(*), max(l_shipdate) FROM lineitem WHERE l_returnflag = 'N' GROUP BY 1;
+-- list-of-lines
+SELECT sum(length(s)) FROM (SELECT string_agg(l_shipmode, ',') AS s FROM lineitem WHERE l_orderkey < 2000000 GROUP BY l_orderkey);
+-- list-lengths
+SELECT max(n) FROM (SELECT array_length(array_agg(o_orderkey)) AS n FROM orders GROUP BY o_custkey);
+-- long-in-list
+SELECT count(*) FROM lineitem WHERE l_suppkey IN (3, 17, 211, 502, 777, 1024, 1999, 2500, 3141, 4096, 5005, 6174, 7919, 8128, 9001, 9973);
+-- string-in-list
+SELECT count(*) FROM orders WHERE o_clerk IN ('Clerk#000000001', 'Clerk#000000420', 'Clerk#000000777', 'Clerk#000000999');
+-- string-range
+SELECT count(*) FROM lineitem WHERE l_comment >= 'fi' AND l_comment < 'fu';
+-- prefix
+SELECT count(*) FROM orders WHERE starts_with(o_comment, 'furious');
+-- suffix
+SELECT count(*) FROM lineitem WHERE l_comment LIKE '%ly';
+-- not-like-two
+SELECT count(*) FROM partsupp WHERE ps_comment NOT LIKE '%bold%foxes%' AND ps_comment NOT LIKE '%quick%';
+-- position
+SELECT sum(strpos(o_comment, 'the')) FROM orders;
+-- replace
+SELECT sum(length(replace(o_comment, 'ly ', ''))) FROM orders;
+-- upper-and-trim
+SELECT max(upper(trim(o_comment))) FROM orders;
+-- pad-and-reverse
+SELECT min(reverse(lpad(CAST(o_orderkey AS VARCHAR), 10, '0'))) FROM orders;
+-- left-and-right
+SELECT left(c_name, 13), right(c_phone, 1), count(*) FROM customer GROUP BY 1, 2;
+-- parse-numbers
+SELECT sum(CAST(substr(o_clerk, 7) AS INTEGER)) FROM orders;
+-- print-dates
+SELECT max(CAST(o_orderdate AS VARCHAR)) FROM orders;
+-- digests
+SELECT min(md5(c_address)) FROM customer;
+-- add-months
+SELECT count(*) FROM lineitem WHERE l_shipdate + INTERVAL '1 month' < l_commitdate;
+-- greatest-of
+SELECT max(greatest(l_shipdate, l_commitdate, l_receiptdate)), sum(least(l_partkey, l_suppkey)) FROM lineitem;
+-- rounding
+SELECT sum(floor(CAST(l_extendedprice AS DOUBLE) / 7)), sum(abs(l_partkey - l_suppkey)) FROM lineitem;
+-- compound-interest
+SELECT sum(power(1 + CAST(l_tax AS DOUBLE), l_linenumber)) FROM lineitem;
+-- computed-rows
+SELECT l_orderkey, l_extendedprice * (1 - l_discount) FROM lineitem WHERE l_linenumber = 7;
+-- week-of-rows
+SELECT * FROM lineitem WHERE l_shipdate BETWEEN DATE '1995-06-01' AND DATE '1995-06-07';
+-- key-range
+SELECT o_orderkey, o_comment FROM orders WHERE o_orderkey BETWEEN 3000000 AND 3100000;
+-- top-computed
+SELECT l_orderkey, l_linenumber FROM lineitem ORDER BY l_extendedprice * l_discount DESC, 1, 2 LIMIT 50;
+-- top-of-many-ties
+SELECT l_orderkey, l_linenumber FROM lineitem ORDER BY l_shipmode, l_quantity, 1, 2 LIMIT 1000;
+-- top-wide
+SELECT * FROM orders ORDER BY o_totalprice, o_orderkey LIMIT 5;
+-- sort-by-date
+SELECT o_orderkey FROM orders ORDER BY o_orderdate DESC, o_totalprice;
+-- sort-costs
+SELECT ps_partkey, ps_suppkey FROM partsupp ORDER BY ps_supplycost * ps_availqty;
+-- sort-groups
+SELECT o_custkey, sum(o_totalprice) AS s FROM orders GROUP BY 1 ORDER BY s;
+-- rank-of-all
+SELECT max(r) FROM (SELECT rank() OVER (ORDER BY o_totalprice) AS r FROM orders);
+-- dense-rank
+SELECT sum(r) FROM (SELECT dense_rank() OVER (PARTITION BY o_clerk ORDER BY o_orderdate) AS r FROM orders);
+-- percent-rank
+SELECT sum(r) FROM (SELECT percent_rank() OVER (PARTITION BY c_nationkey ORDER BY c_acctbal) AS r FROM customer);
+-- next-order
+SELECT count(*) FROM (SELECT o_totalprice, lead(o_totalprice) OVER (PARTITION BY o_custkey ORDER BY o_orderkey) AS n FROM orders) WHERE n > o_totalprice;
+-- first-of-frame
+SELECT sum(f) FROM (SELECT first_value(ps_availqty) OVER (PARTITION BY ps_suppkey ORDER BY ps_partkey) AS f FROM partsupp);
+-- moving-maximum
+SELECT sum(m) FROM (SELECT max(o_totalprice) OVER (ORDER BY o_orderkey ROWS BETWEEN 50 PRECEDING AND 50 FOLLOWING) AS m FROM orders);
+-- trailing-month
+SELECT max(s) FROM (SELECT sum(o_totalprice) OVER (PARTITION BY o_custkey ORDER BY o_orderdate RANGE BETWEEN INTERVAL '30 days' PRECEDING AND CURRENT ROW) AS s FROM orders);
+-- window-of-groups
+SELECT o_orderdate, sum(sum(o_totalprice)) OVER (ORDER BY o_orderdate) FROM orders GROUP BY 1;
+-- two-windows
+SELECT sum(a + b) FROM (SELECT row_number() OVER (PARTITION BY ps_partkey ORDER BY ps_suppkey) AS a, row_number() OVER (PARTITION BY ps_suppkey ORDER BY ps_partkey) AS b FROM partsupp);
+-- above-group-mean
+SELECT count(*) FROM (SELECT ps_availqty, avg(ps_availqty) OVER (PARTITION BY ps_suppkey) AS m FROM partsupp) WHERE ps_availqty > m;
+-- qualify
+SELECT o_clerk, o_orderkey FROM orders QUALIFY row_number() OVER (PARTITION BY o_clerk ORDER BY o_totalprice DESC, o_orderkey) <= 2;
+-- new-status
+SELECT count(*) FROM (SELECT o_orderstatus AS s, lag(o_orderstatus) OVER (PARTITION BY o_custkey ORDER BY o_orderdate, o_orderkey) AS p FROM orders) WHERE s <> p;
+-- revenue-by-name
+SELECT s_name, s_address, sum(l_extendedprice * (1 - l_discount)) FROM lineitem JOIN supplier ON l_suppkey = s_suppkey GROUP BY 1, 2;
+-- revenue-by-part
+SELECT p_partkey, p_name, p_type, sum(l_extendedprice * l_tax) FROM lineitem JOIN part ON l_partkey = p_partkey GROUP BY 1, 2, 3;
+-- by-two-dimensions
+SELECT p_brand, s_nationkey, sum(l_quantity) FROM lineitem JOIN part ON l_partkey = p_partkey JOIN supplier ON l_suppkey = s_suppkey GROUP BY 1, 2;
+-- segment-by-year
+SELECT c_mktsegment, extract(year FROM o_orderdate), count(*) FROM customer JOIN orders ON c_custkey = o_custkey GROUP BY 1, 2;
+-- buyers-by-nation
+SELECT n_name, count(DISTINCT o_custkey) FROM orders JOIN customer ON o_custkey = c_custkey JOIN nation ON c_nationkey = n_nationkey GROUP BY 1;
+-- snowflake
+SELECT r_name, sum(l_quantity) FROM region, nation, customer, orders, lineitem WHERE r_regionkey = n_regionkey AND n_nationkey = c_nationkey AND c_custkey = o_custkey AND o_orderkey = l_orderkey GROUP BY 1;
+-- one-customer
+SELECT p_name, l_quantity FROM lineitem, orders, part, customer WHERE l_orderkey = o_orderkey AND l_partkey = p_partkey AND o_custkey = c_custkey AND c_name = 'Customer#000004711';
+-- late-shipments
+SELECT o_orderpriority, count(*) FROM orders JOIN lineitem ON o_orderkey = l_orderkey AND l_shipdate > o_orderdate + INTERVAL '110 days' GROUP BY 1;
+-- computed-key
+SELECT count(*) FROM orders JOIN customer ON o_orderkey % 150000 = c_custkey - 1 WHERE c_acctbal > 0;
+-- date-join
+SELECT sum(n) FROM lineitem JOIN (SELECT o_orderdate, count(*) AS n FROM orders GROUP BY 1) ON l_shipdate = o_orderdate;
+-- decimal-join
+SELECT count(*) FROM customer JOIN supplier ON c_acctbal = s_acctbal;
+-- lookup-list
+SELECT speed, sum(l_quantity) FROM lineitem JOIN (VALUES ('AIR', 3), ('RAIL', 2), ('SHIP', 1), ('TRUCK', 2)) AS m(mode, speed) ON l_shipmode = mode GROUP BY 1;
+-- clerk-join
+SELECT count(*) FROM orders JOIN (SELECT o_clerk AS clerk, avg(o_totalprice) AS m FROM orders GROUP BY 1) ON o_clerk = clerk WHERE o_totalprice > 2 * m;
+-- next-line
+SELECT count(*) FROM lineitem a JOIN lineitem b ON a.l_orderkey = b.l_orderkey AND a.l_linenumber + 1 = b.l_linenumber WHERE a.l_quantity = b.l_quantity;
+-- rival-suppliers
+SELECT count(*) FROM partsupp a JOIN partsupp b ON a.ps_partkey = b.ps_partkey AND a.ps_supplycost < b.ps_supplycost;
+-- null-safe-join
+SELECT count(*) FROM orders JOIN customer ON nullif(o_custkey, 1) IS NOT DISTINCT FROM nullif(c_custkey, 1);
+-- right-join
+SELECT count(l_orderkey), count(*) FROM (SELECT * FROM lineitem WHERE l_quantity = 50) RIGHT JOIN part ON l_partkey = p_partkey;
+-- left-join-chain
+SELECT count(o_orderkey), count(l_partkey) FROM customer LEFT JOIN orders ON c_custkey = o_custkey AND o_orderstatus = 'P' LEFT JOIN lineitem ON o_orderkey = l_orderkey AND l_tax = 0;
+-- missing-by-join
+SELECT count(*) FROM part LEFT JOIN (SELECT DISTINCT l_partkey FROM lineitem WHERE l_shipdate < DATE '1992-06-01') ON p_partkey = l_partkey WHERE l_partkey IS NULL;
+-- joined-summaries
+SELECT sum(q * a) FROM (SELECT l_partkey, sum(l_quantity) AS q FROM lineitem GROUP BY 1) JOIN (SELECT ps_partkey, sum(ps_availqty) AS a FROM partsupp GROUP BY 1) ON l_partkey = ps_partkey;
+-- cross-with-few
+SELECT r_name, count(*) FROM orders CROSS JOIN region WHERE o_custkey % 5 <= r_regionkey GROUP BY 1;
+-- richer-than
+SELECT s_suppkey, count(*) FROM supplier JOIN customer ON c_acctbal > s_acctbal WHERE s_suppkey <= 100 GROUP BY 1;
+-- top-after-join
+SELECT c_name, o_totalprice FROM orders JOIN customer ON o_custkey = c_custkey ORDER BY o_totalprice DESC, 1 LIMIT 20;
+-- nested-in
+SELECT count(*) FROM orders WHERE o_orderkey IN (SELECT l_orderkey FROM lineitem WHERE l_partkey IN (SELECT p_partkey FROM part WHERE p_size = 1));
+-- exists-unequal
+SELECT count(*) FROM orders a WHERE EXISTS (SELECT 1 FROM orders b WHERE b.o_custkey = a.o_custkey AND b.o_totalprice > 3 * a.o_totalprice);
+-- exists-or
+SELECT count(*) FROM customer WHERE c_acctbal < 0 OR EXISTS (SELECT 1 FROM orders WHERE o_custkey = c_custkey AND o_totalprice > 400000);
+-- latest-by-subquery
+SELECT count(*) FROM orders a WHERE o_orderdate = (SELECT max(o_orderdate) FROM orders b WHERE b.o_custkey = a.o_custkey);
+-- three-scalars
+SELECT (SELECT avg(l_quantity) FROM lineitem WHERE l_tax = 0) AS a, (SELECT avg(l_quantity) FROM lineitem WHERE l_tax = 0.04) AS b, (SELECT avg(l_quantity) FROM lineitem WHERE l_tax = 0.08) AS c;
+-- shared-summary
+WITH s AS (SELECT l_suppkey, sum(l_extendedprice) AS r FROM lineitem GROUP BY 1) SELECT count(*) FROM s WHERE r > (SELECT avg(r) FROM s);
+-- summary-by-two-filters
+WITH s AS (SELECT o_custkey, o_orderstatus, sum(o_totalprice) AS t FROM orders GROUP BY 1, 2) SELECT count(*) FROM s a JOIN s b USING (o_custkey) WHERE a.o_orderstatus = 'O' AND b.o_orderstatus = 'F' AND a.t > b.t;
+-- union-of-summaries
+SELECT 'orders', count(*), sum(o_totalprice) FROM orders UNION ALL SELECT 'lines', count(*), sum(l_extendedprice) FROM lineitem UNION ALL SELECT 'stock', count(*), sum(ps_supplycost) FROM partsupp;
+-- join-of-union
+SELECT n_name, sum(b) FROM (SELECT c_nationkey AS k, c_acctbal AS b FROM customer UNION ALL SELECT s_nationkey, s_acctbal FROM supplier) JOIN nation ON k = n_nationkey GROUP BY 1;
+-- funnel
+SELECT count(*) FILTER (WHERE a), count(*) FILTER (WHERE a AND b) FROM (SELECT bool_or(l_shipmode = 'AIR') AS a, bool_or(l_returnflag = 'R') AS b FROM lineitem GROUP BY l_orderkey);

@@ -29,7 +29,7 @@ class Workload:
     writer: Callable[[Path, str, float], None]
     runs: int = 3
     skips: tuple[str, ...] = ()
-    regimes: tuple[str, ...] = ("parquet", "memory", "cached")
+    regimes: tuple[str, ...] = ("parquet", "resident", "memory", "cached")
     settings: tuple[str, ...] = ()
     # Whether only one engine can hold its tables at a time.
     fills_memory: bool = False
