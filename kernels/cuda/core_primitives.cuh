@@ -270,6 +270,7 @@ each_row<true>(*this, rows, [&](u32& v0, String v1, u64 v2, u64 v3, u32 v4, u32 
 each_row<true>(*this, rows, [&](u32& v0, bool v1) { v0 = u32(v1); });
 each_row<true>(*this, rows, [&](u32& v0, bool v1, const u32* const& a2, i64 const& a3, u64 const& a4, i32 v5) { v0 = v1 ? find_direct(a2, a3, a4, v5) : NONE; });
 each_row<true>(*this, rows, [&](u32& v0, bool v1, const u32* const& a2, i64 const& a3, u64 const& a4, i64 v5) { v0 = v1 ? find_direct(a2, a3, a4, v5) : NONE; });
+each_row<true>(*this, rows, [&](u32& v0, bool v1, const u32* const& a2, u32 v3) { v0 = v1 ? (u32)load(a2, v3) : u32{}; });
 each_row<true>(*this, rows, [&](u32& v0, bool v1, u32 v2) { v0 = v1 ? v2 : NONE; });
 each_row<true>(*this, rows, [&](u32& v0, bool v1, u32 v2, u32 v3) { v0 = v1 ? v2 : v3; });
 each_row<true>(*this, rows, [&](u32& v0, bool v1, u64 v2, u64 v3, u32 v4, u32 v5) { v0 = bit_of(v1, v2, v3, v4, v5); });

@@ -250,7 +250,6 @@ each_row<true>(*this, rows, [&](u32& v0, bool v1, const u32* const& a2, i64 cons
 each_row<true>(*this, rows, [&](u32& v0, bool v1, const u32* const& a2, i64 const& a3, u64 const& a4, u32 v5) { v0 = v1 ? find_direct(a2, a3, a4, v5) : NONE; });
 each_row<true>(*this, rows, [&](u32& v0, bool v1, const u32* const& a2, i64 const& a3, u64 const& a4, u64 v5) { v0 = v1 ? find_direct(a2, a3, a4, v5) : NONE; });
 each_row<true>(*this, rows, [&](u32& v0, bool v1, const u32* const& a2, i64 const& a3, u64 const& a4, u8 v5) { v0 = v1 ? find_direct(a2, a3, a4, v5) : NONE; });
-each_row<true>(*this, rows, [&](u32& v0, bool v1, const u32* const& a2, u32 v3) { v0 = v1 ? (u32)load(a2, v3) : u32{}; });
 each_row<true>(*this, rows, [&](u32& v0, bool v1, u32 v2) { v0 = (v1 ? v2 : u32{}); });
 each_row<true>(*this, rows, [&](u32& v0, bool& v1, bool v2, u32 v3, u32 v4) { v0 = {}; v1 = v2 && !(checked_divide(v3, v4, v0)); });
 each_row<true>(*this, rows, [&](u32& v0, bool& v1, bool v2, u32 v3, u32 v4) { v0 = {}; v1 = v2 && !(checked_remainder(v3, v4, v0)); });

@@ -37,11 +37,14 @@ struct P {
     alignas(8) u64 factor;
     alignas(8) GroupCounts* counts;
     alignas(8) u64 max_groups;
+    alignas(8) u64* spare;
+    alignas(8) u32 spare_bytes;
     alignas(8) const Status* leader;
     DEVICE auto states(At at) const {
         i64 v0 = load(a7, at.index[0]);
         return make_states(Sum<0, u32>{1}, Sum<2, u64>{(u64)v0});
     }
+    static constexpr u32 HAS_FEW_GROUPS = 0;
     DEVICE u64 code(At at) const {
         i64 v0 = load(a4, at.index[1]);
         u64 v1 = to_digit(v0, a5, a6);
@@ -50,5 +53,5 @@ struct P {
     static constexpr u32 SINK_ROWS = 8;
     static constexpr u32 RESIDENT = 4;
 };
-static_assert(sizeof(P) == 192);
+static_assert(sizeof(P) == 208);
 KERNEL(aggregate_codes_kernel, P, aggregate_codes(p))
