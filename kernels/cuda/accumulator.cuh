@@ -6,40 +6,49 @@
 // Whether this thread is the launch's only one, as a core is that takes a part of a table.
 DEVICE bool is_alone() { return BLOCK == 1 && blocks() == 1; }
 
-// Adds to a word of a record, and returns its old value.
-DEVICE u64 add_to_word(u64* at, u64 x) { return is_alone() ? (*at += x) - x : atomic_add(at, x); }
+// The states in a group's record. On the host `is_alone` takes a call, so a loop over rows asks once and passes it in.
+struct Record {
+    u64* words;
+    bool is_own;
+
+    DEVICE Record(u64* words, bool is_own = is_alone()) : words(words), is_own(is_own) {}
+    DEVICE operator u64*() const { return words; }
+
+    // Adds to one word, and returns its old value.
+    DEVICE u64 add(u32 word, u64 x) const { return is_own ? (words[word] += x) - x : atomic_add(words + word, x); }
+};
 
 // A wrapping sum in one word. `T` is as narrow as the total of one block allows.
 template <u32 AT, class T> struct Sum {
     T total;
     DEVICE void merge(Sum other) { total += other.total; }
-    DEVICE void publish(u64* record) const {
-        if (total) add_to_word(record + AT, total);
+    DEVICE void publish(Record record) const {
+        if (total) record.add(AT, total);
     }
 };
 
 template <u32 AT> struct FloatSum {
     f64 total;
     DEVICE void merge(FloatSum other) { total += other.total; }
-    DEVICE void publish(u64* record) const {
-        if (is_alone()) ((f64*)record)[AT] += total;
-        else if (total != 0) atomic_add((f64*)record + AT, total);
+    DEVICE void publish(Record record) const {
+        if (record.is_own) ((f64*)record.words)[AT] += total;
+        else if (total != 0) atomic_add((f64*)record.words + AT, total);
     }
 };
 
 // Adds to a wrapping 128-bit sum. No atomic is that wide, so each addition to the low word passes
 // its own carry to the high word.
-template <u32 AT> DEVICE void publish_wide(u64* record, i128 total) {
+template <u32 AT> DEVICE void publish_wide(Record record, i128 total) {
     u64 low = (u64)total, high = (u64)(total >> 64);
-    if (low) high += add_to_word(record + AT, low) + low < low;
-    if (high) add_to_word(record + AT + 1, high);
+    if (low) high += record.add(AT, low) + low < low;
+    if (high) record.add(AT + 1, high);
 }
 
 // A 128-bit sum, for a block whose own total fits in 64 bits.
 template <u32 AT> struct SmallWideSum {
     i64 total;
     DEVICE void merge(SmallWideSum other) { total += other.total; }
-    DEVICE void publish(u64* record) const { publish_wide<AT>(record, total); }
+    DEVICE void publish(Record record) const { publish_wide<AT>(record, total); }
 };
 
 template <u32 AT> struct WideSum {
@@ -48,7 +57,7 @@ template <u32 AT> struct WideSum {
         low += other.low;
         high += other.high + (low < other.low);
     }
-    DEVICE void publish(u64* record) const { publish_wide<AT>(record, join_words(low, high)); }
+    DEVICE void publish(Record record) const { publish_wide<AT>(record, join_words(low, high)); }
 };
 
 template <u32 AT> DEVICE WideSum<AT> wide_sum(i128 x) { return {(u64)x, (u64)(x >> 64)}; }
@@ -146,7 +155,7 @@ template <class First, class... Rest> struct States<First, Rest...> {
     First first;
     States<Rest...> rest;
     DEVICE void merge(const States& other) { first.merge(other.first), rest.merge(other.rest); }
-    DEVICE void publish(u64* record) const { first.publish(record), rest.publish(record); }
+    DEVICE void publish(Record record) const { first.publish(record), rest.publish(record); }
 };
 
 DEVICE States<> make_states() { return {}; }

@@ -21,21 +21,21 @@ DEVICE u32 hash_of_code(u64 code, u64 factor) {
 DEVICE u32 home_record(u64 code, u64 factor, u32 slot_bits) { return home_slot(hash_of_code(code, factor), slot_bits); }
 
 // Returns a code's record in a hashed table, and adds one to `claims` if that is new.
-template <class P> DEVICE u64* claim_record(const P& p, u64 code, u32& claims) {
+template <class P> DEVICE u64* claim_record(const P& p, u64 code, u32& claims, bool alone = is_alone()) {
     bool is_last = code == LAST_CODE;
     u64 word = code + 1 + is_last;
     for (u32 slot = is_last ? 1u << p.slot_bits : home_record(code, p.factor, p.slot_bits);; slot = next_slot(slot, p.slot_bits)) {
         u64* record = record_of(p, slot);
         u64 held = load_cached(record);
-        if (held == 0 && is_alone()) *record = word;
+        if (held == 0 && alone) *record = word;
         else if (held == 0) held = atomic_cas(record, 0ull, word);
         claims += held == 0;
         if (held == 0 || held == word) return record;
     }
 }
 
-template <class P> DEVICE u64* find_record(const P& p, u64 code, u32& claims) {
-    return p.counts ? claim_record(p, code, claims) : record_of(p, code);
+template <class P> DEVICE u64* find_record(const P& p, u64 code, u32& claims, bool alone = is_alone()) {
+    return p.counts ? claim_record(p, code, claims, alone) : record_of(p, code);
 }
 
 // Adds the records that the warp's lanes have claimed to the table's groups. The whole warp calls this.
@@ -66,9 +66,6 @@ struct BlockCodes {
     }
 };
 
-// How many rows ahead a group is prefetched, in a table that is too large for the nearest caches.
-constexpr u32 PREFETCHED_ROWS = 16, LARGE_TABLE_BITS = 14;
-
 template <class P> DEVICE bool is_prefetched(const P& p) { return PREFETCHES && p.slot_bits > LARGE_TABLE_BITS; }
 
 template <class P> DEVICE void prefetch_group(const P& p, const BlockCodes& cached, u64 code) {
@@ -76,6 +73,31 @@ template <class P> DEVICE void prefetch_group(const P& p, const BlockCodes& cach
                               : record_of(p, p.counts ? home_record(code, p.factor, p.slot_bits) : code);
     // The group, or the next one that is probed, often reaches into the next cache line.
     prefetch(home), prefetch(home + 5);
+}
+
+// Adds `count` rows to the many groups in a core's spare memory, and gives `add` those whose group is not at its home.
+// A mispredicted branch would throw away the loads that are in flight, so the others take none.
+template <class T, class RowAt, class Add>
+DEVICE void add_at_home(const BlockGroups<T>& cached, const BlockCodes& codes, u32 count, RowAt row_at, Add add) {
+    constexpr u32 SPAN = 128;
+    typename BlockGroups<T>::Group ignored = {}, *homes[SPAN];
+    decltype(row_at(0)) span[SPAN];
+    u8 missed[SPAN];
+    for (u32 first = 0; first < count; first += SPAN) {
+        u32 rows = least(SPAN, count - first), misses = 0;
+        for (u32 r = 0; r < rows; r++) {
+            span[r] = row_at(first + r);
+            homes[r] = cached.all + codes.home(span[r].code);
+            prefetch(homes[r]), prefetch(&homes[r]->word + 2);
+        }
+        for (u32 r = 0; r < rows; r++) {
+            bool is_there = (homes[r]->word == span[r].code + 1) & (span[r].code != LAST_CODE);
+            decltype(&ignored) choices[] = {&ignored, homes[r]};
+            choices[is_there]->of_warp[0].merge(span[r].states);
+            missed[misses] = r, misses += !is_there;
+        }
+        for (u32 miss = 0; miss < misses; miss++) add(span[missed[miss]], true);
+    }
 }
 
 // The first groups that a lane meets in a direct table of a few records. It keeps their states in registers,
@@ -122,17 +144,18 @@ template <class P> DEVICE void aggregate_codes(const P& p) {
     Row run = {};
     u64* run_record = nullptr;
     u32 claims = 0;
+    const bool alone = is_alone();
     auto add = [&](Row row, bool is_present) {
         if (WARP == 1 && run_record && run.code == row.code) run.states.merge(row.states);
         else if (merge_peers(row.code, is_present, row.states)) {
             bool is_new = false;
             u32 place = codes.place_of(row.code, is_new);
             // A new code takes its record at once, while the table is sure to have room.
-            u64* record = place == NONE || is_new ? find_record(p, row.code, claims) : nullptr;
+            u64* record = place == NONE || is_new ? find_record(p, row.code, claims, alone) : nullptr;
             if (place != NONE) cached.all[place].of_warp[warp()].merge(row.states);
-            else if (WARP > 1 || is_alone()) row.states.publish(record + p.first_state);
+            else if (WARP > 1 || alone) row.states.publish(Record(record + p.first_state, alone));
             else {
-                if (run_record) run.states.publish(run_record + p.first_state);
+                if (run_record) run.states.publish(Record(run_record + p.first_state, false));
                 run = row, run_record = record;
             }
         }
@@ -140,15 +163,17 @@ template <class P> DEVICE void aggregate_codes(const P& p) {
     };
 
     Selection<P> rows(p, lists);
+    auto row_at = [&](u32 slot) {
+        auto at = rows[slot];
+        return Row{p.code(at), p.states(at)};
+    };
     for (u32 taken = 0, tile; (tile = next_tile(p, rows.tiles(), taken)) != NONE; taken++) {
         rows.choose(tile);
-        NO_UNROLL for (u32 step = 0; step < rows.count; step += ROWS * WARP) {
+        if (BLOCK == 1 && p.spare) add_at_home(cached, codes, rows.count, row_at, add);
+        else NO_UNROLL for (u32 step = 0; step < rows.count; step += ROWS * WARP) {
             if (is_prefetched(p) && step + PREFETCHED_ROWS < rows.count) prefetch_group(p, codes, p.code(rows[step + PREFETCHED_ROWS]));
             Row batch[ROWS];
-            UNROLL for (u32 r = 0; r < ROWS; r++) {
-                auto at = rows[least(step + r * WARP + lane(), rows.count - 1)];
-                batch[r] = {p.code(at), p.states(at)};
-            }
+            UNROLL for (u32 r = 0; r < ROWS; r++) batch[r] = row_at(least(step + r * WARP + lane(), rows.count - 1));
             NO_UNROLL for (u32 r = 0; r < ROWS && step + r * WARP < rows.count; r++) {
                 Row row = batch[0];
                 // Registers cannot be indexed, so the other rows move up.

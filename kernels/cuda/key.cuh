@@ -90,6 +90,9 @@ template <class K> DEVICE u32 tag_of(const K& key) {
 DEVICE u32 home_slot(u32 tag, u32 slot_bits) { return tag >> (32 - slot_bits); }
 DEVICE u32 next_slot(u32 slot, u32 slot_bits) { return (slot + 1) & (~0u >> (32 - slot_bits)); }
 
+// How many rows ahead a slot is prefetched, in a table that is too large for the nearest caches.
+constexpr u32 PREFETCHED_ROWS = 16, LARGE_TABLE_BITS = 14;
+
 // Returns the leader of `key`, or NONE. A slot's low half is 1 + the row.
 template <class K, class KeyAt> DEVICE u32 find_hashed(const u64* slots, u32 slot_bits, const K& key, KeyAt key_at) {
     u32 tag = tag_of(key);

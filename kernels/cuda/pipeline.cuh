@@ -44,8 +44,9 @@ template <u32 WIDTH> struct Cursor { u32 index[WIDTH]; };
 
 template <u32 NUMBER> struct Stage {};
 
-// The indices that a cursor has after a stage, and the rows that a lane takes through it at once.
-struct StageShape { u32 width, rows; };
+// The indices that a cursor has after a stage, the rows that a lane takes through it at once, and whether
+// `P::look_ahead` prefetches the slot that it starts by probing.
+struct StageShape { u32 width, rows; bool looks_ahead; };
 
 struct RowRange { u32 first, count; };
 
@@ -121,6 +122,7 @@ template <class P> struct Selection {
         else NO_UNROLL for (u32 step = 0; step < rows; step += ROWS * WARP) {
             typename P::At at[ROWS] = {};
             bool chosen[ROWS];
+            if constexpr (PREFETCHES && P::shape(STAGE).looks_ahead) p.look_ahead(Stage<STAGE>{}, cursor<LISTED>(least(step + PREFETCHED_ROWS, rows - 1)));
             // A stage that takes several rows has no branch, so that all their loads are in flight
             // together. It is run on the last row again in place of those past the end.
             UNROLL for (u32 r = 0; r < ROWS; r++) {

@@ -21,6 +21,7 @@ use datafusion_cuda_kernels::{
 use itertools::Itertools;
 
 use super::built_in::check_built_in;
+use super::expr::OPERATIONS_PER_CALL;
 use super::match_counts::MatchCounts;
 use super::{Lowering, list, lower_ordering, named};
 use crate::plan::{Aggregate, SortedKeys};
@@ -124,6 +125,10 @@ impl Lowering {
         for (call, filter) in first.aggr_expr().iter().zip(first.filter_expr()) {
             let function =
                 self.accept(aggregate_function(call.fun()).map_err(|why| why.within(call.name())));
+            // Stock then sorts each batch's rows out by group, and calls an accumulator for each.
+            if !groups.is_empty() && !call.is_distinct() && !call.groups_accumulator_supported() {
+                self.operations += 2 * OPERATIONS_PER_CALL;
+            }
             let state = call.state_fields().unwrap_or_default();
             let (arguments, order_by) = match (&mut counted, takes) {
                 (Some(counted), _) => (counted.counts.next().into_iter().collect(), Vec::new()),

@@ -33,6 +33,7 @@ const MAX_SIZE: usize = 2000;
 /// What a function or a pattern costs, in simple operations.
 pub(super) const OPERATIONS_PER_CALL: usize = 16;
 const OPERATIONS_PER_DIVISION: usize = 4;
+const OPERATIONS_PER_ARM: usize = 4;
 
 pub(super) type Built = Result<Expr, Unsupported>;
 
@@ -159,6 +160,12 @@ impl Lowering {
         self.operations += match expr.downcast_ref().map(BinaryExpr::op) {
             Some(Operator::Divide | Operator::Modulo) => OPERATIONS_PER_DIVISION,
             None if call.is_some() || expr.is::<LikeExpr>() => OPERATIONS_PER_CALL,
+            // Stock takes a date apart to add months to it.
+            Some(_) if args.iter().any(|arg| matches!(arg.data_type(), DataType::Interval(_))) => {
+                OPERATIONS_PER_CALL
+            }
+            // Stock filters the rows for each arm, and puts their values back together.
+            None if expr.is::<CaseExpr>() => OPERATIONS_PER_ARM * args.len().div_ceil(2),
             // Stock computes with all of a decimal's 16 bytes, or a string's view.
             _ if args
                 .iter()

@@ -314,16 +314,11 @@ impl Machine {
 
     /// Returns an aggregate's work for a row.
     fn grouping(&self, hashing: f64, calls: usize, groups: f64) -> Work {
-        /// More groups outgrow a block's own memory, and a CPU's cores then contend for them with atomics.
-        const MAX_PRIVATE_GROUPS: f64 = 4096.0;
-        let contends =
-            self.rates.link.is_none() && self.rates.cores > 1 && groups > MAX_PRIVATE_GROUPS;
         // With no keys, a call is one loop over vector registers.
         let each_call = if hashing == 0.0 { 0.4 } else { 1.5 };
         steps(1.5, 1.0) * hashing
             + steps(1.0, 0.8) * (each_call * calls.max(1) as f64)
             + steps(1.0, 0.4) * (cache_misses(groups) * (1.0 + hashing / 8.0))
-            + steps(0.0, if contends { 14.0 } else { 0.0 })
     }
 
     /// Returns a window call's work for a row.

@@ -2,13 +2,50 @@
 
 use itertools::Itertools;
 
-use super::{Emitter, Id, TableSlot, Value};
+use super::{Emitter, Generator, Id, Node, Operation, TableSlot, Value};
 use crate::column::Repr;
 
 /// Returns the words that start a key in which null is a value. They hold one validity byte per
 /// column.
 pub(crate) fn validity_words(columns: usize) -> usize {
     columns.div_ceil(8)
+}
+
+impl Generator<'_> {
+    /// Writes the method `look_ahead` for a stage whose first value is `id`, if that comes from a probe of a hash
+    /// table whose key can be computed twice at little cost. Returns whether it did.
+    pub(super) fn look_ahead(&mut self, stage: usize, mut id: Id) -> bool {
+        use Operation::*;
+        fn is_plain(nodes: &[Node], id: Id, depth: usize) -> bool {
+            let Node { op, args, is_guarded, .. } = &nodes[id];
+            matches!(
+                op,
+                Load(_) | Position { .. } | Literal { .. } | Retype | Cast(_) | Arithmetic(_)
+            ) && !is_guarded
+                && args.iter().all(|&arg| depth > 0 && is_plain(nodes, arg, depth - 1))
+        }
+        const MAX_KEY_DEPTH: usize = 4;
+        let nodes = &self.description.nodes;
+        while matches!(nodes[id].op, IsNull | Not | Retype) {
+            id = nodes[id].args[0];
+        }
+        let Node { op: Lookup(TableSlot::Hashed { slots, bits, nulls_match, .. }), args, .. } =
+            &nodes[id]
+        else {
+            return false;
+        };
+        if !args.iter().all(|&key| is_plain(nodes, key, MAX_KEY_DEPTH)) {
+            return false;
+        }
+        Emitter::method(self, &format!("void look_ahead(Stage<{stage}>, At at)"), |emitter| {
+            emitter.line(format_args!("if (a{bits} <= LARGE_TABLE_BITS) return;"));
+            format!(
+                "prefetch(a{slots} + home_slot(tag_of({}), a{bits}))",
+                emitter.key(args, *nulls_match)
+            )
+        });
+        true
+    }
 }
 
 impl Emitter<'_, '_> {

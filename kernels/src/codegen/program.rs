@@ -230,6 +230,8 @@ impl<'d> Generator<'d> {
             let is_last = stages.len() + 1 == MAX_STAGES;
             let signature =
                 format!("bool select(Stage<{}>, At& at, bool alive, u32* counters)", stages.len());
+            let first = steps.clone().find_map(Step::value);
+            let looks_ahead = first.is_some_and(|&id| self.look_ahead(stages.len(), id));
             let rows = Emitter::method(self, &signature, |emitter| {
                 while let Some(step) = steps.next_if(|step| {
                     is_last || !step.value().is_some_and(|&id| emitter.should_drop_before(id))
@@ -238,7 +240,7 @@ impl<'d> Generator<'d> {
                 }
                 "alive".into()
             });
-            stages.push(format!("{{{}, {rows}}}, ", 1 + state.carried));
+            stages.push(format!("{{{}, {rows}, {looks_ahead}}}, ", 1 + state.carried));
         }
         self.constant("STAGES", stages.len());
         self.constant("COUNTERS", state.counters);

@@ -88,9 +88,18 @@ pub struct Aggregation {
     launched: VecDeque<(Job, Outcome)>,
     /// The source rows that have gone into the table.
     consumed: usize,
-    /// Whether it belongs to a [`PartitionedAggregation`], and so may stop and ask for parts in place of growing.
-    may_split: bool,
+    role: Role,
     wanted_parts: Option<usize>,
+}
+
+/// Its place in a [`PartitionedAggregation`].
+#[derive(Default, PartialEq)]
+enum Role {
+    #[default]
+    None,
+    /// It may stop and ask for parts in place of growing.
+    Whole,
+    Part,
 }
 
 impl Aggregation {
@@ -101,9 +110,9 @@ impl Aggregation {
             .keys
             .is_empty()
             .then(|| GroupTable::new(stream, Layout::Single, records.state_words));
-        let (waiting, launched, consumed, may_split, wanted_parts) = Default::default();
+        let (waiting, launched, consumed, role, wanted_parts) = Default::default();
         let table = table.transpose()?;
-        Ok(Self { plan, records, table, waiting, launched, consumed, may_split, wanted_parts })
+        Ok(Self { plan, records, table, waiting, launched, consumed, role, wanted_parts })
     }
 
     /// Adds a pipeline's rows to those that [`Self::advance`] takes next.
@@ -287,7 +296,11 @@ impl Aggregation {
         let slack = Self::slack(stream, &job);
         // An input in one batch needs no room for later ones to be launched ahead.
         let least = if job.rows.rows_ahead() <= slack { slack } else { 2 * slack };
-        let mut more = on_course.min(table.groups * (MAX_GROWTH - 1));
+        // A wave bounds a part's rows, so too large a guess costs little there.
+        let mut more = on_course.min(match self.role {
+            Role::Part => self.unseen_groups(table, job.rows.rows_ahead()),
+            _ => table.groups * (MAX_GROWTH - 1),
+        });
         if self.can_split(stream, table) && on_course >= table.groups {
             let cached = table.groups_within(stream.cache_bytes());
             if table.groups > cached / 2 {
@@ -316,9 +329,17 @@ impl Aggregation {
         Ok(has_room)
     }
 
+    /// Returns the groups that `rows` more would start if keys came at random. As in the birthday problem, the
+    /// repeats so far say how many keys there are.
+    fn unseen_groups(&self, table: &GroupTable, rows: usize) -> usize {
+        let (seen, groups) = (self.consumed.max(1) as f64, table.groups as f64);
+        let keys = seen * seen / (2.0 * (seen - groups).max(1.0));
+        (keys * -(-(seen + rows as f64) / keys).exp_m1() - groups) as usize
+    }
+
     /// A wave must be far larger than the cache to pay, and the parts would each keep all its strings alive.
     fn can_split(&self, stream: &Stream, table: &GroupTable) -> bool {
-        self.may_split
+        self.role == Role::Whole
             && matches!(table.layout, Layout::Packed(_))
             && stream.memory_pool().batch_bytes() >= 2 * stream.cache_bytes()
             && !self.records.has_string_states()

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::coding::KeyCoding;
 use super::job::Job;
 use super::table::{GroupTable, Layout};
-use super::{Aggregation, AggregationPlan};
+use super::{Aggregation, AggregationPlan, Role};
 use crate::device::Stream;
 use crate::error::Result;
 use crate::expr::{Expr, RowAt};
@@ -46,7 +46,7 @@ struct SetAside {
 impl PartitionedAggregation {
     /// Returns an aggregation that has seen no rows.
     pub fn new(stream: &Stream, plan: Arc<AggregationPlan>) -> Result<Self> {
-        let whole = Aggregation { may_split: true, ..Aggregation::new(stream, plan)? };
+        let whole = Aggregation { role: Role::Whole, ..Aggregation::new(stream, plan)? };
         Ok(Self { whole, split: None })
     }
 
@@ -130,7 +130,10 @@ impl Split {
     fn of(stream: &Stream, whole: &mut Aggregation, parts: usize) -> Result<Self> {
         let table = whole.table.take().expect("it has outgrown one");
         let coding = table.layout.coding().expect("only a table of codes is split").clone();
-        let parts = (0..parts).map(|_| Aggregation::new(stream, whole.plan.clone()));
+        let parts = (0..parts).map(|_| {
+            Aggregation::new(stream, whole.plan.clone())
+                .map(|part| Aggregation { role: Role::Part, ..part })
+        });
         let mut split = Self { coding, parts: parts.try_collect()?, wave: Vec::new() };
         split.clear(stream)?;
         let groups = whole.records.coded_groups(&whole.plan, &table);
