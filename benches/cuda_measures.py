@@ -133,9 +133,7 @@ class Bench:
     # The file names of the kernels that each script has loaded.
     loaded: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
-    def run(
-        self, workload: Path, scripts: dict[str, list[str]], **settings: int
-    ) -> dict[str, Run]:
+    def run(self, workload: Path, scripts: dict[str, list[str]], **settings: int) -> dict[str, Run]:
         """Each script in a process of its own."""
 
         def one(statements: list[str]) -> Run:

@@ -314,11 +314,17 @@ impl Machine {
 
     /// Returns an aggregate's work for a row.
     fn grouping(&self, hashing: f64, calls: usize, groups: f64) -> Work {
+        /// With more, a batch has too few rows for each to repay a core's own copy of the groups. A CPU's cores
+        /// then contend for them with atomics, or partition the rows first.
+        const MAX_PRIVATE_GROUPS: f64 = 32_768.0;
+        let contends =
+            self.rates.link.is_none() && self.rates.cores > 1 && groups > MAX_PRIVATE_GROUPS;
         // With no keys, a call is one loop over vector registers.
         let each_call = if hashing == 0.0 { 0.4 } else { 1.5 };
         steps(1.5, 1.0) * hashing
             + steps(1.0, 0.8) * (each_call * calls.max(1) as f64)
             + steps(1.0, 0.4) * (cache_misses(groups) * (1.0 + hashing / 8.0))
+            + steps(0.0, if contends { 10.0 } else { 0.0 })
     }
 
     /// Returns a window call's work for a row.
