@@ -40,7 +40,7 @@ EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
         "probe": (2, WAITS),
     },
     "Bytes uploaded by queries on cached tables": {
-        "tpch-1": (4096, "long literals, tables of constants and zones to skip, for 22 queries"),
+        "tpch-1": (6144, "long literals, and the lists of over 8 columns that a gather takes"),
         "rolling-10": (2048, "the list of columns that one launch takes"),
     },
     "Cached TPC-H, as at scale 100: driver calls a launch": {
@@ -51,7 +51,6 @@ EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
     },
     "Kernels compiled for new literals": {
         "q11": (2, "at this scale the first literal gives no rows, so nothing was sorted"),
-        "q16": (1, "the other literals give few enough groups for the library's small sort"),
     },
 }
 

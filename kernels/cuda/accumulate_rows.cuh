@@ -120,7 +120,7 @@ template <class P> DEVICE void accumulate_all(const P& p) {
 template <class P> DEVICE void accumulate_codes(const P& p) {
     SHARED u64 memory[CACHE_BYTES / 8];
     const Cache<P> cache(p, {p, memory}, is_alone() ? 0 : p.rows);
-    const BlockCodes cached = {cache.words, 1, cache.groups, p.factor};
+    const BlockCodes cached = {cache.words, 1, cache.groups};
     auto record_number = [&](u64 code, u32& claims) { return p.counts ? (u32)((claim_record(p, code, claims) - p.records) / p.stride) : (u32)code; };
     auto find = [&](Segment rows, u32* places) {
         const u64* codes = segment_in<u64>(p.operands[p.variant], rows);

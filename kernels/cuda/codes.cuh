@@ -47,10 +47,10 @@ template <class P> DEVICE void count_claims(const P& p, u32 claims) {
 struct BlockCodes {
     u64* words;
     u32 stride, count;
-    u64 factor;
 
-    // Small codes never collide with one another.
-    DEVICE u32 home(u64 code) const { return code < count ? code : (u64)hash_of_code(code, factor) * count >> 32; }
+    // Small codes never collide with one another, and Fibonacci hashing keeps consecutive ones apart. Shared
+    // memory has too few places for the collisions of a random hash.
+    DEVICE u32 home(u64 code) const { return code < count ? code : (code * GOLDEN_RATIO >> 32) * count >> 32; }
 
     // Returns a code's place, or NONE if other codes came first. `is_new` says that it has only now been given one.
     DEVICE u32 place_of(u64 code, bool& is_new) const {
@@ -136,7 +136,7 @@ template <class P> DEVICE void aggregate_codes(const P& p) {
     SHARED u64 memory[CACHE_BYTES / 8];
     SHARED typename Selection<P>::List lists[WARPS];
     const BlockGroups<T> cached({p, memory});
-    const BlockCodes codes = {&cached.all->word, sizeof(*cached.all) / 8, cached.count, p.factor};
+    const BlockCodes codes = {&cached.all->word, sizeof(*cached.all) / 8, cached.count};
     LaneGroups<LANE_GROUPS, T> own;
 
     // A warp of one lane has no peers to merge with. It merges a run of rows with one code, and

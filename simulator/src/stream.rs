@@ -109,12 +109,13 @@ impl Device {
     pub(crate) fn run_to(&mut self, mark: Mark) -> Result<()> {
         while !self.reached(mark) {
             self.health()?;
+            if let Some((Work::Launch { .. }, _)) = self.streams.get_mut(mark.stream)?.queue.front()
+            {
+                self.count_overlap(mark.stream);
+            }
             let stream = self.streams.get_mut(mark.stream)?;
             let (work, job) = stream.queue.pop_front().expect("marks lie within their stream");
             stream.done += 1;
-            if matches!(work, Work::Launch { .. }) {
-                self.count_overlap(mark.stream);
-            }
             let finish = |footprint| job.map_or(Ok(()), |job| job.finish(footprint));
             if let Err(fault) = self.perform(work).and_then(finish) {
                 self.fault = Some(fault);

@@ -20,7 +20,7 @@ struct P {
     }
     static constexpr u32 STAGES = 1;
     static constexpr u32 COUNTERS = 0;
-    DEVICE static constexpr StageShape shape(u32 stage) { StageShape shapes[] = {{1, 8}, {}}; return shapes[stage]; }
+    DEVICE static constexpr StageShape shape(u32 stage) { StageShape shapes[] = {{1, 8, false}, {}}; return shapes[stage]; }
     alignas(8) u64* look_back;
     DEVICE auto read(At at) const {
         i64 v0 = load(a2, at.index[0]);

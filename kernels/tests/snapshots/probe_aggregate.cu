@@ -28,7 +28,7 @@ struct P {
     }
     static constexpr u32 STAGES = 1;
     static constexpr u32 COUNTERS = 0;
-    DEVICE static constexpr StageShape shape(u32 stage) { StageShape shapes[] = {{2, 4}, {}}; return shapes[stage]; }
+    DEVICE static constexpr StageShape shape(u32 stage) { StageShape shapes[] = {{2, 4, false}, {}}; return shapes[stage]; }
     alignas(8) u64* records;
     alignas(8) u32 stride;
     alignas(8) u32 first_state;

@@ -264,12 +264,13 @@ async fn options_are_listed_and_bad_values_are_refused() {
     let ctx = with_table().await;
     run(&ctx, "SET gpu.memory_limit = '2g'").await.unwrap();
     let all = run(&ctx, "SHOW ALL").await.unwrap().rows().unwrap();
-    assert_eq!(all.iter().filter(|row| row[0].starts_with("gpu.")).count(), 10);
+    assert_eq!(all.iter().filter(|row| row[0].starts_with("gpu.")).count(), 13);
     assert!(all.contains(&vec!["gpu.memory_limit".into(), (2u64 << 30).to_string()]));
     for (setting, advice) in [
         ("device = 'tpu'", "auto, cuda, cuda:N or host"),
         ("batch_rows = 0", "from 1 to"),
         ("memory_limit = 'lots'", "such as '512M'"),
+        ("auto_cache_limit = 'none'", "must be auto, or a size"),
         ("strict = 'maybe'", "true or false"),
         ("speed = 11", "gpu.min_rows"),
     ] {
