@@ -114,7 +114,7 @@ impl CacheEntry {
     }
 
     /// Copies a column that is only on the host to the device, if there is room. Returns the best copy.
-    pub(super) fn promote(
+    pub fn promote(
         &self,
         stream: &Stream,
         bounds: CacheBounds,

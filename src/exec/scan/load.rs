@@ -14,7 +14,6 @@ use datafusion_cuda_kernels::{
 };
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use itertools::Itertools;
 
 use super::parquet::ParquetReader;
 use super::resident::{Keeper, RowReader};
@@ -181,7 +180,19 @@ pub(super) async fn finish(
             let is_lost = is_favoured && entry.get().is_none();
             Ok(if is_lost { Err(column.bytes()) } else { Ok(Kept { entry, column, favour }) })
         };
-        loaders.iter().zip(sizes).map(keep).try_collect()
+        let mut all = loaders
+            .iter()
+            .zip(sizes)
+            .map(keep)
+            .collect::<datafusion_cuda_kernels::Result<Vec<_>>>()?;
+        // A column that overflowed while the load took the room has been parked, and may fit now.
+        for Kept { entry, column, .. } in all.iter_mut().flatten().filter(|_| is_favoured) {
+            if let Some(best) = entry.get() {
+                *column = best;
+                *column = entry.promote(stream, bounds, column)?;
+            }
+        }
+        Ok(all)
     });
     Ok((rows, finishing.await?))
 }
