@@ -282,7 +282,8 @@ class Bench:
     def cached_tpch(self) -> Iterator[Measure]:
         cache = [f"CACHE TABLE {table.name}" for table in sorted(self.tpch.glob("tables/*"))]
         setup, sql = [f"SET gpu.batch_rows = {SCALED_BATCH_ROWS}", *cache], queries(self.tpch)
-        runs = self.run(self.tpch, {"idle": setup, "scaled": [*setup, *sql.values()]})
+        # At that scale the device is busy, so the host never finds its work done by chance.
+        runs = self.run(self.tpch, {"idle": setup, "scaled": [*setup, *sql.values()]}, wait_ms=1)
         counts = runs["scaled"].process - runs["idle"].process
         for name, limit in [("launches", 1500), ("synchronisations", 400)]:
             yield Measure(f"Cached TPC-H, as at scale 100: {name}", limit, {"all": counts[name]})

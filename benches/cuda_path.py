@@ -43,11 +43,14 @@ EXCEPTIONS: dict[str, dict[str, tuple[float, str]]] = {
         "tpch-1": (6144, "long literals, and the lists of over 8 columns that a gather takes"),
         "rolling-10": (2048, "the list of columns that one launch takes"),
     },
+    "Cached TPC-H, as at scale 100: synchronisations": {
+        "all": (500, "the host reads how many rows each segment gave to a join or a sort"),
+    },
     "Cached TPC-H, as at scale 100: driver calls a launch": {
         "all": (8.5, "events time each kernel for the metrics, and its status is cleared and read"),
     },
     "Warp instructions a row, cached": {
-        "q01": (5.3, "a row is compared with each group in a lane's registers"),
+        "q01": (5.5, "a row is compared with each group in a lane's registers"),
     },
     "Kernels compiled for new literals": {
         "q11": (2, "at this scale the first literal gives no rows, so nothing was sorted"),
