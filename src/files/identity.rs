@@ -82,8 +82,12 @@ pub(crate) async fn versions_of(
         return Vec::new();
     } else if StoreId::of(store) == StoreId::Local {
         let count = paths.len();
-        let stamped =
-            move || paths.iter().map(|path| Stamp::of(path).map(Version::Local)).collect();
+        let stamped = move || {
+            paths
+                .iter()
+                .map(|path| Stamp::of(path).filter(Stamp::is_certain).map(Version::Local))
+                .collect()
+        };
         return tokio::task::spawn_blocking(stamped).await.unwrap_or_else(|_| vec![None; count]);
     }
     let store = store.clone();

@@ -103,18 +103,25 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    /// It returns only once any later write would leave another stamp, which may mean waiting out the clock's tick.
-    /// It returns `None` if that cannot be known soon.
+    /// A second write within the clock's tick would leave the same stamp, so this waits out the tick.
     pub fn of(path: &Path) -> Option<Self> {
         let file = LocalFileSystem::new().path_to_filesystem(path).ok()?.metadata().ok()?;
         let changed =
             UNIX_EPOCH + Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
-        let age =
-            changed.elapsed().ok().filter(|&age| file.ctime_nsec() != 0 || age > COARSE_TICK)?;
-        std::thread::sleep(CLOCK_TICK.saturating_sub(age));
+        if let Ok(age) = changed.elapsed() {
+            std::thread::sleep(CLOCK_TICK.saturating_sub(age));
+        }
         let (device, inode, bytes, modified) =
             (file.dev(), file.ino(), file.len(), file.modified().ok()?);
         Some(Self { device, inode, bytes, modified, changed })
+    }
+
+    /// Returns whether any later write is sure to leave another stamp. It may not if the file system counts
+    /// whole seconds, or if its clock is ahead of ours.
+    pub fn is_certain(&self) -> bool {
+        let is_fine =
+            self.changed.duration_since(UNIX_EPOCH).is_ok_and(|time| time.subsec_nanos() != 0);
+        self.changed.elapsed().is_ok_and(|age| is_fine || age > COARSE_TICK)
     }
 }
 
