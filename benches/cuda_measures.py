@@ -114,6 +114,10 @@ def queries(workload: Path) -> dict[str, str]:
     return {path.stem: path.read_text() for path in sorted(workload.glob("queries/*.sql"))}
 
 
+def cache_all(workload: Path) -> list[str]:
+    return [f"CACHE TABLE {table.name}" for table in sorted(workload.glob("tables/*"))]
+
+
 def with_other_literals(sql: str) -> str:
     pattern = "|".join(map(re.escape, OTHER_LITERALS))
     changed = re.sub(pattern, lambda found: OTHER_LITERALS[found[0]], sql)
@@ -253,7 +257,7 @@ class Bench:
         """Also runs each workload from its files, for the kernels that this needs."""
         uploaded: dict[str, float] = {}
         for workload in self.workloads:
-            cache = [f"CACHE TABLE {table.name}" for table in sorted(workload.glob("tables/*"))]
+            cache = cache_all(workload)
             sql = list(queries(workload).values())
             files = {} if workload == self.tpch else {"files": sql}
             runs = self.run(workload, {"cached": cache + sql, "idle": cache} | files)
@@ -280,7 +284,7 @@ class Bench:
         yield Measure("Device bytes touched when cached, over those stored", 1.2, read)
 
     def cached_tpch(self) -> Iterator[Measure]:
-        cache = [f"CACHE TABLE {table.name}" for table in sorted(self.tpch.glob("tables/*"))]
+        cache = cache_all(self.tpch)
         setup, sql = [f"SET gpu.batch_rows = {SCALED_BATCH_ROWS}", *cache], queries(self.tpch)
         # At that scale the device is busy, so the host never finds its work done by chance.
         runs = self.run(self.tpch, {"idle": setup, "scaled": [*setup, *sql.values()]}, wait_ms=1)

@@ -1,7 +1,7 @@
 //! The one store of files' columns that stay *resident*: decoded and narrow, on the device or parked beside it.
 //!
 //! It knows files by their [identity](key), and never by a table's name. Every scan of files asks it first
-//! (`exec/scan/resident.rs`), and adds to it if they have been scanned before. `CACHE TABLE` fills it at once,
+//! (`exec/scan/resident/`), and adds to it if they have been scanned before. `CACHE TABLE` fills it at once,
 //! and favours what it has put there.
 //!
 //! ```text

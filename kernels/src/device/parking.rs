@@ -29,8 +29,7 @@ impl Device {
 
     /// Copies the second of each pair to the start of the first, which is host memory, and waits for that.
     pub(crate) fn copy_to_host(&self, pairs: impl Iterator<Item = (Buffer, Buffer)>) -> Result<()> {
-        let (idle, pairs) = (self.idle_queues.lock().pop(), Vec::from_iter(pairs));
-        let queue = idle.map_or_else(|| self.backend.queue(), Ok)?;
+        let (queue, pairs) = (self.take_queue()?, Vec::from_iter(pairs));
         let copied = pairs.iter().filter(|(_, from)| from.len() > 0).try_for_each(|(to, from)| {
             assert!(from.len() <= to.len(), "copied past the end of a buffer");
             // SAFETY: the ranges were just checked, and `pairs` holds them until the queue is done.

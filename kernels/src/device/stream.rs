@@ -43,14 +43,20 @@ pub struct Stream {
     max_blocks: usize,
 }
 
+impl Device {
+    /// Returns an idle queue, or else a new one.
+    pub(super) fn take_queue(&self) -> Result<Box<dyn Queue>> {
+        let idle = self.idle_queues.lock().pop();
+        idle.map_or_else(|| self.backend.queue(), Ok)
+    }
+}
+
 impl Stream {
     /// Returns a stream that allocates from `memory_pool`.
     pub fn new(memory_pool: &Arc<DeviceMemoryPool>) -> Result<Self> {
-        let device = memory_pool.device;
-        let idle = device.idle_queues.lock().pop();
         Ok(Self {
             memory_pool: memory_pool.clone(),
-            queue: Some(idle.map_or_else(|| device.backend.queue(), Ok)?),
+            queue: Some(memory_pool.device.take_queue()?),
             pending: Mutex::default(),
             compile_time: Mutex::default(),
             late_kernels: AtomicUsize::new(0),

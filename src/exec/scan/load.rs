@@ -180,11 +180,7 @@ pub(super) async fn finish(
             let is_lost = is_favoured && entry.get().is_none();
             Ok(if is_lost { Err(column.bytes()) } else { Ok(Kept { entry, column, favour }) })
         };
-        let mut all = loaders
-            .iter()
-            .zip(sizes)
-            .map(keep)
-            .collect::<datafusion_cuda_kernels::Result<Vec<_>>>()?;
+        let mut all = loaders.iter().zip(sizes).map(keep).collect::<kernels::Result<Vec<_>>>()?;
         // A column that overflowed while the load took the room has been parked, and may fit now.
         for Kept { entry, column, .. } in all.iter_mut().flatten().filter(|_| is_favoured) {
             if let Some(best) = entry.get() {
